@@ -1,0 +1,12 @@
+"""The stated limits. Each lies above real use and turns a runaway job into a quick refusal."""
+
+MAX_COLUMNS = 100_000
+MAX_CLASSES = 10_000
+# A category with more levels than this is hashed.
+MAX_LEVELS = 10_000
+MAX_HASH_BITS = 26
+MAX_LINE_BYTES = 16 << 20
+MAX_SPARSE_INDEX = 1 << 26
+# The side of a scatter matrix or Hessian: 512 MiB a copy.
+MAX_MATRIX_SIDE = 8192
+MAX_UNPACKED_BYTES = 16 << 30

@@ -1,0 +1,87 @@
+"""What every source offers: a schema, and splits that can be read on their own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import pyarrow as pa
+
+# How a caller needs a column. "level" is a category whose text must survive: 007 stays 007, 7 may be a number.
+Kind = Literal["number", "bool", "text", "time", "level", "vector", "sparse"]
+
+# Sparse rows (LIBSVM, SciPy) travel as one column of this type. The column's name prefixes the feature names.
+SPARSE_TYPE = pa.large_list(pa.struct([("index", pa.int32()), ("value", pa.float64())]))
+# Field metadata of a sparse column whose width is known; its indices then count from 0.
+SPARSE_WIDTH_KEY = b"streamlin.width"
+# Field metadata that marks a pandas index.
+INDEX_KEY = b"streamlin.index"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(ABC):
+    """Consecutive rows of one file or partition. It pickles small, unless its source is `local`."""
+
+    origin: str  # the file, as messages name it
+    part: int  # which file or partition of the source, from 0
+    first_row: int  # within that part, from 0
+    rows: int | None  # None where only reading tells
+
+    @abstractmethod
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield exactly `columns`, in that order, at most `batch_rows` rows at a time, in flat memory.
+
+        The same arguments give the same batches. A column has its type in the source's schema, except that
+        text may turn out wider than its first rows suggested (int64, then float64). Bad data raises DataError.
+        """
+
+
+class Source(ABC):
+    """A table too large to load. Closing it releases its temporary files and handles."""
+
+    name: str
+    schema: pa.Schema
+    splits: Sequence[Split]
+    size_bytes: int | None = None
+    # Its splits can be read more than once.
+    repeatable: bool = True
+    # Reading is so dear (text) that a second pass should come from a spool.
+    parsed: bool = False
+    # Its splits can be read only in this process.
+    local: bool = False
+
+    @property
+    def rows(self) -> int | None:
+        counts = [split.rows for split in self.splits]
+        return None if None in counts else sum(filter(None, counts))
+
+    def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
+        """The first `rows` rows, or all there are. A one-shot source keeps them for its one real read."""
+        batches = []
+        for split in self.splits:
+            for batch in split.read(columns, rows):
+                batches.append(batch.slice(0, rows))
+                rows -= batch.num_rows
+                if rows <= 0:
+                    return batches
+        return batches
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> "Source":
+        """This source with untyped columns (text, bare arrays) read as `kinds` instead of as they look."""
+        return self
+
+    def fingerprint(self) -> str | None:
+        """A digest that changes with the data, or None where the data cannot be recognised again."""
+        return None
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise DataError if the data has changed since the source was opened."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the source holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
