@@ -1,0 +1,179 @@
+"""Turning a column of strings into its type, or saying which cell stands in the way."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamlin.sources.text.arrays import (
+    first_true,
+    first_uncastable,
+    matches,
+    nulled,
+    strings,
+    to_arrow,
+    to_numpy,
+    try_cast,
+)
+from streamlin.sources.text.feed import shown
+from streamlin.sources.text.shapes import MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of
+
+_OTHER_WAYS = "pass --categorical to read the column as categories, or --exclude to leave it out"
+
+
+class BadCell(Exception):
+    """Whoever catches this knows the file and how many rows came before."""
+
+    def __init__(self, column: str, index: int, problem: str) -> None:
+        super().__init__(column, index, problem)
+        self.column, self.index, self.problem = column, index, problem
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    position: int
+    type: pa.DataType
+    is_index: bool = False
+    # Its first rows held a word or two, which may only have stood for missing numbers.
+    doubtful: bool = False
+
+    @property
+    def numeric(self) -> bool:
+        return self.type in (pa.int64(), pa.float64())
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one file writes its values."""
+
+    na: tuple[str, ...]
+    decimal: str
+    # Only once the user has named the decimal mark can the other one be trusted to mark thousands.
+    grouped: bool
+
+    @cached_property
+    def nulls(self) -> list[str]:
+        """What is missing in a column that is not text."""
+        return [*MISSING, *PLACEHOLDERS, *self.na]
+
+    @cached_property
+    def _sentinels(self) -> np.ndarray:
+        numbers = [value.replace(self.decimal, ".") for value in self.na]
+        return np.array([float(value) for value in numbers if re.fullmatch(r"[-+]?\d+\.?\d*", value)])
+
+    def convert(self, cells: pa.Array, column: Column) -> pa.Array:
+        """Strings, or numbers that Arrow has parsed, as the column's type. Integers may widen."""
+        if column.type == pa.null():
+            return pa.nulls(len(cells))
+        if cells.type != pa.string():
+            return self._without_sentinels(cells)
+        cells = pc.utf8_trim_whitespace(cells)
+        missing = (*MISSING, *self.na) if column.type == pa.string() else self.nulls
+        cells = nulled(cells, pc.is_in(cells, value_set=strings(missing)))
+        if column.numeric:
+            return self._without_sentinels(self._numbers(cells, column))
+        if column.type == pa.string():
+            if column.doubtful:
+                _refuse_late_numbers(cells, column)
+            return cells
+        return _bools(cells, column) if column.type == pa.bool_() else _times(cells, column)
+
+    def _without_sentinels(self, numbers: pa.Array) -> pa.Array:
+        """--na -999 also means -999.0."""
+        if not len(self._sentinels):
+            return numbers
+        floats = numbers.cast(pa.float64(), safe=False)
+        return nulled(numbers, pc.is_in(floats, value_set=to_arrow(self._sentinels)))
+
+    def _numbers(self, cells: pa.Array, column: Column) -> pa.Array:
+        plain = pc.replace_substring(cells, "−", "-")
+        if self.grouped:
+            other = "." if self.decimal == "," else ","
+            mark = f"[{other}'’_ \u00a0\u202f]"
+            groups = rf"[-+]?[1-9]\d{{0,2}}(?:{mark}\d\d)*(?:{mark}\d{{3}})+(?:[{self.decimal}]\d*)?"
+            plain = pc.if_else(matches(plain, groups), pc.replace_substring_regex(plain, mark, ""), plain)
+        if self.decimal == ",":
+            # A point that is left is no decimal mark, and must fail to convert.
+            plain = pc.replace_substring(pc.replace_substring(plain, ".", "!"), ",", ".")
+        floats = try_cast(plain, pa.float64())
+        if floats is None:
+            index = first_uncastable(plain, pa.float64())
+            raise BadCell(column.name, index, self._not_a_number(cells[index].as_py()))
+        if column.type == pa.int64():
+            integers = try_cast(pc.utf8_ltrim(plain, "+"), pa.int64())
+            return floats if integers is None else integers
+        return floats
+
+    def _not_a_number(self, cell: str) -> str:
+        shape = shapes_of(strings([cell]), ())[0]
+        if shape not in (Shape.REAL, Shape.COMMA, Shape.FIGURE):
+            return _stray(cell, "a number")
+        if re.search(r"[^-+−\d.,'’_\seE]|^'|-$", cell):
+            return f"{shown(cell)} is not a plain number. Save it without units or signs, or {_OTHER_WAYS}."
+        if self.grouped:
+            return (
+                f"{shown(cell)} is not a number under --decimal {self.decimal!r}. "
+                f"Mend it, change --decimal, or {_OTHER_WAYS}."
+            )
+        return (
+            f"{shown(cell)} has a decimal mark or thousands separator that can be read in two ways. "
+            f"Pass --decimal ',' for numbers like 1.234,5 or --decimal '.' for 1,234.5; or {_OTHER_WAYS}."
+        )
+
+
+def _stray(cell: str, expected: str) -> str:
+    return (
+        f"{shown(cell)} is not {expected}. If it means a missing value, pass --na {shown(cell)}; "
+        f"otherwise {_OTHER_WAYS}."
+    )
+
+
+def _refuse_late_numbers(cells: pa.Array, column: Column) -> None:
+    distinct = cells.unique().drop_null()
+    if len(distinct) > 20 and to_numpy(matches(distinct, r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")).mean() > 0.8:
+        index = first_true(matches(cells, r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?"))
+        raise BadCell(
+            column.name,
+            index,
+            f"numbers such as {shown(cells[index].as_py())} follow first rows that held only words. "
+            f"If those mean a missing value, name them with --na; otherwise {_OTHER_WAYS}.",
+        )
+
+
+def _bools(cells: pa.Array, column: Column) -> pa.Array:
+    bools = try_cast(cells, pa.bool_())
+    if bools is None:
+        index = first_uncastable(cells, pa.bool_())
+        raise BadCell(column.name, index, _stray(cells[index].as_py(), "true or false"))
+    return bools
+
+
+def _times(cells: pa.Array, column: Column) -> pa.Array:
+    times = try_cast(cells, column.type)
+    if times is not None:
+        return times
+    iso = pc.replace_substring_regex(cells, r"^(\d{4})/(\d\d)/", r"\1-\2-")
+    iso = pc.replace_substring_regex(iso, r"(\.\d{6})\d+", r"\1")
+    iso = pc.replace_substring_regex(iso, r" ?UTC$", "Z")
+    iso = pc.replace_substring_regex(iso, r" ([-+Z])", r"\1")
+    if column.type == pa.date32():
+        iso = pc.replace_substring_regex(iso, r"[T ]00:00(:00(\.0+)?)?$", "")
+    times = try_cast(iso, column.type)
+    if times is not None:
+        return times
+    index = first_uncastable(iso, column.type)
+    cell = cells[index].as_py()
+    if not re.search(r"\d", cell):
+        raise BadCell(column.name, index, _stray(cell, "a date"))
+    example = "2024-01-31"
+    if column.type != pa.date32():
+        example += " 17:30:00" + ("+01:00" if column.type.tz else "")
+    unlike = any(re.fullmatch(PATTERNS[shape], cell) for shape in (Shape.DATE, Shape.TIME, Shape.ZONED))
+    problem = "is no valid time in the form of the rows before it" if unlike else "is not an ISO 8601 date"
+    raise BadCell(
+        column.name, index, f"{shown(cell)} {problem}. Write dates like {example}, or {_OTHER_WAYS}."
+    )

@@ -1,0 +1,198 @@
+"""CSV and TSV.
+
+Each block is parsed on its own, so one that surprises (1.5 among integers, a blank row) is parsed again with
+more care while the rest keep Arrow's speed, and a stream never has to be rewound.
+"""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.limits import MAX_COLUMNS
+from streamlin.read_options import ReadOptions
+from streamlin.sources.base import INDEX_KEY, Kind, Source
+from streamlin.sources.text import header
+from streamlin.sources.text.arrays import joined, matches
+from streamlin.sources.text.cells import BadCell, Column, Spelling
+from streamlin.sources.text.dialect import Dialect
+from streamlin.sources.text.feed import Block, Feed, count_lines, shown
+from streamlin.sources.text.shapes import Sample, has_decimal_commas, samples_of
+from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
+
+# How far to look for the first values of a column that begins empty. A stream must keep all that it shows.
+_SEARCH_BYTES = 256 << 20
+_STREAM_SEARCH_BYTES = 32 << 20
+_SAMPLE_LINES = 50
+_SAMPLE_BYTES = 8 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class DelimitedSplit(TextSplit):
+    dialect: Dialect
+    spelling: Spelling
+    columns: Mapping[str, Column]
+    has_header: bool
+    cells_per_row: int  # more than the columns where rows end in a separator
+
+    def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
+        # With no column asked for, one must still be parsed to count the rows.
+        wanted = {name: self.columns[name] for name in columns} or {"": Column("", 0, pa.null())}
+        rows = 0
+        jobs = (partial(self._convert, block, list(wanted.values())) for block in self.blocks(peek=peek))
+        try:
+            for arrays in (job() for job in jobs) if peek else run_ahead(jobs):
+                for place, (name, column) in enumerate(wanted.items()):
+                    if arrays[place].type == column.type:
+                        continue
+                    if column.type == pa.int64():
+                        wanted[name] = replace(column, type=pa.float64())
+                    else:  # parsed ahead, before the column widened
+                        arrays[place] = arrays[place].cast(pa.float64(), safe=False)
+                batch = pa.RecordBatch.from_arrays(arrays, names=list(wanted))
+                rows += batch.num_rows
+                yield batch if len(columns) == len(wanted) else batch.select(columns)
+        except BadCell as bad:
+            row = rows + bad.index + 1
+            units = " A row of units must be removed, or passed with --skip-rows." if row == 1 else ""
+            raise DataError(
+                f"{self.origin}, column {shown(bad.column)}, row {row}: {bad.problem}{units}"
+            ) from None
+
+    def blocks(self, *, peek: bool) -> Iterator[Block]:
+        """Whole records, without the header."""
+        before_header = self.has_header
+        for block in self.dialect.whole_records(self.feed.blocks(peek=peek)):
+            if before_header:
+                end = self.dialect.end_of_first_row(block.data)
+                if end is None:
+                    continue
+                block, before_header = Block(block.data[end:], block.line_at(end)), False
+            if block.data:
+                yield block
+
+    def _convert(self, block: Block, columns: Sequence[Column]) -> list[pa.Array]:
+        table = self._parse_quickly(block.data, columns)
+        if table is None:
+            table = self.dialect.parse_text(block, len(self.columns), [column.position for column in columns])
+        return [self.spelling.convert(joined(table[i]), column) for i, column in enumerate(columns)]
+
+    def _parse_quickly(self, data: bytes, columns: Sequence[Column]) -> pa.Table | None:
+        """Numbers straight from Arrow's parser and the rest as strings, if the block is clean."""
+        # Arrow would take 0x1F for an integer.
+        hexadecimal = (b"x" in data and b"0x" in data) or (b"X" in data and b"0X" in data)
+        native = (pa.float64(),) if hexadecimal else (pa.float64(), pa.int64())
+        types = {column.position: column.type if column.type in native else pa.string() for column in columns}
+        types |= dict.fromkeys(range(len(self.columns), self.cells_per_row), pa.null())
+        nulls = [pad + null for null in self.spelling.nulls for pad in ("", " ")]
+        try:
+            table = self.dialect.parse(data, self.cells_per_row, types, nulls, self.spelling.decimal)
+        except pa.ArrowInvalid:
+            return None
+        # A blank row would have left a null in every column of numbers.
+        full = any(column.type in native and not column.null_count for column in table.itercolumns())
+        return table if full or not self.dialect.may_have_blank_rows(data) else None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The first rows of a file as text, from which its columns are settled."""
+
+    feed: Feed
+    part: int
+    read: ReadOptions
+    dialect: Dialect
+    block: Block
+    samples: Sequence[Sample]
+    cells_per_row: int
+
+    @classmethod
+    def take(cls, feed: Feed, part: int, read: ReadOptions, delimiter: str) -> "Survey":
+        dialect = Dialect(feed.origin, delimiter)
+        top = Block(b"", 0)
+        with closing(feed.blocks(peek=True)) as blocks:
+            for block in dialect.whole_records(blocks):
+                top = Block(top.data + block.data, top.line) if top.data.strip() else block
+                if len(top.data) > _SAMPLE_BYTES or count_lines(top.data.strip()) > _SAMPLE_LINES:
+                    break
+        width, cells_per_row = header.measure(dialect, top)
+        samples = samples_of(dialect.parse_text(top, width, range(width)), read.na)
+        return cls(feed, part, read, dialect, top, samples, cells_per_row)
+
+    def split(self, kinds: Mapping[str, Kind], target: str | None) -> DelimitedSplit:
+        origin, samples = self.feed.origin, list(self.samples)
+        has_header = self.read.header
+        if has_header is None:
+            has_header = header.has_header(samples, kinds, origin)
+        while len(samples) > 1 and _is_blank(samples[-1]) and (has_header or f"c{len(samples)}" not in kinds):
+            samples.pop()
+        if len(samples) > MAX_COLUMNS:
+            raise header.too_wide(origin, len(samples))
+        top = [sample.cells[0].as_py() for sample in samples]
+        if has_header:
+            if self.read.header is None:
+                header.refuse_second_header(samples, self.dialect, self.block)
+            names = header.names_from(top, kinds, origin)
+            samples = [sample[1:] for sample in samples]
+        else:
+            names = header.positional_names(len(samples), kinds, target)
+        commas = self.dialect.delimiter != "," and has_decimal_commas(samples)
+        split = DelimitedSplit(
+            origin=origin,
+            part=self.part,
+            first_row=0,
+            rows=None,
+            feed=self.feed,
+            schema=pa.schema([]),
+            dialect=self.dialect,
+            spelling=Spelling(self.read.na, self.read.decimal or ".,"[commas], bool(self.read.decimal)),
+            columns={name: Column(name, place, pa.string()) for place, name in enumerate(names)},
+            has_header=has_header,
+            cells_per_row=self.cells_per_row,
+        )
+        unsettled = [place for place, name in enumerate(names) if kinds.get(name) in (None, "time")]
+        seen_all = self._find_late_values(split, samples, unsettled)
+        columns = {}
+        for place, (name, sample) in enumerate(zip(names, samples, strict=True)):
+            given = kinds.get(name)
+            kind = given or sample.kind() or (None if seen_all else "number")
+            is_index = has_header and header.names_an_index(top[place], place)
+            doubtful = not given and kind == "text" and sample.is_few_words()
+            columns[name] = Column(name, place, sample.type_as(kind), is_index, doubtful)
+        fields = [
+            pa.field(column.name, column.type, metadata={INDEX_KEY: b"1"} if column.is_index else None)
+            for column in columns.values()
+        ]
+        return replace(split, columns=columns, schema=pa.schema(fields))
+
+    def _find_late_values(self, split: DelimitedSplit, samples: list[Sample], places: Sequence[int]) -> bool:
+        """Replace empty samples with later ones. Returns whether those still empty are so to the end."""
+        budget = _STREAM_SEARCH_BYTES if self.feed.once else _SEARCH_BYTES
+        blocks = split.blocks(peek=True)
+        while empty := [place for place in places if samples[place].empty]:
+            if budget < 0:
+                return False
+            block = next(blocks, None)
+            if block is None:
+                break
+            budget -= len(block.data)
+            table = self.dialect.parse_text(block, len(samples), empty)
+            for place, sample in zip(empty, samples_of(table, self.read.na), strict=True):
+                samples[place] = sample
+        return True
+
+
+def _is_blank(sample: Sample) -> bool:
+    return sample.empty and not matches(sample.cells, "").false_count
+
+
+class DelimitedSource(TextSource):
+    def __init__(self, survey: Survey, kinds: Mapping[str, Kind], target: str | None = None) -> None:
+        super().__init__(survey.split(kinds, target))
+        self._survey, self._kinds, self._target = survey, kinds, target
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        return DelimitedSource(self._survey, {**self._kinds, **kinds}, target or self._target)

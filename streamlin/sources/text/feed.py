@@ -1,0 +1,137 @@
+"""A file or a one-shot stream as blocks of whole lines in UTF-8."""
+
+import codecs
+import re
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.errors import DataError, LimitError
+from streamlin.limits import MAX_LINE_BYTES
+
+BLOCK_BYTES = 1 << 20
+_LINE_END = re.compile(rb"\r\n?|\n")
+_ENCODING_ADVICE = "name its encoding with --encoding (such as cp1252 or utf-16)"
+
+
+class Block(NamedTuple):
+    data: bytes  # ends with a line end
+    line: int  # the number of its first line in the file, from 1
+
+    def line_at(self, offset: int) -> int:
+        return self.line + count_lines(self.data[:offset])
+
+
+def count_lines(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    feeds = codes == ord("\n")
+    if b"\r" not in data:
+        return int(np.count_nonzero(feeds))
+    returns = codes == ord("\r")
+    return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
+
+
+def shown(text: str) -> str:
+    """A piece of the user's text, short and harmless enough for a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def decoded(block: Block, origin: str) -> str:
+    try:
+        return block.data.decode()
+    except UnicodeDecodeError as error:
+        line = block.line_at(error.start)
+        raise DataError(f"{origin}, line {line}: this is not UTF-8 text; {_ENCODING_ADVICE}.") from None
+
+
+@dataclass
+class Feed:
+    opener: Callable[[], pa.NativeFile]
+    origin: str
+    encoding: str | None
+    skip_rows: int
+    once: bool
+
+    def __post_init__(self) -> None:
+        self._stream: Generator[bytes] | None = None
+        self._kept: list[bytes] = []
+        self._spent = False
+
+    def blocks(self, *, peek: bool = False) -> Generator[Block]:
+        """The lines after the skipped ones. A one-shot stream keeps what a `peek` reads."""
+        line = 1
+        with closing(self._replayed(peek) if self.once else self._chunks()) as chunks:
+            for data in self._whole_lines(chunks):
+                if line == 1:
+                    data = data.removeprefix(codecs.BOM_UTF8)
+                start = 0
+                while line <= self.skip_rows and (end := _LINE_END.search(data, start)):
+                    start, line = end.end(), line + 1
+                if data := data[start:]:
+                    yield Block(data, line)
+                    line += count_lines(data)
+
+    def opening(self) -> str:
+        """The first block that holds anything, as proof that this is text at all."""
+        with closing(self.blocks(peek=True)) as blocks:
+            for block in blocks:
+                text = decoded(block, self.origin)
+                if "\0" in text[:1024]:
+                    raise DataError(
+                        f"{self.origin} is not UTF-8 text. If it is text, {_ENCODING_ADVICE}; "
+                        "otherwise name its format with --format."
+                    )
+                if text.strip():
+                    return text
+        after = f" after --skip-rows {self.skip_rows}" if self.skip_rows else ""
+        raise DataError(f"{self.origin} is empty{after}: it has no rows.")
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+
+    def _chunks(self) -> Generator[bytes]:
+        try:
+            with self.opener() as raw:
+                stream = pa.transcoding_input_stream(raw, self.encoding or "utf-8", "utf-8")
+                while chunk := stream.read(BLOCK_BYTES):
+                    yield chunk
+        except UnicodeError:
+            raise DataError(f"{self.origin} is not {self.encoding} text; {_ENCODING_ADVICE}.") from None
+        except (OSError, EOFError, pa.ArrowInvalid) as error:
+            raise DataError(f"{self.origin} cannot be read: {error}") from error
+
+    def _replayed(self, peek: bool) -> Generator[bytes]:
+        if self._spent:
+            raise DataError(f"{self.origin} can be read only once; save it to a file first.")
+        self._spent = not peek
+        self._stream = self._stream or self._chunks()
+        yield from self._kept
+        if not peek:
+            self._kept = []
+        for chunk in self._stream:
+            if peek:
+                self._kept.append(chunk)
+            yield chunk
+
+    def _whole_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        rest = b""
+        for chunk in chunks:
+            # A final \r waits for the next chunk, which may begin with its \n.
+            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            first = _LINE_END.search(chunk) if end else None
+            if len(rest) + (first.start() if first else len(chunk)) > MAX_LINE_BYTES:
+                raise LimitError(
+                    f"{self.origin} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
+                    "If it is not CSV or LIBSVM text, name its format with --format."
+                )
+            if end:
+                yield b"".join((rest, memoryview(chunk)[:end]))
+                rest = b""
+            rest += chunk[end:]
+        if rest:
+            yield rest + b"\n"

@@ -1,0 +1,169 @@
+"""The top of a table: how wide it is, whether its first row holds names, and what the columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import islice, pairwise
+
+from streamlin.errors import DataError, LimitError
+from streamlin.limits import MAX_COLUMNS
+from streamlin.sources.text.dialect import Dialect, count_cells
+from streamlin.sources.text.feed import Block, shown
+from streamlin.sources.text.shapes import Sample, Shape
+
+_TYPED = ("number", "bool", "time")
+
+
+def measure(dialect: Dialect, block: Block) -> tuple[int, int]:
+    """The number of columns, and of cells in a usual row, which has more if it ends in separators."""
+    offsets, widths, filled = [], [], []
+    for offset, cells in islice(dialect.rows(block), 100):
+        if len(cells) > MAX_COLUMNS + 1:
+            raise too_wide(dialect.origin, len(cells))
+        offsets.append(offset)
+        widths.append(len(cells))
+        filled.append(max((place for place, cell in enumerate(cells, 1) if cell), default=1))
+        if sum(widths) > MAX_COLUMNS and len(widths) > 2:
+            break
+    if not widths:
+        raise DataError(f"{dialect.origin} is empty: it has no rows.")
+    counts = Counter(widths)
+    usual = max(counts, key=lambda width: (counts[width], width == widths[0] > 1, width))
+    width = min(widths[0], usual)
+    if filled[0] > width or 2 * sum(count > width for count in filled) >= len(filled):
+        start = block.line_at(offsets[widths.index(usual)])
+        raise DataError(
+            f"{dialect.origin}, line {block.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows from "
+            f"line {start} have {usual}. If a title stands above the table, pass --skip-rows {start - 1}. "
+            f"Otherwise give each column a name, or pass --delimiter if {dialect.delimiter!r} is wrong."
+        )
+    return (min(width, max(filled)) if min(widths) < width else width), usual
+
+
+def too_wide(origin: str, columns: int) -> LimitError:
+    return LimitError(
+        f"{origin} has {columns:,} columns; the limit is {MAX_COLUMNS:,}. "
+        "Save wide data as LIBSVM, or as a list column in Parquet."
+    )
+
+
+def has_header(samples: Sequence[Sample], expected: Collection[str], origin: str) -> bool:
+    """Whether the first row of `samples` holds names. `expected` are names that the caller will ask for."""
+    first = [sample.cells[0].as_py() for sample in samples]
+    present = {cell.casefold() for cell in first}
+    named = [name for name in expected if name.strip().casefold() in present]
+    by_position = bool(expected) and all(map(_position, expected))
+    # One cell such as "C2" or "1" may be a value that happens to be a name as well.
+    if 2 * len(named) > len(expected) or any(not _position(name) and not name.isdigit() for name in named):
+        return True
+
+    kinds = [sample[1:].kind() for sample in samples]
+    tops = [sample.shapes[0] for sample in samples]
+    words = sum(top == Shape.WORD and kind in _TYPED for top, kind in zip(tops, kinds, strict=True))
+    values = [cell for cell, top in zip(first, tops, strict=True) if Shape.MISSING < top < Shape.WORD]
+    if not values:
+        recurring = sum(sample.codes[0] in sample.codes[1:] for sample in samples)
+        return bool(words) or not (by_position or 2 * recurring > len(samples))
+    if by_position and not words:
+        return False
+    if values == list(map(str, range(len(values)))) and len(samples[0].cells) > 1:
+        # pandas numbers the columns that have no names.
+        unlike = any(
+            top == Shape.INTEGER and sample.counts()[Shape.INTEGER] == 1 and not sample[1:].empty
+            for top, sample in zip(tops, samples, strict=True)
+        )
+        if len(values) > 3 or (len(values) > 1 and (unlike or not first[0])):
+            return True
+    if words > len(values) or (words and _is_series(values)):
+        return True
+    if words or (_is_series(values) and any(map(_stands_apart, samples))):
+        raise DataError(
+            f"{origin}: the first row ({shown(', '.join(first[:20]))}) could be names or data. "
+            "Pass --header or --no-header, with --na for a word that means a missing value."
+        )
+    return False
+
+
+def _is_series(cells: Sequence[str]) -> bool:
+    """Whether numbers rise as names do: years, wavelengths."""
+    if not all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell) for cell in cells):
+        return False
+    years = all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
+    return (years or len(cells) > 5) and all(a < b for a, b in pairwise(map(float, cells)))
+
+
+def _stands_apart(sample: Sample) -> bool:
+    """Whether the first cell is a word of its own above levels that repeat."""
+    below = set(sample.codes[1:].tolist())
+    return (
+        sample.shapes[0] == Shape.WORD and sample.codes[0] not in below and 5 * len(below) < len(sample.codes)
+    )
+
+
+def refuse_second_header(samples: Sequence[Sample], dialect: Dialect, block: Block) -> None:
+    """Spreadsheets pad a title to the table's width, so it shows, like units, only by what lies below it."""
+    typed = [sample for sample in samples if sample[min(len(sample.cells) // 2, 10) :].kind() in _TYPED]
+    rows = list(islice(dialect.rows(block), 10 if len(samples) < 1000 else 2))
+    sparse = [sum(map(bool, cells)) * 2 <= len(samples) for _, cells in rows]
+    last_wordy = 0
+    for row in range(1, min(len(rows), len(samples[0].cells) - 1)):
+        shapes = {sample.shapes[row] for sample in typed}
+        if not shapes <= {Shape.WORD, Shape.MISSING}:
+            break
+        if sum(sample.shapes[row] == Shape.WORD for sample in typed) > (0 if sparse[0] else 1):
+            last_wordy = row
+    if sparse[0] and False in sparse and (last_wordy or (len(samples) > 2 and rows[0][1][0])):
+        start = block.line_at(rows[sparse.index(False)][0])
+        raise DataError(
+            f"{dialect.origin}, line {block.line_at(rows[0][0])} looks like a title above the table. "
+            f"Pass --skip-rows {start - 1}, or --header if it does hold the names."
+        )
+    if last_wordy:
+        line = block.line_at(rows[last_wordy][0])
+        raise DataError(
+            f"{dialect.origin}, line {line} has words above numbers, like a row of units or a second header. "
+            f"Remove it, or pass --skip-rows {line - 1} to take the names from it, "
+            f"or --skip-rows {line} --no-header to do without names."
+        )
+
+
+def names_from(cells: Sequence[str], expected: Collection[str], origin: str) -> list[str]:
+    """A header's names, spelt as `expected` spells them where only case or padding tells them apart."""
+    names = list(cells)
+    for place, cell in enumerate(cells):
+        if not cell:
+            names[place] = f"c{place + 1}" + ("_" if f"c{place + 1}" in cells else "")
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise DataError(
+            f"{origin} has more than one column named {shown(repeated[0])}. Rename one, or pass "
+            "--no-header if the first row is data, or --skip-rows if it is a title."
+        )
+    spellings: dict[str, list[str]] = {}
+    for name in expected:
+        spellings.setdefault(name.strip().casefold(), []).append(name)
+    folded = Counter(name.casefold() for name in names)
+    for place, name in enumerate(names):
+        candidates = spellings.get(name.casefold(), [])
+        if len(candidates) == 1 and folded[name.casefold()] == 1:
+            names[place] = candidates[0]
+    return names
+
+
+def names_an_index(cell: str, place: int) -> bool:
+    """pandas and R leave their index unnamed, and pandas calls it "Unnamed: 0" when it reads it back."""
+    return bool(re.fullmatch(r"Unnamed: 0(\.\d+)*", cell)) or (not cell and place == 0)
+
+
+def positional_names(width: int, expected: Collection[str], target: str | None) -> list[str]:
+    """c1, c2, ... A file to be scored that is one column short lacks its label, wherever that stood."""
+    last = max(map(_position, [*expected, target or ""]))
+    names = [f"c{place}" for place in range(1, width + 2)]
+    if target in names and last == width + 1:
+        names.remove(target)
+    return names[:width]
+
+
+def _position(name: str) -> int:
+    """3 for c3; 0 for a real name."""
+    return int(name[1:]) if re.fullmatch(r"c[1-9][0-9]{0,8}", name) else 0

@@ -1,0 +1,144 @@
+"""LIBSVM: on each line a label, then index:value pairs."""
+
+import re
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamlin.errors import DataError, LimitError
+from streamlin.limits import MAX_SPARSE_INDEX
+from streamlin.sources.base import SPARSE_TYPE, Kind, Source
+from streamlin.sources.text.arrays import first_uncastable, to_arrow, to_numpy, try_cast
+from streamlin.sources.text.feed import Block, Feed, decoded, shown
+from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
+
+LABEL, FEATURES = "label", "f"
+_LINE = re.compile(r"\s*(?:[-+.\d][-+.,\deE]*+[ \t]++)?(?:qid:\d++[ \t]++)?\d++:[-+.\w]++(?:\s|$)")
+
+
+def looks_like_libsvm(text: str) -> bool:
+    """Whether the first line that is more than a label goes on with a pair, and has no cells."""
+    for line in re.split(r"[\r\n]+", text, maxsplit=1000)[:1000]:
+        line = line.partition("#")[0]
+        if len(line.split()) > 1:
+            return bool(_LINE.match(line)) and not re.search(r":.*[,;|]", line[:1000])
+        if re.search(r"[^-+.\deE\s]", line):
+            return False
+    return False
+
+
+@dataclass(frozen=True)
+class _Fields:
+    """The runs of bytes between spaces and colons in one block."""
+
+    origin: str
+    block: Block
+    starts: np.ndarray
+    texts: pa.Array
+
+    def place(self, offset: int) -> str:
+        """The file, the line and the whole token at `offset`, to open a message."""
+        data = self.block.data
+        start = max(data.rfind(space, 0, offset) for space in b" \t\r\n") + 1
+        token = data[start : offset + 100].split()[:1] or [b""]
+        return f"{self.origin}, line {self.block.line_at(offset)}: {shown(token[0].decode(errors='replace'))}"
+
+    def refuse(self, bad: np.ndarray, problem: str) -> None:
+        if len(bad):
+            raise DataError(f"{self.place(self.starts[bad[0]])} {problem}.")
+
+    def numbers(self, which: np.ndarray, problem: str) -> np.ndarray:
+        texts = self.texts.take(to_arrow(which))
+        numbers = try_cast(texts, pa.float64())
+        if numbers is None:
+            self.refuse(which[first_uncastable(texts, pa.float64()) :], problem)
+        return to_numpy(numbers)
+
+
+def parse_block(block: Block, origin: str) -> tuple[pa.Array, pa.Array]:
+    """The labels, as floats, and the sparse rows."""
+    if b"#" in block.data or b"qid:" in block.data:
+        # A space stays behind, so that \r and \n around a comment do not fuse into one line end.
+        block = Block(re.sub(rb"#[^\r\n]*|[ \t]qid:\d+(?=\s)", b" ", block.data), block.line)
+    if not block.data.isascii():
+        decoded(block, origin)
+    codes = np.frombuffer(block.data, np.uint8)
+    line_ends = (codes == ord("\n")) | (codes == ord("\r"))
+    colons = codes == ord(":")
+    gaps = line_ends | colons | (codes == ord(" ")) | (codes == ord("\t"))
+    edges = np.flatnonzero(np.diff(gaps, prepend=True)).astype(np.int32)
+    starts, ends = edges[::2], edges[1::2]
+    # Fields and the gaps between them alternate, so the block's own bytes serve as an array of both.
+    offsets = pa.py_buffer(np.append(edges, np.int32(len(codes))))
+    pieces = pa.StringArray.from_buffers(len(edges), offsets, pa.py_buffer(block.data))
+    fields = _Fields(origin, block, starts, pieces.take(to_arrow(np.arange(0, len(edges), 2))))
+
+    not_a_pair = "is not index:value. If this is not LIBSVM text, pass --format"
+    is_index, is_value = colons[ends], colons[starts - 1]
+    loose = colons[:-1] & (gaps[1:] | np.roll(gaps, 1)[:-1])
+    if loose.any():
+        raise DataError(f"{fields.place(int(loose.argmax()))} {not_a_pair}.")
+    opens_line = np.zeros(len(starts) + 1, bool)
+    opens_line[np.searchsorted(starts, np.flatnonzero(line_ends))] = opens_line[0] = True
+    opens_line = opens_line[:-1]
+    fields.refuse(np.flatnonzero(~opens_line & (is_index == is_value) | is_index & is_value), not_a_pair)
+
+    firsts, pairs = np.flatnonzero(opens_line), np.flatnonzero(is_index)
+    # A line that opens with a pair has no label, as in a file to be scored.
+    labelled = ~is_index[firsts]
+    labels = np.full(len(firsts), np.nan)
+    labels[labelled] = fields.numbers(firsts[labelled], "is no label: a line opens with one number")
+    indices = fields.numbers(pairs, not_a_pair)
+    values = fields.numbers(pairs + 1, "has a value that is not a number")
+    fields.refuse(pairs[~(indices >= 0) | (indices != np.floor(indices))], "needs a whole index from 0 up")
+    if len(beyond := pairs[indices > MAX_SPARSE_INDEX]):
+        raise LimitError(
+            f"{fields.place(starts[beyond[0]])} has an index past the limit of {MAX_SPARSE_INDEX:,}. "
+            "Renumber or hash the features."
+        )
+
+    row_offsets = np.append(np.searchsorted(pairs, firsts), len(pairs))
+    rows = np.repeat(np.arange(len(firsts)), np.diff(row_offsets))
+    keys = rows * (MAX_SPARSE_INDEX + 1) + indices.astype(np.int64)
+    if (np.diff(keys) <= 0).any():
+        order = np.argsort(keys, kind="stable")
+        fields.refuse(pairs[order[1:][np.diff(keys[order]) == 0]], "repeats an index of its line")
+        indices, values = indices[order], values[order]
+    entries = pa.StructArray.from_arrays(
+        [to_arrow(indices.astype(np.int32)), to_arrow(values)], fields=list(SPARSE_TYPE.value_type)
+    )
+    known = pc.if_else(to_arrow(np.isnan(labels)), pa.nulls(len(labels), pa.float64()), to_arrow(labels))
+    return known, pa.LargeListArray.from_arrays(to_arrow(row_offsets.astype(np.int64)), entries)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibsvmSplit(TextSplit):
+    def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
+        label_type = self.schema.field(LABEL).type
+        jobs = (partial(parse_block, block, self.origin) for block in self.feed.blocks(peek=peek))
+        for labels, features in (job() for job in jobs) if peek else run_ahead(jobs):
+            if try_cast(labels, label_type) is None:
+                label_type = pa.float64()
+            arrays = [labels.cast(label_type), features]
+            yield pa.RecordBatch.from_arrays(arrays, names=[LABEL, FEATURES]).select(columns)
+
+
+class LibsvmSource(TextSource):
+    label_column = LABEL
+
+    def __init__(self, feed: Feed, part: int) -> None:
+        with closing(feed.blocks(peek=True)) as blocks:
+            labels, _ = parse_block(next(blocks), feed.origin)
+        label_type = pa.float64() if try_cast(labels, pa.int64()) is None else pa.int64()
+        schema = pa.schema([(LABEL, label_type), (FEATURES, SPARSE_TYPE)])
+        super().__init__(
+            LibsvmSplit(origin=feed.origin, part=part, first_row=0, rows=None, feed=feed, schema=schema)
+        )
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        return self

@@ -1,0 +1,157 @@
+"""What cells look like, and the type that a column of them should have."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamlin.sources.base import Kind
+from streamlin.sources.text.arrays import matches, strings, to_arrow, to_numpy
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
+# Missing among numbers, bools and times. Among words they may well be levels.
+PLACEHOLDERS = ("?", "-", "--", ".", "None", "none", "na", "Null", "NAN", "-nan", "-NaN")
+
+
+class Shape(IntEnum):
+    MISSING = 0
+    PADDED = 1  # 007
+    INTEGER = 2
+    REAL = 3
+    COMMA = 4  # 1,5
+    FIGURE = 5  # meant as a number, but dressed up: 1,234.5 or $12 or 7%
+    BOOL = 6
+    DATE = 7
+    TIME = 8
+    ZONED = 9
+    ODD_DATE = 10  # 01/02/2024
+    WORD = 11
+
+
+NUMBERS = slice(Shape.PADDED, Shape.FIGURE + 1)
+TIMES = slice(Shape.DATE, Shape.ODD_DATE + 1)
+
+_DATE = r"\d{4}(?:-\d\d-|/\d\d/)\d\d"
+_TIME = _DATE + r"[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_SPACE = " \u00a0\u202f"
+_CURRENCY = f"(?:[{_SPACE}]?(?:\\p{{Sc}}|R\\$|US\\$|USD|EUR|GBP|CHF)[{_SPACE}]?)?"
+PATTERNS = {
+    Shape.PADDED: r"0\d+",
+    Shape.INTEGER: r"[-+−]?\d{1,19}",
+    Shape.REAL: r"[-+−]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))",
+    Shape.COMMA: r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?",
+    Shape.FIGURE: (
+        rf"['(]?[-+−]?{_CURRENCY}[-+−]?(?:\d{{1,3}}(?:,\d\d)*(?:[,.'’_{_SPACE}]\d{{3}})+|\d+)(?:[.,]\d+)?"
+        rf"{_CURRENCY}(?:[{_SPACE}]?%)?[-)]?"
+    ),
+    Shape.BOOL: r"(?i:true|false)",
+    Shape.DATE: _DATE,
+    Shape.TIME: _TIME,
+    Shape.ZONED: _TIME + r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)",
+    Shape.ODD_DATE: (
+        r"(?:[A-Z][a-z]+,? )?(?:\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+        rf"|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?\.?[- /]?{_MONTH}[- /,]*\d{{2,4}}"
+        rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}})(?:(?:T|,? +)\d\d?[:.]\d\d.*)?"
+    ),
+}
+
+
+def shapes_of(cells: pa.Array, na: Sequence[str]) -> np.ndarray:
+    """The Shape of each trimmed cell."""
+    shapes = np.full(len(cells), Shape.MISSING, np.uint8)
+    missing = pc.is_in(cells, value_set=strings((*MISSING, *PLACEHOLDERS, *na)))
+    left = np.flatnonzero(~to_numpy(missing))
+    for shape, pattern in PATTERNS.items():
+        if len(left):
+            found = to_numpy(matches(cells.take(to_arrow(left)), pattern))
+            shapes[left[found]] = shape
+            left = left[~found]
+    shapes[left] = Shape.WORD
+    return shapes
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some cells of one column, trimmed. Equal cells have equal codes."""
+
+    cells: pa.Array
+    shapes: np.ndarray
+    codes: np.ndarray
+
+    def __getitem__(self, rows: slice) -> "Sample":
+        return Sample(self.cells[rows], self.shapes[rows], self.codes[rows])
+
+    @property
+    def empty(self) -> bool:
+        return not self.shapes.any()
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.shapes, minlength=len(Shape))
+
+    def shaped(self, shape: Shape) -> pa.Array:
+        return self.cells.filter(to_arrow(self.shapes == shape))
+
+    def kind(self) -> Kind | None:
+        """What the column looks like, stray cells aside; None if it is empty."""
+        counts = self.counts()
+        filled = counts[1:].sum()
+        if not filled:
+            return None
+        numbers = counts[NUMBERS].sum()
+        if counts[Shape.PADDED] and numbers == counts[Shape.PADDED] + counts[Shape.INTEGER]:
+            return "text"
+        if 2 * numbers >= filled:
+            return "number"
+        if 2 * counts[TIMES].sum() >= filled:
+            return "time"
+        if counts[Shape.BOOL] == filled:
+            return "bool"
+        # Most cells may be one word for "missing" that is not known here.
+        distinct = np.bincount(self.shapes[np.unique(self.codes, return_index=True)[1]], minlength=len(Shape))
+        return "number" if distinct[NUMBERS].sum() > 2 * distinct[Shape.BOOL :].sum() else "text"
+
+    def is_few_words(self) -> bool:
+        return not self.counts()[NUMBERS].any() and len(np.unique(self.codes[self.shapes > 0])) <= 2
+
+    def type_as(self, kind: Kind | None) -> pa.DataType:
+        counts = self.counts()
+        if kind == "number":
+            whole = counts[Shape.PADDED : Shape.REAL].any() and not counts[Shape.REAL : Shape.BOOL].any()
+            return pa.int64() if whole else pa.float64()
+        if kind == "time":
+            if counts[Shape.ZONED] > counts[Shape.TIME]:
+                return pa.timestamp("us", self._zone())
+            return pa.date32() if counts[Shape.DATE] and not counts[Shape.TIME] else pa.timestamp("us")
+        return {None: pa.null(), "bool": pa.bool_()}.get(kind, pa.string())
+
+    def _zone(self) -> str:
+        """The offset that all the times share, else UTC."""
+        ends = pc.replace_substring_regex(self.shaped(Shape.ZONED), f"^{_TIME} ?", "").unique().to_pylist()
+        offset = re.fullmatch(r"([-+](?:0\d|1[0-4])):?([0-5]\d)?", ends[0]) if len(ends) == 1 else None
+        zone = f"{offset[1]}:{offset[2] or '00'}" if offset else "UTC"
+        return "UTC" if zone[1:] == "00:00" else zone
+
+
+def samples_of(table: pa.Table, na: Sequence[str]) -> list[Sample]:
+    """Judge all the columns of a table of strings at once, which keeps wide tables quick."""
+    chunks = [chunk for column in table.columns for chunk in column.chunks]
+    cells = pc.utf8_trim_whitespace(pa.concat_arrays([strings(()), *chunks]))
+    encoded = cells.dictionary_encode()
+    codes = to_numpy(encoded.indices)
+    everything = Sample(cells, shapes_of(encoded.dictionary, na)[codes], codes)
+    rows = table.num_rows
+    return [everything[column * rows : (column + 1) * rows] for column in range(table.num_columns)]
+
+
+def has_decimal_commas(samples: Sequence[Sample]) -> bool:
+    """Whether numbers have commas that cannot be marking thousands, and none has a point."""
+    numeric = [sample for sample in samples if sample.kind() == "number"]
+    with_commas = [sample.shaped(Shape.COMMA) for sample in numeric if Shape.COMMA in sample.shapes]
+    if not with_commas or any(matches(sample.cells, r".*\d\.\d.*").true_count for sample in numeric):
+        return False
+    return matches(pa.concat_arrays(with_commas), r"[-+−]?[1-9]\d{0,2},\d{3}").false_count > 0

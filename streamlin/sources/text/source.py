@@ -1,0 +1,90 @@
+"""What the text formats share as sources: one split, parsed a few blocks ahead of its reader."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TypeVar
+
+import pyarrow as pa
+
+from streamlin.errors import DataError, StreamlinError
+from streamlin.sources.base import Source, Split
+from streamlin.sources.text.feed import Feed, shown
+
+T = TypeVar("T")
+
+# Fixed, so that neither memory nor the batches depend on the machine.
+_BLOCKS_AHEAD = 4
+
+
+def run_ahead(jobs: Iterable[Callable[[], T]]) -> Generator[T]:
+    """The results of `jobs` in order, worked out on threads. Errors come in order too."""
+    pending: deque[Future[T]] = deque()
+    failure = None
+    queue = iter(jobs)
+    with ThreadPoolExecutor(min(_BLOCKS_AHEAD, pa.cpu_count()), "streamlin-parse") as pool:
+        while True:
+            try:
+                job = next(queue, None)
+            except StreamlinError as error:
+                job, failure = None, error
+            if job is None:
+                break
+            pending.append(pool.submit(job))
+            if len(pending) > _BLOCKS_AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    if failure:
+        raise failure
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSplit(Split):
+    feed: Feed
+    schema: pa.Schema
+
+    @abstractmethod
+    def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
+        """One batch for each block of text. A `peek` reads no further ahead than it is asked to."""
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return self.batches(columns, batch_rows, peek=False)
+
+    def batches(self, columns: Sequence[str], batch_rows: int, *, peek: bool) -> Generator[pa.RecordBatch]:
+        known = set(self.schema.names)
+        for name in columns:
+            if name not in known:
+                raise DataError(f"{self.origin} has no column {shown(name)}.")
+        with closing(self.parse(columns, peek=peek)) as parsed:
+            for batch in parsed:
+                for start in range(0, batch.num_rows, batch_rows):
+                    yield batch.slice(start, min(batch_rows, batch.num_rows - start))
+
+
+class TextSource(Source):
+    parsed = True
+
+    def __init__(self, split: TextSplit) -> None:
+        self._split = split
+        self.name = split.origin
+        self.schema = split.schema
+        self.splits = [split]
+        self.repeatable = not split.feed.once
+        self.local = split.feed.once
+
+    def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
+        found = []
+        with closing(self._split.batches(columns, max(rows, 1), peek=True)) as batches:
+            for batch in batches:
+                found.append(batch.slice(0, min(rows, batch.num_rows)))
+                rows -= batch.num_rows
+                if rows <= 0:
+                    break
+        return found
+
+    def close(self) -> None:
+        self._split.feed.close()
