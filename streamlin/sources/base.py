@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Self
 
 import pyarrow as pa
@@ -49,6 +50,8 @@ class Source(ABC):
     parsed: bool = False
     # Its splits can be read only in this process.
     local: bool = False
+    # The column that holds the labels, where the input itself says so (X and y, LIBSVM).
+    label_column: str | None = None
 
     @property
     def rows(self) -> int | None:
@@ -66,9 +69,16 @@ class Source(ABC):
                     return batches
         return batches
 
-    def with_kinds(self, kinds: Mapping[str, Kind]) -> "Source":
-        """This source with untyped columns (text, bare arrays) read as `kinds` instead of as they look."""
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> "Source":
+        """This source with untyped columns (text, bare arrays) read as `kinds` instead of as they look.
+
+        `target` names the label column among `kinds`; the others are the model's columns, in order.
+        """
         return self
+
+    def paths(self) -> list[Path]:
+        """The local files that hold the data."""
+        return []
 
     def fingerprint(self) -> str | None:
         """A digest that changes with the data, or None where the data cannot be recognised again."""

@@ -1,0 +1,26 @@
+"""Every kind of input as one thing: a schema, and splits that yield Arrow batches in flat memory."""
+
+from pathlib import Path
+
+from streamlin.sources.base import INDEX_KEY, SPARSE_TYPE, SPARSE_WIDTH_KEY, Kind, Source, Split
+from streamlin.sources.columns import is_index
+from streamlin.sources.opening import open_source
+from streamlin.sources.spooling import spool
+
+__all__ = [
+    "INDEX_KEY",
+    "SPARSE_TYPE",
+    "SPARSE_WIDTH_KEY",
+    "Kind",
+    "Source",
+    "Split",
+    "input_paths",
+    "is_index",
+    "open_source",
+    "spool",
+]
+
+
+def input_paths(source: Source) -> list[Path]:
+    """The local files that `source` reads, which no output may replace."""
+    return source.paths()

@@ -1,0 +1,166 @@
+"""The few column types that sources hand on, and how columns of other types become them."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from streamlin.errors import DataError, LimitError, StreamlinError
+from streamlin.limits import MAX_COLUMNS
+from streamlin.sources.base import INDEX_KEY
+
+
+def is_index(field: pa.Field) -> bool:
+    """Whether pandas stored its index in this column."""
+    return INDEX_KEY in (field.metadata or {})
+
+
+def one_line(error: BaseException) -> str:
+    """A library's message, fit to stand inside one of ours."""
+    text = "".join(char if char.isprintable() else " " for char in str(error))
+    return " ".join(text.split())[:300].rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def reported_as(problem: str) -> Iterator[None]:
+    """Turn what a library raises on bad data into a DataError that starts with `problem`."""
+    try:
+        yield
+    except (StreamlinError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError, ValueError, TypeError, OverflowError) as error:
+        raise DataError(f"{problem}: {one_line(error)}.") from error
+
+
+def plain_type(stored: pa.DataType) -> pa.DataType:
+    """The type that a column stored as `stored` is read as."""
+    if pa.types.is_float16(stored):
+        return pa.float32()
+    if pa.types.is_string_view(stored):
+        return pa.large_string()
+    if pa.types.is_binary_view(stored):
+        return pa.large_binary()
+    if pa.types.is_decimal32(stored) or pa.types.is_decimal64(stored):
+        return pa.decimal128(stored.precision, stored.scale)
+    if pa.types.is_run_end_encoded(stored):
+        return plain_type(stored.value_type)
+    if isinstance(stored, pa.FixedShapeTensorType):
+        return plain_type(stored.storage_type)
+    if isinstance(stored, pa.Bool8Type):
+        return pa.bool_()
+    if not hasattr(stored, "value_type") or (values := plain_type(stored.value_type)) == stored.value_type:
+        return stored
+    if pa.types.is_dictionary(stored):
+        return pa.dictionary(stored.index_type, values, stored.ordered)
+    if pa.types.is_fixed_size_list(stored):
+        return pa.list_(values, stored.list_size)
+    return pa.large_list(values)
+
+
+def check_width(columns: int, origin: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise LimitError(
+            f"{origin} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Give data this wide in sparse form (LIBSVM or SciPy)."
+        )
+
+
+def check_names(names: Sequence[str], origin: str) -> None:
+    check_width(len(names), origin)
+    if len(set(names)) < len(names):
+        name, count = Counter(names).most_common(1)[0]
+        raise DataError(f"{origin} has {count} columns named {name!r}. Give each column its own name.")
+
+
+def plain_schema(stored: pa.Schema, origin: str) -> pa.Schema:
+    """The schema that a source offers for data stored as `stored`."""
+    check_names(stored.names, origin)
+    index = _pandas_index(stored)
+    fields = []
+    for field in stored:
+        metadata = {INDEX_KEY: b"1"} if field.name in index else field.metadata
+        fields.append(pa.field(field.name, plain_type(field.type), metadata=metadata))
+    return pa.schema(fields)
+
+
+def _pandas_index(schema: pa.Schema) -> set[str]:
+    # Tools that rewrite a pandas file drop the metadata but keep these names.
+    names = {name for name in schema.names if name.startswith("__index_level_")} | {"__null_dask_index__"}
+    try:
+        described = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        return names | {name for name in described if isinstance(name, str)}
+    except (KeyError, TypeError, ValueError):
+        return names
+
+
+def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """The type that holds the values of both, if there is one."""
+    if first == second or pa.types.is_null(second):
+        return first
+    if pa.types.is_null(first):
+        return second
+    sides = [side.value_type if pa.types.is_dictionary(side) else side for side in (first, second)]
+    try:
+        schemas = [pa.schema([("column", side)]) for side in sides]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
+def convert(column: pa.Array, wanted: pa.DataType, name: str, origin: str) -> pa.Array:
+    if column.type == wanted:
+        return column
+    with reported_as(f"Column {name!r} of {origin} cannot be read as {wanted}"):
+        if pa.types.is_run_end_encoded(column.type):
+            import pyarrow.compute as pc
+
+            column = pc.run_end_decode(column)
+        if column.null_count == len(column):
+            return pa.nulls(len(column), wanted)
+        # Integers past 2^53 may round on the way to a float, as they do in any model.
+        return column.cast(wanted, safe=not pa.types.is_floating(wanted))
+
+
+def make_batch(columns: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
+    """A batch that knows its length even when it has no columns."""
+    if not columns:
+        return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
+    return pa.RecordBatch.from_arrays(list(columns), names=list(names))
+
+
+def conform(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: str) -> pa.RecordBatch:
+    """`batch` with those of its columns that `types` names converted."""
+    if not types:
+        return batch
+    names = batch.schema.names
+    columns = [
+        convert(column, types[name], name, origin) if name in types else column
+        for name, column in zip(names, batch.columns, strict=True)
+    ]
+    return make_batch(columns, names, batch.num_rows)
+
+
+def conversions(stored: pa.Schema) -> dict[str, pa.DataType]:
+    """The columns that are not stored as they are read, with the types they are read as."""
+    pairs = zip(stored.names, stored.types, strict=True)
+    return {name: plain for name, held in pairs if (plain := plain_type(held)) != held}
+
+
+def require_columns(wanted: Iterable[str], present: Iterable[str], origin: str) -> None:
+    known = set(present)
+    for name in wanted:
+        if name not in known:
+            raise DataError(f"{origin} has no column {name!r}.")
+
+
+def unique_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    for start in range(0, batch.num_rows, rows):
+        yield batch.slice(start, min(rows, batch.num_rows - start))

@@ -1,0 +1,158 @@
+"""Several files or batches as one table. Columns are bound by name, and their types may drift."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.sources.base import SPARSE_WIDTH_KEY, Kind, Source, Split
+from streamlin.sources.columns import check_width, common_type, conform
+from streamlin.sources.digest import digest_of
+
+
+def width_of(field: pa.Field) -> int | None:
+    """The width of a sparse column, where it is known."""
+    width = (field.metadata or {}).get(SPARSE_WIDTH_KEY)
+    return None if width is None else int(width)
+
+
+def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) -> pa.Field:
+    """The field that holds both, or a DataError that says why none does."""
+    if known.equals(found, check_metadata=True):
+        return known
+    if (shared := common_type(known.type, found.type)) is None:
+        raise DataError(
+            f"Column {known.name!r} holds {found.type} in {found_in} but {known.type} in {known_in}. "
+            "Store it as one type, or leave it out with --exclude."
+        )
+    if width_of(known) != width_of(found):
+        raise DataError(
+            f"The sparse rows of {found_in} have {width_of(found)} columns, "
+            f"but those of {known_in} have {width_of(known)}."
+        )
+    return known.with_type(shared)
+
+
+def unify(parts: Iterable[tuple[str, pa.Schema]]) -> tuple[pa.Schema, dict[str, str]]:
+    """The schema of all the named parts together, and why each column that cannot be read cannot."""
+    distinct: list[tuple[str, pa.Schema]] = []
+    for origin, schema in parts:
+        if not distinct or not schema.equals(distinct[-1][1], check_metadata=True):
+            distinct.append((origin, schema))
+    fields: dict[str, tuple[pa.Field, str]] = {}
+    faults: dict[str, str] = {}
+    for origin, schema in distinct:
+        for field in schema:
+            known, known_in = fields.setdefault(field.name, (field, origin))
+            try:
+                shared = reconcile(known, known_in, field, origin)
+                fields[field.name] = (shared, known_in if shared.type == known.type else origin)
+            except DataError as error:
+                faults.setdefault(field.name, str(error))
+    for origin, schema in distinct:
+        for name in fields.keys() - set(schema.names):
+            faults.setdefault(
+                name,
+                f"{origin} has no column {name!r}, which {fields[name][1]} has. "
+                "Add it, or leave it out with --exclude.",
+            )
+    return pa.schema([field for field, _ in fields.values()]), faults
+
+
+def refuse_faulty(columns: Iterable[str], faults: Mapping[str, str]) -> None:
+    for name in columns:
+        if name in faults:
+            raise DataError(faults[name])
+
+
+def _promoted(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: str) -> pa.RecordBatch:
+    # Text can turn out wider than the type that was agreed on, and must then stay so.
+    fitting = {
+        field.name: common_type(types[field.name], field.type) or field.type
+        for field in (batch.schema if types else ())
+        if field.name in types
+    }
+    return conform(batch, fitting, origin)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CombinedSplit(Split):
+    inner: Split
+    types: Mapping[str, pa.DataType]  # of the columns that this part stores differently
+    faults: Mapping[str, str]  # of the whole source, so that a scan fails at once and not at the bad file
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        refuse_faulty(columns, self.faults)
+        for batch in self.inner.read(columns, batch_rows):
+            yield _promoted(batch, self.types, self.origin)
+
+
+class CombinedSource(Source):
+    def __init__(self, name: str, parts: Sequence[Source], *, numbered: bool = False) -> None:
+        """With `numbered`, parts that have no names of their own are called batch 1, batch 2, ..."""
+        self.name = name
+        self._parts = parts
+        self._numbered = numbered
+        names = [f"batch {at + 1}" if numbered else part.name for at, part in enumerate(parts)]
+        # Writers give a part without rows whatever schema comes to hand.
+        filled = [at for at, part in enumerate(parts) if part.rows != 0]
+        self.schema, self._faults = unify((names[at], parts[at].schema) for at in filled or [0])
+        check_width(len(self.schema), name)
+        sizes = [part.size_bytes for part in parts]
+        self.size_bytes = None if None in sizes else sum(filter(None, sizes))
+        self.repeatable = all(part.repeatable for part in parts)
+        self.parsed = any(part.parsed for part in parts)
+        self.local = any(part.local for part in parts)
+        self.label_column = parts[filled[0] if filled else 0].label_column
+        self._types = {at: self._differences(parts[at].schema) for at in filled}
+        self.splits = [
+            CombinedSplit(
+                origin=names[at] if numbered else split.origin,
+                part=at,
+                first_row=split.first_row,
+                rows=split.rows,
+                inner=split,
+                types=types,
+                faults=self._faults,
+            )
+            for at, types in self._types.items()
+            for split in parts[at].splits
+        ]
+
+    def _differences(self, schema: pa.Schema) -> dict[str, pa.DataType]:
+        if schema.equals(self.schema):
+            return {}
+        shared = {field.name: self.schema.field(field.name).type for field in schema}
+        return {field.name: shared[field.name] for field in schema if field.type != shared[field.name]}
+
+    def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
+        refuse_faulty(columns, self._faults)
+        batches = []
+        for at, types in self._types.items():
+            if rows <= 0:
+                break
+            for batch in self._parts[at].head(columns, rows):
+                batches.append(_promoted(batch, types, self._parts[at].name))
+                rows -= batch.num_rows
+        return batches
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        parts = [part.with_kinds(kinds, target) for part in self._parts]
+        return CombinedSource(self.name, parts, numbered=self._numbered)
+
+    def paths(self) -> list[Path]:
+        return [path for part in self._parts for path in part.paths()]
+
+    def fingerprint(self) -> str | None:
+        digests = [part.fingerprint() for part in self._parts]
+        return None if None in digests else digest_of(*digests)
+
+    def check_unchanged(self) -> None:
+        for part in self._parts:
+            part.check_unchanged()
+
+    def close(self) -> None:
+        for part in self._parts:
+            part.close()

@@ -1,0 +1,60 @@
+"""One file, local or remote, as it was when the source was opened."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.sources.columns import one_line, reported_as
+
+
+@dataclass(frozen=True)
+class DataFile:
+    origin: str  # as the user wrote it, without a URI's keys and options
+    path: str  # absolute, or within `filesystem`
+    size: int
+    modified_ns: int | None
+    filesystem: Any = field(default=None, compare=False, repr=False)  # None for a local file
+
+    def open(self) -> pa.NativeFile:
+        """The file's bytes, seekable. Not a memory map, whose pages would count as resident."""
+        try:
+            handle = self.filesystem.open_input_file(self.path) if self.filesystem else pa.OSFile(self.path)
+        except FileNotFoundError as error:
+            raise DataError(
+                f"{self.origin} cannot be found at {self.path}. It must stay in place during the run, and "
+                "every worker of a cluster must see it at that path: use shared storage or a URI."
+            ) from error
+        except OSError as error:
+            raise DataError(f"{self.origin} cannot be opened: {one_line(error)}.") from error
+        # Only the size is compared here, because a worker's own copy has another time.
+        if handle.size() != self.size:
+            handle.close()
+            raise self._changed()
+        return handle
+
+    @contextmanager
+    def reading(self, problem: str) -> Iterator[pa.NativeFile]:
+        """The open file. Whatever goes wrong in decoding it is reported as `problem`."""
+        with self.open() as handle, reported_as(f"{self.origin} {problem}"):
+            yield handle
+
+    def check_unchanged(self) -> None:
+        try:
+            if self.filesystem:
+                info = self.filesystem.get_file_info(self.path)
+                now = (info.size, info.mtime_ns)
+            else:
+                status = os.stat(self.path)
+                now = (status.st_size, status.st_mtime_ns)
+        except OSError as error:
+            raise DataError(f"{self.origin} can no longer be read: {one_line(error)}.") from error
+        if now != (self.size, self.modified_ns):
+            raise self._changed()
+
+    def _changed(self) -> DataError:
+        return DataError(f"{self.origin} changed while it was in use. Run again once it is complete.")

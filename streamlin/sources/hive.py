@@ -1,0 +1,94 @@
+"""Hive partitions: folders named key=value give each file's rows further columns."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.sources.base import Kind, Source, Split
+from streamlin.sources.columns import convert, make_batch
+from streamlin.sources.vectors import from_numpy
+from streamlin.sources.wrapper import WrappedSource
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+# A key takes the first type that all its values fit. 007 fits none, and stays text.
+_SPELLINGS = (
+    (pa.int64(), re.compile(r"0|-?[1-9][0-9]{0,17}")),
+    (pa.float64(), re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")),
+    (pa.bool_(), re.compile(r"true|false|True|False")),
+    (pa.date32(), re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])")),
+)
+
+Keys = Mapping[str, str | None]
+
+
+def keys_of(folders: Sequence[str]) -> Keys:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
+    return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+
+
+def key_types(files: Sequence[Keys]) -> dict[str, pa.DataType]:
+    types = {}
+    for key in dict.fromkeys(key for keys in files for key in keys):
+        values = {value for keys in files if (value := keys.get(key)) is not None}
+        fitting = (fit for fit, spelling in _SPELLINGS if all(map(spelling.fullmatch, values)))
+        types[key] = next(fitting, pa.string())
+    return types
+
+
+def _single(text: str | None) -> pa.Array:
+    if text is None:
+        return pa.nulls(1, pa.string())
+    encoded = text.encode(errors="replace")
+    offsets = pa.py_buffer(np.array([0, len(encoded)], np.int32).tobytes())
+    return pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(encoded)])
+
+
+def _keyed(batch: pa.RecordBatch, values: Mapping[str, pa.Array], columns: Sequence[str]) -> pa.RecordBatch:
+    first = from_numpy(np.zeros(batch.num_rows, np.int8))
+    arrays = [values[name].take(first) if name in values else batch.column(name) for name in columns]
+    return make_batch(arrays, columns, batch.num_rows)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KeyedSplit(Split):
+    inner: Split
+    values: Mapping[str, pa.Array]  # one value each
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        for batch in self.inner.read([name for name in columns if name not in self.values], batch_rows):
+            yield _keyed(batch, self.values, columns)
+
+
+class KeyedSource(WrappedSource):
+    """One file with its keys. A column that the file itself holds wins over a key of that name."""
+
+    def __init__(self, inner: Source, keys: Keys, types: Mapping[str, pa.DataType]) -> None:
+        super().__init__(inner)
+        self._keys = {key: text for key, text in keys.items() if key not in inner.schema.names}
+        self._types = types
+        values = {key: convert(_single(text), types[key], key, self.name) for key, text in self._keys.items()}
+        self.schema = pa.schema([*inner.schema, *(pa.field(key, types[key]) for key in values)])
+        self.splits = [
+            KeyedSplit(
+                origin=split.origin,
+                part=split.part,
+                first_row=split.first_row,
+                rows=split.rows,
+                inner=split,
+                values=values,
+            )
+            for split in inner.splits
+        ]
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        own = {name: kind for name, kind in kinds.items() if name not in self._keys}
+        types = {key: pa.string() if kinds.get(key) == "text" else held for key, held in self._types.items()}
+        inner = self.inner.with_kinds(own, None if target in self._keys else target)
+        return KeyedSource(inner, self._keys, types)
+
+    def close(self) -> None:
+        self.inner.close()

@@ -1,0 +1,154 @@
+"""Which source reads which kind of input."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.errors import DataError, UsageError
+from streamlin.read_options import ReadOptions
+from streamlin.sources.attached import AttachedSource
+from streamlin.sources.base import Source
+from streamlin.sources.columns import reported_as
+from streamlin.sources.combined import CombinedSource
+from streamlin.sources.files import open_files
+from streamlin.sources.formats import refuse_text_options
+from streamlin.sources.matrices import MatrixSource, is_sparse, to_matrix
+from streamlin.sources.streams import StreamSource
+from streamlin.sources.tables import MEMORY_NAME, TableSource, to_table
+from streamlin.sources.vectors import library_of
+
+_AS_FOUND = ReadOptions()
+
+
+def open_source(
+    data: Any, y: Any = None, *, read: ReadOptions = _AS_FOUND, extra: Mapping[str, Any] | None = None
+) -> Source:
+    """Open anything that streamlin takes as data.
+
+    `y` becomes one more column, named by the source's `label_column`. So does each array in `extra`, under
+    its own name. `read` says how to read text files.
+    """
+    if _is_pair(data):
+        if y is not None:
+            raise UsageError("The labels were given twice: in the pair (X, y), and as y.")
+        data, y = data
+    if isinstance(data, Source):
+        source = data
+    elif locations := _locations(data):
+        source = open_files(locations, read)
+    else:
+        if read != _AS_FOUND:
+            refuse_text_options(read, "data given from Python")
+            raise UsageError("--format applies to files, not to data given from Python. Leave it out.")
+        if hasattr(type(data), "__dask_graph__"):
+            from streamlin.sources.dask_collections import open_collection
+
+            return open_collection(data, y, extra or {})
+        source = _open_object(data)
+    return source if y is None and not extra else AttachedSource(source, y, extra or {})
+
+
+def _is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _locations(data: object) -> list[str]:
+    items = data if isinstance(data, list | tuple) else [data]
+    return [os.fspath(item) for item in items] if all(map(_is_path, items)) else []
+
+
+def _is_value(item: object) -> bool:
+    return isinstance(item, str | bytes) or not isinstance(item, Iterable)
+
+
+def _is_row(item: Any) -> bool:
+    """Whether this element of a list is one row, as opposed to a batch of them."""
+    if isinstance(item, Mapping):
+        return any(map(_is_value, item.values()))
+    if isinstance(item, list | tuple):
+        return all((_is_value(value) and not hasattr(value, "shape")) or np.isscalar(value) for value in item)
+    return getattr(item, "ndim", None) in (0, 1) or item is None or isinstance(item, int | float)
+
+
+def _is_pair(data: object) -> bool:
+    if not isinstance(data, tuple) or len(data) != 2 or _locations(data) or _is_row(data[0]):
+        return False
+    # Two batches in a tuple are told from (X, y) by the second one's shape.
+    shape = getattr(data[1], "shape", ())
+    return not _is_pair(data[1]) and (len(shape) < 2 or shape[1] == 1)
+
+
+def _open_object(data: Any) -> Source:
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, pa.Table | pa.RecordBatch | Mapping):
+        return TableSource(to_table(data))
+    if isinstance(data, np.ndarray) or is_sparse(data):
+        return MatrixSource(to_matrix(data))
+    if isinstance(data, list | tuple):
+        return _open_list(data)
+    library = library_of(data)
+    if "polars" in library and hasattr(data, "collect_batches"):
+        return StreamSource(MEMORY_NAME, lambda: _each_batch(data.collect_batches()), repeatable=False)
+    if library & {"pandas", "polars"} and hasattr(data, "shape"):
+        return TableSource(to_table(data)) if len(data.shape) == 2 else MatrixSource(to_matrix(data))
+    if "pyarrow" in library and hasattr(data, "scanner"):
+        from streamlin.sources.datasets import DatasetSource
+
+        return DatasetSource(data)
+    if "pyarrow" in library and hasattr(data, "projected_schema"):
+        data = data.to_reader()
+    if hasattr(data, "__arrow_c_stream__"):
+        return StreamSource(MEMORY_NAME, lambda: _each_arrow_batch(data), repeatable=False)
+    if hasattr(data, "__array__"):
+        return MatrixSource(to_matrix(data))
+    if isinstance(data, Iterable) and not isinstance(data, bytes) and not hasattr(data, "readline"):
+        return StreamSource(MEMORY_NAME, lambda: _each_batch(data), repeatable=False)
+    if callable(data):
+        return StreamSource(MEMORY_NAME, lambda: _each_returned(data()), repeatable=True)
+    raise UsageError(
+        f"A {type(data).__name__} is not data that streamlin can read. Give a path, a table or data frame, "
+        "a 2-D array, an iterable of batches, or a function that returns one."
+    )
+
+
+def _open_list(items: list[Any] | tuple[Any, ...]) -> Source:
+    if not items:
+        raise DataError("The list of data is empty.")
+    if not _is_row(items[0]):
+        return CombinedSource(MEMORY_NAME, [open_source(item) for item in items], numbered=True)
+    return TableSource(to_table(items)) if isinstance(items[0], Mapping) else MatrixSource(to_matrix(items))
+
+
+def _detached(batch: Any) -> Any:
+    """A generator may refill one array for every batch, while we still hold the last."""
+    if isinstance(batch, tuple):
+        return tuple(map(_detached, batch))
+    if isinstance(batch, Mapping):
+        return {name: _detached(values) for name, values in batch.items()}
+    return batch.copy() if isinstance(batch, np.ndarray | list) else batch
+
+
+def _each_batch(batches: Iterable[Any]) -> Iterator[Source]:
+    for batch in batches:
+        yield open_source(_detached(batch))
+
+
+def _each_returned(data: Any) -> Iterator[Source]:
+    if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
+        return _each_batch(data)
+    return iter([open_source(data)])
+
+
+def _each_arrow_batch(stream: Any) -> Iterator[Source]:
+    with reported_as("The Arrow stream cannot be read"):
+        reader = (
+            stream if isinstance(stream, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(stream)
+        )
+        # A stream without batches still has columns.
+        yield TableSource(pa.Table.from_batches([], reader.schema))
+        for batch in reader:
+            yield TableSource(to_table(batch))

@@ -1,0 +1,189 @@
+"""A temporary Arrow copy of data that is dear or impossible to read twice."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.sources.base import Source, Split
+from streamlin.sources.columns import conform, make_batch, one_line, require_columns, slices
+from streamlin.sources.combined import reconcile
+from streamlin.sources.wrapper import WrappedSource
+
+_SPLIT_ROWS = 131_072
+# Batches are held whole, so wide ones have fewer rows.
+_BATCH_CELLS = 1 << 21
+_BATCH_ROWS = (256, 32_768)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpooledSplit(Split):
+    folder: "_Folder"
+    path: str
+    stored: pa.Schema
+    types: Mapping[str, pa.DataType]  # of the columns that widened in later rows
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        names = list(columns)
+        require_columns(names, self.stored.names, self.origin)
+        if not names:
+            yield from slices(make_batch([], [], self.rows or 0), batch_rows)
+            return
+        included = sorted(self.stored.get_field_index(name) for name in names)
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=included)
+        try:
+            with pa.OSFile(self.path) as file:
+                for batch in pa.ipc.open_stream(file, options=options):
+                    yield from slices(conform(batch.select(names), self.types, self.origin), batch_rows)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise DataError(f"The temporary copy of {self.origin} is lost: {one_line(error)}.") from error
+
+
+class _Folder:
+    """A private temporary folder that goes when it is removed or forgotten, or the process exits."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="streamlin-")
+        self.remove = weakref.finalize(self, self._remove, self.path, os.getpid())
+
+    @staticmethod
+    def _remove(path: str, owner: int) -> None:
+        # A forked child inherits the finalizer, but not the right to run it.
+        if os.getpid() == owner:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+class SpooledSource(WrappedSource):
+    def __init__(self, inner: Source, columns: Sequence[str], splits: list[SpooledSplit], folder: _Folder):
+        super().__init__(inner)
+        self.repeatable = self.local = True
+        self.parsed = False
+        self._folder = folder
+        fields = [inner.schema.field(name) for name in columns]
+        for split in splits:
+            fields = [
+                reconcile(known, "earlier rows", known.with_type(found), split.origin)
+                for known, found in zip(fields, split.stored.types, strict=True)
+            ]
+        self.schema = pa.schema(fields)
+        self.splits = [replace(split, types=self._widened(split.stored)) for split in splits]
+
+    def _widened(self, stored: pa.Schema) -> dict[str, pa.DataType]:
+        pairs = zip(self.schema, stored.types, strict=True)
+        return {field.name: field.type for field, held in pairs if field.type != held}
+
+    def close(self) -> None:
+        self._folder.remove()
+
+
+def spool(source: Source, columns: Sequence[str], on_rows: Callable[[int], None] | None = None) -> Source:
+    """Read `columns` once into temporary files, and return the source that reads those.
+
+    `on_rows` is told the number of rows in each batch, and may raise to cancel. Closing the result removes
+    the files; `source` stays the caller's to close.
+    """
+    require_columns(columns, source.schema.names, source.name)
+    batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _BATCH_ROWS[0]), _BATCH_ROWS[1])
+    with _writing(source.name):
+        folder = _Folder()
+    try:
+        splits: list[SpooledSplit] = []
+        for split in source.splits:
+            batches = _gathered(split.read(columns, batch_rows), batch_rows, on_rows)
+            splits += _copy(split, batches, folder, len(splits))
+        return SpooledSource(source, columns, splits, folder)
+    except BaseException:
+        folder.remove()
+        raise
+
+
+@contextmanager
+def _writing(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(
+            f"A temporary copy of {origin} cannot be written to {tempfile.gettempdir()}: {one_line(error)}. "
+            "Free some space there, or set TMPDIR to a folder that has more."
+        ) from error
+
+
+def _gathered(
+    batches: Iterable[pa.RecordBatch], batch_rows: int, on_rows: Callable[[int], None] | None
+) -> Iterator[pa.RecordBatch]:
+    """The same rows with tiny batches joined, since each batch costs every later pass a fixed time."""
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        if on_rows:
+            on_rows(batch.num_rows)
+        if held and (rows + batch.num_rows > batch_rows or not batch.schema.equals(held[0].schema)):
+            yield from _joined(held)
+            held, rows = [], 0
+        held.append(batch)
+        rows += batch.num_rows
+    yield from _joined(held)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    if len(batches) < 2:
+        return batches
+    try:
+        return [pa.concat_batches(batches)]
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):
+        # Together their dictionaries or strings overflow the type.
+        return batches
+
+
+def _copy(split: Split, batches: Iterator[pa.RecordBatch], folder: _Folder, files: int) -> list[SpooledSplit]:
+    """Write a file for every so many rows, and wherever the types change."""
+    copies: list[SpooledSplit] = []
+    first_row = split.first_row
+    batch = next(batches, None)
+    while batch is not None:
+        path = os.path.join(folder.path, f"{files + len(copies)}.arrows")
+        stored, rows = batch.schema, 0
+        with _segment(path, stored, split.origin) as write:
+            while batch is not None and rows < _SPLIT_ROWS and batch.schema.equals(stored):
+                write(batch)
+                rows += batch.num_rows
+                batch = next(batches, None)
+        copies.append(
+            SpooledSplit(
+                origin=split.origin,
+                part=split.part,
+                first_row=first_row,
+                rows=rows,
+                folder=folder,
+                path=path,
+                stored=stored,
+                types={},
+            )
+        )
+        first_row += rows
+    return copies
+
+
+@contextmanager
+def _segment(path: str, schema: pa.Schema, origin: str) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """Only the writes are guarded, so that an OSError of the caller's own iterator stays what it is."""
+
+    def write(batch: pa.RecordBatch) -> None:
+        with _writing(origin):
+            writer.write_batch(batch)
+
+    with _writing(origin):
+        file = pa.OSFile(path, "w")
+    with file:
+        # The stream format, unlike the file format, lets each batch bring its own dictionary.
+        with _writing(origin):
+            writer = pa.ipc.new_stream(file, schema)
+        yield write
+        with _writing(origin):
+            writer.close()

@@ -1,0 +1,161 @@
+"""Batches that arrive one after another: from an iterator once, or from a function each time it is called."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from itertools import count
+
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.sources.base import Kind, Source, Split
+from streamlin.sources.columns import conform, require_columns
+from streamlin.sources.combined import reconcile, unify
+
+# How far to read ahead for the type of a column that starts with nulls only.
+_LOOKAHEAD_ROWS = 65_536
+_LOOKAHEAD_BATCHES = 1024
+
+
+class _Feed:
+    """Hands out the batches pass by pass. Those that are looked at early are kept for the coming pass."""
+
+    def __init__(self, name: str, start: Callable[[], Iterator[Source]], repeatable: bool) -> None:
+        self._name = name
+        self._start = start
+        self._repeatable = repeatable
+        self._passes = 0
+        self._kept: deque[Source] = deque()
+        self._rest: Iterator[Source] | None = None
+        self._rows: int | None = None
+
+    def _coming(self) -> Iterator[Source]:
+        if self._rest is None:
+            if self._passes and not self._repeatable:
+                raise DataError(
+                    f"{self._name} can be read only once, and has been. "
+                    "Pass a list of the batches, or a function that returns them afresh."
+                )
+            self._rest = self._start()
+        return self._rest
+
+    def peek(self) -> Iterator[Source]:
+        rest = self._coming()
+        yield from list(self._kept)
+        for batch in rest:
+            self._kept.append(batch)
+            yield batch
+
+    def take(self) -> Iterator[Source]:
+        rest, kept = self._coming(), self._kept
+        self._rest, self._kept = None, deque()
+        self._passes += 1
+        while kept:
+            yield kept.popleft()
+        yield from rest
+
+    def finish(self, rows: int) -> None:
+        if self._rows not in (None, rows):
+            raise DataError(
+                f"{self._name} gave {self._rows:,} rows on one pass and {rows:,} on the next. "
+                "The function must return the same batches afresh each time it is called."
+            )
+        self._rows = rows
+
+    def close(self) -> None:
+        self._kept.clear()
+        self._rest = None
+        self._passes += 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StreamSplit(Split):
+    batches: Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return self.batches(columns, batch_rows)
+
+
+class StreamSource(Source):
+    local = True
+
+    def __init__(self, name: str, start: Callable[[], Iterator[Source]], *, repeatable: bool) -> None:
+        """`start` begins a pass, in which each batch is a small source of its own."""
+        self.name = name
+        self.repeatable = repeatable
+        self._feed = _Feed(name, start, repeatable)
+        self._kinds: tuple[Mapping[str, Kind], str | None] | None = None
+        self._describe()
+
+    def _typed(self, batch: Source) -> Source:
+        return batch if self._kinds is None else batch.with_kinds(*self._kinds)
+
+    def _describe(self) -> None:
+        schema = None
+        rows = 0
+        for number, batch in enumerate(map(self._typed, self._feed.peek()), 1):
+            self.label_column = batch.label_column
+            schema = unify([("", schema), ("", batch.schema)])[0] if rows else batch.schema
+            rows += _LOOKAHEAD_ROWS if batch.rows is None else batch.rows
+            settled = rows and not any(map(pa.types.is_null, schema.types))
+            if settled or rows >= _LOOKAHEAD_ROWS or (rows and number >= _LOOKAHEAD_BATCHES):
+                break
+        if schema is None:
+            raise DataError(f"{self.name} holds no batches. If it is an iterator, it may have been used up.")
+        self.schema = schema
+        self.splits = [StreamSplit(origin=self.name, part=0, first_row=0, rows=None, batches=self._read)]
+
+    def _bind(self, batch: Source, number: int, columns: Sequence[str]) -> dict[str, pa.DataType]:
+        """The types to convert this batch's columns to. A number may be wider than the first ones were."""
+        if batch.schema.equals(self.schema, check_metadata=True):
+            return {}
+        origin = f"batch {number}"
+        require_columns(columns, batch.schema.names, f"Batch {number} of {self.name}")
+        types = {}
+        for name in columns:
+            known, found = self.schema.field(name), batch.schema.field(name)
+            shared = reconcile(known, "the first batches", found, origin).type
+            if pa.types.is_floating(shared) and shared != known.type:
+                types[name] = pa.float64()
+            else:
+                types[name] = shared if _is_number(shared) or pa.types.is_null(known.type) else known.type
+        return types
+
+    def _read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        rows = 0
+        for number, batch in zip(count(1), map(self._typed, self._feed.take())):
+            if batch.rows == 0:
+                continue
+            types = self._bind(batch, number, columns)
+            for split in batch.splits:
+                for piece in split.read(columns, batch_rows):
+                    rows += piece.num_rows
+                    yield conform(piece, types, f"batch {number}")
+        self._feed.finish(rows)
+
+    def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
+        pieces = []
+        for number, batch in enumerate(map(self._typed, self._feed.peek()), 1):
+            if batch.rows == 0:
+                continue
+            types = self._bind(batch, number, columns)
+            for piece in batch.head(columns, rows):
+                pieces.append(conform(piece, types, f"batch {number}"))
+                rows -= piece.num_rows
+            if rows <= 0:
+                break
+        return pieces
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        typed = copy(self)
+        typed._kinds = (kinds, target)
+        typed._describe()
+        return typed
+
+    def close(self) -> None:
+        self._feed.close()
+
+
+def _is_number(column_type: pa.DataType) -> bool:
+    return pa.types.is_integer(column_type) or pa.types.is_decimal(column_type)

@@ -1,0 +1,74 @@
+"""Arrow tables and data frames that are already in memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from streamlin.sources.base import Source, Split
+from streamlin.sources.columns import (
+    check_names,
+    conform,
+    conversions,
+    plain_schema,
+    reported_as,
+    require_columns,
+)
+from streamlin.sources.digest import digest_of_content
+from streamlin.sources.vectors import library_of
+
+SPLIT_ROWS = 262_144
+MEMORY_NAME = "data"
+
+
+def row_ranges(rows: int) -> list[tuple[int, int]]:
+    """The first row and the length of each split of data in memory."""
+    return [(start, min(SPLIT_ROWS, rows - start)) for start in range(0, rows, SPLIT_ROWS)]
+
+
+def to_table(frame: Any, origin: str = MEMORY_NAME) -> pa.Table:
+    """A data frame, batch, mapping of columns or list of records as a table, sharing what memory it can."""
+    if isinstance(frame, pa.Table):
+        return frame
+    with reported_as(f"{origin} cannot be read as a table whose columns each hold one type"):
+        if isinstance(frame, pa.RecordBatch):
+            return pa.Table.from_batches([frame])
+        if "pandas" in library_of(frame):
+            check_names([str(name) for name in frame.columns], origin)
+            return pa.Table.from_pandas(frame, nthreads=1)
+        if isinstance(frame, Mapping):
+            return pa.table({str(name): values for name, values in frame.items()})
+        if isinstance(frame, list | tuple):
+            # Unlike `from_pylist`, this keeps the keys that the first record lacks.
+            return pa.Table.from_struct_array(pa.array(frame, from_pandas=True))
+        return pa.table(frame)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TableSplit(Split):
+    table: pa.Table
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        require_columns(columns, self.table.schema.names, self.origin)
+        table = self.table.select(list(columns))
+        types = conversions(table.schema)
+        for batch in table.to_batches(max_chunksize=batch_rows):
+            if batch.num_rows:
+                yield conform(batch, types, self.origin)
+
+
+class TableSource(Source):
+    local = True
+
+    def __init__(self, table: pa.Table) -> None:
+        self.name = MEMORY_NAME
+        self.schema = plain_schema(table.schema, self.name)
+        self.size_bytes = table.get_total_buffer_size()
+        self.splits = [
+            TableSplit(origin=self.name, part=0, first_row=start, rows=rows, table=table.slice(start, rows))
+            for start, rows in row_ranges(table.num_rows)
+        ]
+
+    def fingerprint(self) -> str:
+        return digest_of_content(self)

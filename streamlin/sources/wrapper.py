@@ -1,0 +1,28 @@
+"""A source that stands for the data of another."""
+
+from pathlib import Path
+
+from streamlin.sources.base import Source
+
+
+class WrappedSource(Source):
+    """Describes and recognises the data as `inner` does. Subclasses supply the splits."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner = inner
+        self.name = inner.name
+        self.schema = inner.schema
+        self.size_bytes = inner.size_bytes
+        self.repeatable = inner.repeatable
+        self.parsed = inner.parsed
+        self.local = inner.local
+        self.label_column = inner.label_column
+
+    def paths(self) -> list[Path]:
+        return self.inner.paths()
+
+    def fingerprint(self) -> str | None:
+        return self.inner.fingerprint()
+
+    def check_unchanged(self) -> None:
+        self.inner.check_unchanged()
