@@ -1,0 +1,1 @@
+"""streamlin beside its peers, as whole processes: `python -m bench --help`."""
