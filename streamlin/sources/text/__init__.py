@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -47,7 +48,7 @@ def open_text(
             raise UsageError(f"{option} does not apply to {origin}, which is LIBSVM text.")
         return LibsvmSource(feed, part)
     delimiter = read.delimiter or find_delimiter(opening, "\t" if format == "tsv" else ",")
-    return DelimitedSource(Survey.take(feed, part, read, delimiter), {})
+    return DelimitedSource(partial(Survey.take, feed, part, read, delimiter), {})
 
 
 def _checked(read: ReadOptions) -> ReadOptions:

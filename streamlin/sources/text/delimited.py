@@ -4,7 +4,7 @@ Each block is parsed on its own, so one that surprises (1.5 among integers, a bl
 more care while the rest keep Arrow's speed, and a stream never has to be rewound.
 """
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,8 +37,12 @@ class DelimitedSplit(TextSplit):
     columns: Mapping[str, Column]
     has_header: bool
     cells_per_row: int  # more than the columns where rows end in a separator
+    # Why the first row cannot be trusted. It is raised on reading, since a model's names may yet settle it.
+    doubt: str | None
 
     def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
+        if self.doubt:
+            raise DataError(self.doubt)
         # With no column asked for, one must still be parsed to count the rows.
         wanted = {name: self.columns[name] for name in columns} or {"": Column("", 0, pa.null())}
         rows = 0
@@ -57,7 +61,8 @@ class DelimitedSplit(TextSplit):
                 yield batch if len(columns) == len(wanted) else batch.select(columns)
         except BadCell as bad:
             row = rows + bad.index + 1
-            units = " A row of units must be removed, or passed with --skip-rows." if row == 1 else ""
+            top = row == 1 and self.has_header and "--na" in bad.problem
+            units = " If the row holds units, remove it or pass --skip-rows." if top else ""
             raise DataError(
                 f"{self.origin}, column {shown(bad.column)}, row {row}: {bad.problem}{units}"
             ) from None
@@ -87,7 +92,7 @@ class DelimitedSplit(TextSplit):
         native = (pa.float64(),) if hexadecimal else (pa.float64(), pa.int64())
         types = {column.position: column.type if column.type in native else pa.string() for column in columns}
         types |= dict.fromkeys(range(len(self.columns), self.cells_per_row), pa.null())
-        nulls = [pad + null for null in self.spelling.nulls for pad in ("", " ")]
+        nulls = [padded for null in self.spelling.nulls for padded in (null, f" {null}", f" {null} ")]
         try:
             table = self.dialect.parse(data, self.cells_per_row, types, nulls, self.spelling.decimal)
         except pa.ArrowInvalid:
@@ -124,16 +129,15 @@ class Survey:
 
     def split(self, kinds: Mapping[str, Kind], target: str | None) -> DelimitedSplit:
         origin, samples = self.feed.origin, list(self.samples)
-        has_header = self.read.header
-        if has_header is None:
-            has_header = header.has_header(samples, kinds, origin)
+        verdict = header.has_header(samples, kinds) if self.read.header is None else self.read.header
+        has_header = header.could_be_names(samples) if verdict is None else verdict
         while len(samples) > 1 and _is_blank(samples[-1]) and (has_header or f"c{len(samples)}" not in kinds):
             samples.pop()
         if len(samples) > MAX_COLUMNS:
             raise header.too_wide(origin, len(samples))
         top = [sample.cells[0].as_py() for sample in samples]
         if has_header:
-            if self.read.header is None:
+            if verdict and self.read.header is None:
                 header.refuse_second_header(samples, self.dialect, self.block)
             names = header.names_from(top, kinds, origin)
             samples = [sample[1:] for sample in samples]
@@ -152,14 +156,21 @@ class Survey:
             columns={name: Column(name, place, pa.string()) for place, name in enumerate(names)},
             has_header=has_header,
             cells_per_row=self.cells_per_row,
+            doubt=header.doubt(top, origin) if verdict is None else None,
         )
+        return self._typed(split, samples, top, kinds)
+
+    def _typed(
+        self, split: DelimitedSplit, samples: list[Sample], top: Sequence[str], kinds: Mapping[str, Kind]
+    ) -> DelimitedSplit:
+        names = list(split.columns)
         unsettled = [place for place, name in enumerate(names) if kinds.get(name) in (None, "time")]
         seen_all = self._find_late_values(split, samples, unsettled)
         columns = {}
         for place, (name, sample) in enumerate(zip(names, samples, strict=True)):
             given = kinds.get(name)
             kind = given or sample.kind() or (None if seen_all else "number")
-            is_index = has_header and header.names_an_index(top[place], place)
+            is_index = split.has_header and header.names_an_index(top[place], place)
             doubtful = not given and kind == "text" and sample.is_few_words()
             columns[name] = Column(name, place, sample.type_as(kind), is_index, doubtful)
         fields = [
@@ -190,8 +201,11 @@ def _is_blank(sample: Sample) -> bool:
 
 
 class DelimitedSource(TextSource):
-    def __init__(self, survey: Survey, kinds: Mapping[str, Kind], target: str | None = None) -> None:
-        super().__init__(survey.split(kinds, target))
+    def __init__(
+        self, survey: Callable[[], Survey], kinds: Mapping[str, Kind], target: str | None = None
+    ) -> None:
+        # The survey is taken anew and not kept, or memory would grow with the number of files.
+        super().__init__(survey().split(kinds, target))
         self._survey, self._kinds, self._target = survey, kinds, target
 
     def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:

@@ -4,8 +4,10 @@ Arrow parses the cells, but it forgives an unclosed quote and refuses a harmless
 handed whole records whose quoting has been checked, and tidied ones if it balks.
 """
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,18 +20,19 @@ from streamlin.sources.text.feed import Block, decoded
 
 _INSIDE_QUOTES = r'[^"]*+(?:""[^"]*+)*+'
 _QUOTED = f'"{_INSIDE_QUOTES}"'
-_SPACED_NUMBERS = re.compile(r"\s*(?:[-+.\deE]++ ++)++\S*\s*")
+_SPACED_NUMBERS = re.compile(r"\s*+(?:[-+]?[.\d]++(?:[eE][-+]?\d++)? ++)++\S*+\s*")
 
 
 def find_delimiter(text: str, usual: str) -> str:
     """The delimiter of `text`, or `usual` where it shows no other."""
-    unquoted = re.sub(_QUOTED, "q", text[: 1 << 16])
-    lines = [line[:1000] for line in re.split(r"[\r\n]+", unquoted, maxsplit=20)[:20] if line.strip()]
-    sample = "\n".join(lines)
+    unquoted = re.sub(rf"(?<![^\s,;|]){_QUOTED}", "q", text.lstrip()[: 1 << 16])
+    lines = [line for line in re.split(r"[\r\n]+", unquoted, maxsplit=20)[:20] if line.strip()]
+    # CleverCSV takes long to import, so it is asked only when there is a choice.
     candidates = [mark for mark in ",;\t|" if 2 * sum(mark in line for line in lines) >= len(lines)]
     if len(candidates) > 1:
         import clevercsv
 
+        sample = "\n".join(line[:1000] for line in lines).replace("\0", "")
         dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
         return (dialect and dialect.delimiter) or usual
     if candidates:
@@ -76,6 +79,9 @@ class Dialect:
         self, data: bytes, width: int, types: Mapping[int, pa.DataType], nulls: Sequence[str], decimal: str
     ) -> pa.Table:
         """The columns at the positions in `types`, in that order. Raises ArrowInvalid."""
+        if data.startswith(codecs.BOM_UTF8):
+            # Arrow would drop it, and see other cells than were checked.
+            data = b"\n" + data
         return csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(
@@ -95,10 +101,8 @@ class Dialect:
         decoded(block, self.origin)
         types = dict.fromkeys(positions, pa.string())
         if not self.may_have_blank_rows(block.data):
-            try:
+            with suppress(pa.ArrowInvalid):
                 return self.parse(block.data, width, types, (), ".")
-            except pa.ArrowInvalid:
-                pass
         return self.parse(self._tidied(block, width), width, types, (), ".")
 
     def may_have_blank_rows(self, data: bytes) -> bool:
@@ -108,8 +112,9 @@ class Dialect:
         return any(self._compile(start + r"(?![\r\n]){blank}").search(lines) for start in starts)
 
     def _tidied(self, block: Block, width: int) -> bytes:
-        record = r"{blank}|((?:{cell}{sep}){{%d}}{cell})(?:{sep}{empty})*+[\r\n]" % (width - 1)  # noqa: UP031
-        end = self._reach(record.replace("|((", "|(?:("), block.data)
+        cells = "(?:{cell}{sep}){{" + str(width - 1) + "}}{cell}"
+        spare = r"(?:{sep}{empty})*+[\r\n]"
+        end = self._reach("{blank}|" + cells + spare, block.data)
         if end < len(block.data):
             _, cells = next(self.rows(Block(block.data[end:], 0)))
             raise DataError(
@@ -117,7 +122,8 @@ class Dialect:
                 f"{width}. Mend or remove the line, and quote any cell that holds {self.delimiter!r}. "
                 "If that is not the separator, pass --delimiter; if the table starts lower, --skip-rows."
             )
-        return b"\n".join(self._compile(record).findall(block.data)) + b"\n"
+        records = self._compile("{blank}|(" + cells + ")" + spare).findall(block.data)
+        return b"\n".join([b"", *records, b""])
 
     def _plainly_quoted(self, data: bytes) -> bool:
         """Whether quotes come in pairs that each touch the edges of a cell, or another pair."""

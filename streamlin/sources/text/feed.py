@@ -14,6 +14,8 @@ from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_LINE_BYTES
 
 BLOCK_BYTES = 1 << 20
+# Types are judged on the first block. It is smaller, so that opening many files stays quick.
+FIRST_BLOCK_BYTES = 1 << 18
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ENCODING_ADVICE = "name its encoding with --encoding (such as cp1252 or utf-16)"
 
@@ -60,6 +62,7 @@ class Feed:
         self._stream: Generator[bytes] | None = None
         self._kept: list[bytes] = []
         self._spent = False
+        self._failure: DataError | None = None
 
     def blocks(self, *, peek: bool = False) -> Generator[Block]:
         """The lines after the skipped ones. A one-shot stream keeps what a `peek` reads."""
@@ -80,7 +83,7 @@ class Feed:
         with closing(self.blocks(peek=True)) as blocks:
             for block in blocks:
                 text = decoded(block, self.origin)
-                if "\0" in text[:1024]:
+                if 10 * text.count("\0", 0, 1000) > min(len(text), 1000):
                     raise DataError(
                         f"{self.origin} is not UTF-8 text. If it is text, {_ENCODING_ADVICE}; "
                         "otherwise name its format with --format."
@@ -98,8 +101,10 @@ class Feed:
         try:
             with self.opener() as raw:
                 stream = pa.transcoding_input_stream(raw, self.encoding or "utf-8", "utf-8")
-                while chunk := stream.read(BLOCK_BYTES):
+                size = FIRST_BLOCK_BYTES
+                while chunk := stream.read(size):
                     yield chunk
+                    size = BLOCK_BYTES
         except UnicodeError:
             raise DataError(f"{self.origin} is not {self.encoding} text; {_ENCODING_ADVICE}.") from None
         except (OSError, EOFError, pa.ArrowInvalid) as error:
@@ -113,10 +118,17 @@ class Feed:
         yield from self._kept
         if not peek:
             self._kept = []
-        for chunk in self._stream:
-            if peek:
-                self._kept.append(chunk)
-            yield chunk
+        # A stream that broke under a peek must not pass for one that ended.
+        if self._failure:
+            raise self._failure
+        try:
+            for chunk in self._stream:
+                if peek:
+                    self._kept.append(chunk)
+                yield chunk
+        except DataError as error:
+            self._failure = error
+            raise
 
     def _whole_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         rest = b""

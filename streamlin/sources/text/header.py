@@ -33,8 +33,8 @@ def measure(dialect: Dialect, block: Block) -> tuple[int, int]:
     if filled[0] > width or 2 * sum(count > width for count in filled) >= len(filled):
         start = block.line_at(offsets[widths.index(usual)])
         raise DataError(
-            f"{dialect.origin}, line {block.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows from "
-            f"line {start} have {usual}. If a title stands above the table, pass --skip-rows {start - 1}. "
+            f"{dialect.origin}, line {block.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows "
+            f"from line {start} have {usual}. If a title stands above them, pass --skip-rows {start - 1}. "
             f"Otherwise give each column a name, or pass --delimiter if {dialect.delimiter!r} is wrong."
         )
     return (min(width, max(filled)) if min(widths) < width else width), usual
@@ -47,8 +47,8 @@ def too_wide(origin: str, columns: int) -> LimitError:
     )
 
 
-def has_header(samples: Sequence[Sample], expected: Collection[str], origin: str) -> bool:
-    """Whether the first row of `samples` holds names. `expected` are names that the caller will ask for."""
+def has_header(samples: Sequence[Sample], expected: Collection[str]) -> bool | None:
+    """Whether the first row holds names, or None if it cannot be told. `expected` names will be asked for."""
     first = [sample.cells[0].as_py() for sample in samples]
     present = {cell.casefold() for cell in first}
     named = [name for name in expected if name.strip().casefold() in present]
@@ -63,7 +63,9 @@ def has_header(samples: Sequence[Sample], expected: Collection[str], origin: str
     values = [cell for cell, top in zip(first, tops, strict=True) if Shape.MISSING < top < Shape.WORD]
     if not values:
         recurring = sum(sample.codes[0] in sample.codes[1:] for sample in samples)
-        return bool(words) or not (by_position or 2 * recurring > len(samples))
+        if not words and (by_position or 2 * recurring > len(samples)):
+            return False
+        return True if words or len(set(filter(None, first))) == sum(map(bool, first)) else None
     if by_position and not words:
         return False
     if values == list(map(str, range(len(values)))) and len(samples[0].cells) > 1:
@@ -76,12 +78,18 @@ def has_header(samples: Sequence[Sample], expected: Collection[str], origin: str
             return True
     if words > len(values) or (words and _is_series(values)):
         return True
-    if words or (_is_series(values) and any(map(_stands_apart, samples))):
-        raise DataError(
-            f"{origin}: the first row ({shown(', '.join(first[:20]))}) could be names or data. "
-            "Pass --header or --no-header, with --na for a word that means a missing value."
-        )
-    return False
+    return None if words or (_is_series(values) and any(map(_stands_apart, samples))) else False
+
+
+def doubt(first: Sequence[str], origin: str) -> str:
+    return (
+        f"{origin}: the first row ({shown(', '.join(first[:20]))}) could be names or data. "
+        "Pass --header or --no-header, with --na for a word that means a missing value."
+    )
+
+
+def could_be_names(samples: Sequence[Sample]) -> bool:
+    return len({sample.codes[0] for sample in samples}) == len(samples)
 
 
 def _is_series(cells: Sequence[str]) -> bool:
@@ -96,7 +104,9 @@ def _stands_apart(sample: Sample) -> bool:
     """Whether the first cell is a word of its own above levels that repeat."""
     below = set(sample.codes[1:].tolist())
     return (
-        sample.shapes[0] == Shape.WORD and sample.codes[0] not in below and 5 * len(below) < len(sample.codes)
+        sample.shapes[0] == Shape.WORD
+        and sample.codes[0] not in below
+        and 0 < 5 * len(below) < len(sample.codes)
     )
 
 
@@ -110,7 +120,9 @@ def refuse_second_header(samples: Sequence[Sample], dialect: Dialect, block: Blo
         shapes = {sample.shapes[row] for sample in typed}
         if not shapes <= {Shape.WORD, Shape.MISSING}:
             break
-        if sum(sample.shapes[row] == Shape.WORD for sample in typed) > (0 if sparse[0] else 1):
+        dashes = row == 1 and len(typed) > 1 and set(rows[row][1]) - {""} == {"-"}
+        words = sum(sample.shapes[row] == Shape.WORD for sample in typed)
+        if words > (0 if sparse[0] else 1) or dashes:
             last_wordy = row
     if sparse[0] and False in sparse and (last_wordy or (len(samples) > 2 and rows[0][1][0])):
         start = block.line_at(rows[sparse.index(False)][0])
@@ -121,18 +133,18 @@ def refuse_second_header(samples: Sequence[Sample], dialect: Dialect, block: Blo
     if last_wordy:
         line = block.line_at(rows[last_wordy][0])
         raise DataError(
-            f"{dialect.origin}, line {line} has words above numbers, like a row of units or a second header. "
+            f"{dialect.origin}, line {line} looks like a row of units or a second header. "
             f"Remove it, or pass --skip-rows {line - 1} to take the names from it, "
-            f"or --skip-rows {line} --no-header to do without names."
+            f"or --skip-rows {line} --no-header to do without names. If its words mean missing, pass --na."
         )
 
 
 def names_from(cells: Sequence[str], expected: Collection[str], origin: str) -> list[str]:
     """A header's names, spelt as `expected` spells them where only case or padding tells them apart."""
-    names = list(cells)
+    names, taken = list(cells), set(cells)
     for place, cell in enumerate(cells):
         if not cell:
-            names[place] = f"c{place + 1}" + ("_" if f"c{place + 1}" in cells else "")
+            names[place] = f"c{place + 1}" + ("_" if f"c{place + 1}" in taken else "")
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise DataError(

@@ -1,7 +1,7 @@
 """LIBSVM: on each line a label, then index:value pairs."""
 
 import re
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -12,24 +12,22 @@ import pyarrow.compute as pc
 
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_SPARSE_INDEX
-from streamlin.sources.base import SPARSE_TYPE, Kind, Source
+from streamlin.sources.base import SPARSE_TYPE
 from streamlin.sources.text.arrays import first_uncastable, to_arrow, to_numpy, try_cast
 from streamlin.sources.text.feed import Block, Feed, decoded, shown
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
 
 LABEL, FEATURES = "label", "f"
-_LINE = re.compile(r"\s*(?:[-+.\d][-+.,\deE]*+[ \t]++)?(?:qid:\d++[ \t]++)?\d++:[-+.\w]++(?:\s|$)")
+_LINE = re.compile(
+    r'\s*+(?:[-+]?[.,\d]++(?:[eE][-+]?\d++)?\s++)?(?:qid:\d++\s++)?-?\d++:[^\s:,;|"]++(?:\s|$)'
+)
 
 
 def looks_like_libsvm(text: str) -> bool:
-    """Whether the first line that is more than a label goes on with a pair, and has no cells."""
-    for line in re.split(r"[\r\n]+", text, maxsplit=1000)[:1000]:
-        line = line.partition("#")[0]
-        if len(line.split()) > 1:
-            return bool(_LINE.match(line)) and not re.search(r":.*[,;|]", line[:1000])
-        if re.search(r"[^-+.\deE\s]", line):
-            return False
-    return False
+    """Whether at least half of the first lines that hold more than a label go on with index:value."""
+    lines = (line.partition("#")[0] for line in re.split(r"[\r\n]+", text, maxsplit=1000)[:1000])
+    telling = [line for line in lines if re.search(r"[^-+.\deE\s]", line)][:20]
+    return 2 * sum(bool(_LINE.match(line)) for line in telling) >= len(telling) > 0
 
 
 @dataclass(frozen=True)
@@ -139,6 +137,3 @@ class LibsvmSource(TextSource):
         super().__init__(
             LibsvmSplit(origin=feed.origin, part=part, first_row=0, rows=None, feed=feed, schema=schema)
         )
-
-    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
-        return self

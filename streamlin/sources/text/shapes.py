@@ -1,6 +1,5 @@
 """What cells look like, and the type that a column of them should have."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -104,7 +103,10 @@ class Sample:
             return None
         numbers = counts[NUMBERS].sum()
         if counts[Shape.PADDED] and numbers == counts[Shape.PADDED] + counts[Shape.INTEGER]:
-            return "text"
+            # Codes have one length, or many leading zeros. A lone 05 among numbers is a number.
+            lengths = pc.binary_length(self.cells.filter(to_arrow(self.shapes > 0)))
+            if 50 * counts[Shape.PADDED] > filled or len(lengths.unique()) == 1:
+                return "text"
         if 2 * numbers >= filled:
             return "number"
         if 2 * counts[TIMES].sum() >= filled:
@@ -125,16 +127,9 @@ class Sample:
             return pa.int64() if whole else pa.float64()
         if kind == "time":
             if counts[Shape.ZONED] > counts[Shape.TIME]:
-                return pa.timestamp("us", self._zone())
+                return pa.timestamp("us", "UTC")
             return pa.date32() if counts[Shape.DATE] and not counts[Shape.TIME] else pa.timestamp("us")
         return {None: pa.null(), "bool": pa.bool_()}.get(kind, pa.string())
-
-    def _zone(self) -> str:
-        """The offset that all the times share, else UTC."""
-        ends = pc.replace_substring_regex(self.shaped(Shape.ZONED), f"^{_TIME} ?", "").unique().to_pylist()
-        offset = re.fullmatch(r"([-+](?:0\d|1[0-4])):?([0-5]\d)?", ends[0]) if len(ends) == 1 else None
-        zone = f"{offset[1]}:{offset[2] or '00'}" if offset else "UTC"
-        return "UTC" if zone[1:] == "00:00" else zone
 
 
 def samples_of(table: pa.Table, na: Sequence[str]) -> list[Sample]:
