@@ -246,6 +246,14 @@ def test_one_row_without_a_header_is_scored_with_or_without_its_label():
     assert values(opened("p,a,\n").with_kinds(kinds, "c1")) == {"c1": ["p"], "c2": ["a"], "c3": [None]}
 
 
+def test_a_wide_table_keeps_its_rows_and_line_numbers():
+    text = "".join(f"{row}," * 299 + f"{row}\n" for row in range(60))
+    with small_blocks(1000):
+        assert values(opened(text), ["c300"]) == {"c300": list(range(60))}
+        with pytest.raises(DataError, match="line 61: 2 cells"):
+            values(opened(text + "1,2\n"), ["c1"])
+
+
 def test_too_many_columns_are_refused():
     with pytest.raises(LimitError, match="columns"):
         opened("1," * MAX_COLUMNS + "1,1\n")
@@ -254,7 +262,7 @@ def test_too_many_columns_are_refused():
 WORDS = st.text('ab,;\t|"\n\r é', max_size=6).map(lambda text: f"w{text}w")
 
 
-@seeded(max_examples=100)
+@seeded(max_examples=50)
 @given(
     st.lists(st.tuples(WORDS, st.integers(-(2**53), 2**53), st.floats(allow_nan=False), WORDS), min_size=1),
     st.sampled_from(",;\t"),

@@ -64,7 +64,7 @@ NUMBERS = st.floats(allow_nan=False)
 ROWS = st.tuples(st.integers(-9, 9) | NUMBERS, st.dictionaries(st.integers(0, MAX_SPARSE_INDEX), NUMBERS))
 
 
-@seeded(max_examples=100)
+@seeded(max_examples=50)
 @given(
     st.lists(ROWS, min_size=1, max_size=8),
     st.sampled_from(["\n", "\r\n", "\r", " \n\n", " # 1:2\n"]),

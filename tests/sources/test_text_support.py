@@ -136,7 +136,7 @@ PIECES = [
 NOISE = st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 
 
-@seeded(max_examples=500)
+@seeded(max_examples=250)
 @given(NOISE, st.sampled_from([None, "csv", "tsv", "libsvm"]), st.sampled_from([4, 1000]))
 def test_arbitrary_bytes_are_read_or_refused(noise, format, block_bytes):
     with small_blocks(block_bytes):

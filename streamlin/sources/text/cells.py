@@ -67,10 +67,10 @@ class Spelling:
 
     def convert(self, cells: pa.Array, column: Column) -> pa.Array:
         """Strings, or numbers that Arrow has parsed, as the column's type. Integers may widen."""
+        if not isinstance(cells, pa.StringArray):
+            return self._without_sentinels(cells)
         if column.type == pa.null():
             return pa.nulls(len(cells))
-        if cells.type != pa.string():
-            return self._without_sentinels(cells)
         cells = pc.utf8_trim_whitespace(cells)
         missing = (*MISSING, *self.na) if column.type == pa.string() else self.nulls
         cells = nulled(cells, pc.is_in(cells, value_set=strings(missing)))

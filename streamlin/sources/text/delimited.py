@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 
@@ -70,7 +71,9 @@ class DelimitedSplit(TextSplit):
     def blocks(self, *, peek: bool) -> Iterator[Block]:
         """Whole records, without the header."""
         before_header = self.has_header
-        for block in self.dialect.whole_records(self.feed.blocks(peek=peek)):
+        # Each column costs a fixed time in each block, so wide tables take longer blocks.
+        blocks = _merged(self.feed.blocks(peek=peek), min(1 + len(self.columns) // 256, 8))
+        for block in self.dialect.whole_records(blocks):
             if before_header:
                 end = self.dialect.end_of_first_row(block.data)
                 if end is None:
@@ -194,6 +197,11 @@ class Survey:
             for place, sample in zip(empty, samples_of(table, self.read.na), strict=True):
                 samples[place] = sample
         return True
+
+
+def _merged(blocks: Iterator[Block], count: int) -> Iterator[Block]:
+    while group := list(islice(blocks, count)):
+        yield Block(b"".join(block.data for block in group), group[0].line)
 
 
 def _is_blank(sample: Sample) -> bool:

@@ -116,9 +116,9 @@ class Dialect:
         spare = r"(?:{sep}{empty})*+[\r\n]"
         end = self._reach("{blank}|" + cells + spare, block.data)
         if end < len(block.data):
-            _, cells = next(self.rows(Block(block.data[end:], 0)))
+            _, found = next(self.rows(Block(block.data[end:], 0)))
             raise DataError(
-                f"{self.origin}, line {block.line_at(end)}: {count_cells(len(cells))} where the table has "
+                f"{self.origin}, line {block.line_at(end)}: {count_cells(len(found))} where the table has "
                 f"{width}. Mend or remove the line, and quote any cell that holds {self.delimiter!r}. "
                 "If that is not the separator, pass --delimiter; if the table starts lower, --skip-rows."
             )
