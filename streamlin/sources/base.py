@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import pyarrow as pa
 
-# How a caller needs a column. "level" is a category whose text must survive: 007 stays 007, 7 may be a number.
+# How a caller needs a column. "level" is a category whose text survives: 007 stays 007, 7 may be a number.
 Kind = Literal["number", "bool", "text", "time", "level", "vector", "sparse"]
 
 # Sparse rows (LIBSVM, SciPy) travel as one column of this type. The column's name prefixes the feature names.
@@ -33,7 +33,8 @@ class Split(ABC):
         """Yield exactly `columns`, in that order, at most `batch_rows` rows at a time, in flat memory.
 
         The same arguments give the same batches. A column has its type in the source's schema, except that
-        text may turn out wider than its first rows suggested (int64, then float64). Bad data raises DataError.
+        text and streams may turn out wider than their first rows suggested (int64, then float64). Bad data
+        raises DataError.
         """
 
 

@@ -35,6 +35,17 @@ def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) ->
     return known.with_type(shared)
 
 
+def stream_type(known: pa.Field, found: pa.Field, origin: str) -> pa.DataType:
+    """What a late batch's column is read as: the type announced at the start, unless that loses values."""
+    shared = reconcile(known, "the first rows", found, origin).type
+    if shared == known.type or pa.types.is_null(known.type):
+        return shared
+    if pa.types.is_floating(shared):
+        return pa.float64()
+    widens = pa.types.is_integer(shared) or pa.types.is_decimal(shared) or pa.types.is_timestamp(shared)
+    return shared if widens else known.type
+
+
 def unify(parts: Iterable[tuple[str, pa.Schema]]) -> tuple[pa.Schema, dict[str, str]]:
     """The schema of all the named parts together, and why each column that cannot be read cannot."""
     distinct: list[tuple[str, pa.Schema]] = []

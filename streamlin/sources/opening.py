@@ -92,6 +92,7 @@ def _open_object(data: Any) -> Source:
         return _open_list(data)
     library = library_of(data)
     if "polars" in library and hasattr(data, "collect_batches"):
+        # A lazy query may order its rows differently on each run, so it is run once.
         return StreamSource(MEMORY_NAME, lambda: _each_batch(data.collect_batches()), repeatable=False)
     if library & {"pandas", "polars"} and hasattr(data, "shape"):
         return TableSource(to_table(data)) if len(data.shape) == 2 else MatrixSource(to_matrix(data))

@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import count
 
 import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import Kind, Source, Split
 from streamlin.sources.columns import conform, require_columns
-from streamlin.sources.combined import reconcile, unify
+from streamlin.sources.combined import stream_type, unify
 
 # How far to read ahead for the type of a column that starts with nulls only.
 _LOOKAHEAD_ROWS = 65_536
@@ -110,21 +109,15 @@ class StreamSource(Source):
         """The types to convert this batch's columns to. A number may be wider than the first ones were."""
         if batch.schema.equals(self.schema, check_metadata=True):
             return {}
-        origin = f"batch {number}"
         require_columns(columns, batch.schema.names, f"Batch {number} of {self.name}")
-        types = {}
-        for name in columns:
-            known, found = self.schema.field(name), batch.schema.field(name)
-            shared = reconcile(known, "the first batches", found, origin).type
-            if pa.types.is_floating(shared) and shared != known.type:
-                types[name] = pa.float64()
-            else:
-                types[name] = shared if _is_number(shared) or pa.types.is_null(known.type) else known.type
-        return types
+        return {
+            name: stream_type(self.schema.field(name), batch.schema.field(name), f"batch {number}")
+            for name in columns
+        }
 
     def _read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         rows = 0
-        for number, batch in zip(count(1), map(self._typed, self._feed.take())):
+        for number, batch in enumerate(map(self._typed, self._feed.take()), 1):
             if batch.rows == 0:
                 continue
             types = self._bind(batch, number, columns)
@@ -155,7 +148,3 @@ class StreamSource(Source):
 
     def close(self) -> None:
         self._feed.close()
-
-
-def _is_number(column_type: pa.DataType) -> bool:
-    return pa.types.is_integer(column_type) or pa.types.is_decimal(column_type)

@@ -27,7 +27,7 @@ def row_ranges(rows: int) -> list[tuple[int, int]]:
     return [(start, min(SPLIT_ROWS, rows - start)) for start in range(0, rows, SPLIT_ROWS)]
 
 
-def to_table(frame: Any, origin: str = MEMORY_NAME) -> pa.Table:
+def to_table(frame: Any, origin: str = MEMORY_NAME, *, keep_index: bool | None = None) -> pa.Table:
     """A data frame, batch, mapping of columns or list of records as a table, sharing what memory it can."""
     if isinstance(frame, pa.Table):
         return frame
@@ -36,7 +36,7 @@ def to_table(frame: Any, origin: str = MEMORY_NAME) -> pa.Table:
             return pa.Table.from_batches([frame])
         if "pandas" in library_of(frame):
             check_names([str(name) for name in frame.columns], origin)
-            return pa.Table.from_pandas(frame, nthreads=1)
+            return pa.Table.from_pandas(frame, preserve_index=keep_index, nthreads=1)
         if isinstance(frame, Mapping):
             return pa.table({str(name): values for name, values in frame.items()})
         if isinstance(frame, list | tuple):

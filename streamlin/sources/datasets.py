@@ -1,0 +1,102 @@
+"""A PyArrow dataset, read as its owner set it up: with its schema, partitioning and filter."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+from pyarrow import fs
+
+from streamlin.errors import DataError
+from streamlin.sources.base import Source, Split
+from streamlin.sources.columns import conform, conversions, plain_schema, reported_as, require_columns
+from streamlin.sources.digest import digest_of, digest_of_content
+from streamlin.sources.tables import MEMORY_NAME
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ScanSplit(Split):
+    scanned: ds.Fragment | ds.Dataset
+    stored: pa.Schema
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        require_columns(columns, self.stored.names, self.origin)
+        # Expressions, because a plain name with a dot would be taken for a path into a struct.
+        projection = {name: ds.field(name) for name in columns}
+        options = {"schema": self.stored} if isinstance(self.scanned, ds.Fragment) else {}
+        if isinstance(format := getattr(self.scanned, "format", None), ds.ParquetFileFormat):
+            options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
+                pre_buffer=False,
+                use_buffered_stream=True,
+                buffer_size=65_536,
+                page_checksum_verification=True,
+                decryption_config=format.default_fragment_scan_options.parquet_decryption_config,
+            )
+        types = conversions(self.stored)
+        with reported_as(f"{self.origin} cannot be read"):
+            for batch in self.scanned.to_batches(
+                columns=projection,
+                batch_size=batch_rows,
+                batch_readahead=0,
+                fragment_readahead=0,
+                use_threads=False,
+                **options,
+            ):
+                if batch.num_rows:
+                    yield conform(batch, types, self.origin)
+
+
+class DatasetSource(Source):
+    def __init__(self, dataset: ds.Dataset) -> None:
+        self._dataset = dataset
+        self._files = getattr(dataset, "files", [])
+        self.name = MEMORY_NAME
+        self.local = not self._files
+        self.schema = plain_schema(dataset.schema, self.name)
+        with reported_as("The dataset cannot be read"):
+            self._stamps = self._stamp()
+            self.splits = list(self._splits())
+        self.size_bytes = sum(size or 0 for _, size, _ in self._stamps) or None
+
+    def _splits(self) -> Iterator[Split]:
+        stored = self._dataset.schema
+        try:
+            fragments = list(self._dataset.get_fragments()) if self._files else None
+        except ValueError:
+            # A filtered dataset does not give out its fragments.
+            fragments = None
+        if fragments is None:
+            self.local = True
+            yield ScanSplit(
+                origin=self.name, part=0, first_row=0, rows=None, scanned=self._dataset, stored=stored
+            )
+            return
+        for part, fragment in enumerate(fragments):
+            pieces = [(fragment, None)]
+            if isinstance(fragment, ds.ParquetFileFragment):
+                pieces = [(group, group.row_groups[0].num_rows) for group in fragment.split_by_row_group()]
+            start = 0
+            for piece, rows in pieces:
+                yield ScanSplit(
+                    origin=fragment.path, part=part, first_row=start, rows=rows, scanned=piece, stored=stored
+                )
+                start += rows or 0
+
+    def _stamp(self) -> list[tuple[str, int | None, int | None]]:
+        infos = self._dataset.filesystem.get_file_info(self._files) if self._files else []
+        return [(info.path, info.size, info.mtime_ns) for info in infos]
+
+    def paths(self) -> list[Path]:
+        on_disk = self._files and isinstance(self._dataset.filesystem, fs.LocalFileSystem)
+        return [Path(file).absolute() for file in self._files] if on_disk else []
+
+    def fingerprint(self) -> str:
+        if self.local:
+            return digest_of_content(self)
+        return digest_of(self._stamps, self.schema.names, self.schema.types, self.rows)
+
+    def check_unchanged(self) -> None:
+        for before, now in zip(self._stamps, self._stamp(), strict=True):
+            if before != now:
+                raise DataError(f"{now[0]} changed while it was in use. Run again once it is complete.")

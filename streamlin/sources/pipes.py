@@ -1,0 +1,58 @@
+"""Standard input and named pipes, whose bytes come only once."""
+
+import io
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+from streamlin.errors import DataError, UsageError
+from streamlin.read_options import ReadOptions
+from streamlin.sources import formats
+from streamlin.sources.base import Source
+from streamlin.sources.columns import reported_as
+from streamlin.sources.ipc import piped_tables
+from streamlin.sources.streams import StreamSource
+from streamlin.sources.tables import TableSource
+
+
+class _Replayed(io.RawIOBase):
+    """A stream with its first bytes, which were taken to learn its format, put back."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.start = self._unread = stream.read(formats.MAGIC_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or size < 0:
+            first, self._unread = self._unread, b""
+            return first + self.readall()
+        first, self._unread = self._unread[:size], self._unread[size:]
+        return first + self._stream.read(size - len(first))
+
+
+def open_pipe(location: str, read: ReadOptions) -> Source:
+    origin = "stdin" if location == "-" else location
+    if location == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise UsageError("'-' reads standard input, but nothing is piped in. Pipe data in, or name a file.")
+    with reported_as(f"{origin} cannot be read"):
+        raw = sys.stdin.buffer if location == "-" else pa.PythonFile(open(location, "rb"))  # noqa: SIM115
+        replayed = _Replayed(raw)
+        if codec := formats.codec_of(replayed.start):
+            replayed = _Replayed(formats.unpacked(pa.PythonFile(replayed, mode="r"), codec))
+    stream = pa.PythonFile(replayed, mode="r")
+    format = formats.format_of(origin, replayed.start, read)
+    if format not in formats.BINARY_FORMATS:
+        from streamlin.sources.text import open_text
+
+        return open_text(lambda: stream, origin, 0, format, read, once=True)
+    if format == "parquet" or replayed.start.startswith(b"ARROW1"):
+        raise DataError(
+            f"{origin} is a pipe, and {format.title()} files are read from their end. "
+            "Name the file itself, or pipe text or an Arrow IPC stream."
+        )
+    formats.refuse_text_options(read, f"the Arrow stream in {origin}")
+    return StreamSource(origin, lambda: map(TableSource, piped_tables(stream, origin)), repeatable=False)
