@@ -63,7 +63,7 @@ class AttachedSource(WrappedSource):
             self.label_column = label_name([*inner.schema.names, *extra])
             self._attached = {self.label_column: self._labels, **self._extra}
         added = [pa.field(name, values.type) for name, values in self._attached.items()]
-        self.schema = pa.schema([*inner.schema, *added])
+        self.schema = pa.schema([*inner.schema, *added], inner.schema.metadata)
         check_names(self.schema.names, self.name)
         self.splits = list(self._splits())
 

@@ -50,10 +50,11 @@ def plain_type(stored: pa.DataType) -> pa.DataType:
         return plain_type(stored.storage_type)
     if isinstance(stored, pa.Bool8Type):
         return pa.bool_()
+    if pa.types.is_dictionary(stored):
+        # pandas sizes the codes to each frame's categories, and the next frame may have more.
+        return pa.dictionary(pa.int32(), plain_type(stored.value_type))
     if not hasattr(stored, "value_type") or (values := plain_type(stored.value_type)) == stored.value_type:
         return stored
-    if pa.types.is_dictionary(stored):
-        return pa.dictionary(stored.index_type, values, stored.ordered)
     if pa.types.is_fixed_size_list(stored):
         return pa.list_(values, stored.list_size)
     return pa.large_list(values)
@@ -119,6 +120,8 @@ def convert(column: pa.Array, wanted: pa.DataType, name: str, origin: str) -> pa
             column = pc.run_end_decode(column)
         if column.null_count == len(column):
             return pa.nulls(len(column), wanted)
+        if pa.types.is_dictionary(wanted) and not pa.types.is_dictionary(column.type):
+            column = column.cast(wanted.value_type).dictionary_encode()
         # Integers past 2^53 may round on the way to a float, as they do in any model.
         return column.cast(wanted, safe=not pa.types.is_floating(wanted))
 

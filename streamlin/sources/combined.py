@@ -40,6 +40,8 @@ def stream_type(known: pa.Field, found: pa.Field, origin: str) -> pa.DataType:
     shared = reconcile(known, "the first rows", found, origin).type
     if shared == known.type or pa.types.is_null(known.type):
         return shared
+    if pa.types.is_dictionary(known.type) and shared == known.type.value_type:
+        return known.type
     if pa.types.is_floating(shared):
         return pa.float64()
     widens = pa.types.is_integer(shared) or pa.types.is_decimal(shared) or pa.types.is_timestamp(shared)

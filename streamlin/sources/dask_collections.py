@@ -149,13 +149,6 @@ def _is_unstated(column_type: pa.DataType) -> bool:
     return pa.types.is_null(column_type) or pa.types.is_dictionary(column_type)
 
 
-def _roomy(column_type: pa.DataType) -> pa.DataType:
-    """Another partition may have more categories than this one's codes can count."""
-    if pa.types.is_dictionary(column_type):
-        return pa.dictionary(pa.int32(), column_type.value_type)
-    return column_type
-
-
 def _digest(table: pa.Table) -> str:
     return digest_of_batches(table.to_batches())
 
@@ -218,7 +211,7 @@ def _probed(schema: pa.Schema, assembly: _Assembly, inputs: list[tuple[Any, ...]
             if field.name in unstated and table[field.name].null_count < table.num_rows:
                 fields[field.name] = fields[field.name].with_type(field.type)
                 unstated.remove(field.name)
-    return pa.schema([field.with_type(_roomy(field.type)) for field in fields.values()])
+    return pa.schema(fields.values())
 
 
 def _no_rows(array: Any) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""A PyArrow dataset, read as its owner set it up: with its schema, partitioning and filter."""
+"""A PyArrow dataset, read as its owner set it up: with its schema, partitioning and filter.
+
+PyArrow's scanner loads row groups whole. Without threads it stays about eight ahead, with them far more.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -17,6 +17,8 @@ from streamlin.sources.digest import digest_of
 from streamlin.sources.locations import Found, display_name, find_files, is_pipe
 from streamlin.sources.wrapper import WrappedSource
 
+_REMOTE_OPENS = 8
+
 
 class FileSource(WrappedSource):
     """The rows of one file, recognised by its path, size and time."""
@@ -54,19 +56,33 @@ def open_files(locations: Sequence[str], read: ReadOptions) -> Source:
     entries: list[str | Found] = []
     for location in locations:
         entries += [location] if is_pipe(location) else _without_blanks(find_files(location))
-    keys = [hive.keys_of(entry.folders) if isinstance(entry, Found) else {} for entry in entries]
+    keys = hive.keys_of_files(
+        [(entry.folders_above, entry.folders) if isinstance(entry, Found) else ((), ()) for entry in entries]
+    )
     types = hive.key_types(keys)
-    parts = []
-    for entry, own_keys in zip(entries, keys, strict=True):
-        if isinstance(entry, Found):
-            part: Source = FileSource(_open_file(entry.file, read), entry.file, read)
-        else:
-            from streamlin.sources.pipes import open_pipe
-
-            part = open_pipe(entry, read)
-        parts.append(hive.KeyedSource(part, own_keys, types) if own_keys else part)
+    parts = [
+        hive.KeyedSource(part, own_keys, types) if own_keys else part
+        for part, own_keys in zip(_open_entries(entries, read), keys, strict=True)
+    ]
     name = parts[0].name if locations[0] == "-" else display_name(locations[0])
     return parts[0] if len(parts) == 1 and parts[0].name == name else CombinedSource(name, parts)
+
+
+def _open_entries(entries: Sequence[str | Found], read: ReadOptions) -> list[Source]:
+    def open_entry(entry: str | Found) -> Source:
+        if isinstance(entry, Found):
+            return FileSource(_open_file(entry.file, read), entry.file, read)
+        from streamlin.sources.pipes import open_pipe
+
+        return open_pipe(entry, read)
+
+    if not all(isinstance(entry, Found) and entry.file.filesystem for entry in entries):
+        return [open_entry(entry) for entry in entries]
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Opening a remote file is a few round trips, which would add up to minutes over a large folder.
+    with ThreadPoolExecutor(_REMOTE_OPENS) as pool:
+        return list(pool.map(open_entry, entries))
 
 
 def _without_blanks(found: list[Found]) -> list[Found]:

@@ -25,9 +25,26 @@ _SPELLINGS = (
 Keys = Mapping[str, str | None]
 
 
-def keys_of(folders: Sequence[str]) -> Keys:
+def _keys_of(folders: Sequence[str]) -> Keys:
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
     return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+
+
+def keys_of_files(files: Sequence[tuple[Sequence[str], Sequence[str]]]) -> list[Keys]:
+    """Each file's keys, from the folders above what the user named and the folders below it.
+
+    A folder above counts only if it tells the files apart, as it does when a shell has expanded y=*/*.
+    """
+    above = [_keys_of(folders) for folders, _ in files]
+    telling = [
+        key
+        for key in above[0]
+        if all(key in keys for keys in above) and len({keys[key] for keys in above}) > 1
+    ]
+    return [
+        {**{key: keys[key] for key in telling}, **_keys_of(below)}
+        for keys, (_, below) in zip(above, files, strict=True)
+    ]
 
 
 def key_types(files: Sequence[Keys]) -> dict[str, pa.DataType]:

@@ -33,9 +33,9 @@ def _served(
     batches: Iterable[pa.RecordBatch], columns: Sequence[str], batch_rows: int, origin: str
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        # Kernels trust offsets and dictionary codes, which the IPC reader does not check.
-        batch.validate(full=True)
         selected = batch.select(list(columns))
+        # Kernels trust offsets and dictionary codes, which the IPC reader does not check.
+        selected.validate(full=True)
         types = conversions(selected.schema)
         for piece in slices(selected, batch_rows):
             yield conform(piece, types, origin)

@@ -26,6 +26,10 @@ class Found:
     # The folders between what the user named and the file, where Hive keeps its keys.
     folders: tuple[str, ...] = ()
 
+    @property
+    def folders_above(self) -> tuple[str, ...]:
+        return PurePath(self.file.path).parts[: -1 - len(self.folders)]
+
 
 def is_pipe(location: str) -> bool:
     if location == "-":

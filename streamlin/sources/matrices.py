@@ -16,6 +16,8 @@ from streamlin.sources.digest import digest_of_content
 from streamlin.sources.tables import MEMORY_NAME, row_ranges
 from streamlin.sources.vectors import from_numpy, library_of, native_dtype, to_numpy
 
+# Schema metadata of columns that are known only by their position, and so must keep their number.
+BARE_WIDTH_KEY = b"streamlin.bare_width"
 # Rows are transposed in tiles of this many cells, which stay in cache.
 _TILE_CELLS = 32_768
 
@@ -85,7 +87,9 @@ class MatrixLayout:
                 types = [pa.infer_type(to_numpy(matrix[:, at]), from_pandas=True) for at in range(len(names))]
             else:
                 types = [from_numpy(np.empty(0, matrix.dtype)).type] * len(names)
-        return cls(pa.schema(list(zip(names, types, strict=True))), "columns")
+        return cls(
+            pa.schema(list(zip(names, types, strict=True)), {BARE_WIDTH_KEY: str(len(names))}), "columns"
+        )
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -55,35 +55,40 @@ def _is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def _locations(data: object) -> list[str]:
+def _locations(data: Any) -> list[str]:
     items = data if isinstance(data, list | tuple) else [data]
     return [os.fspath(item) for item in items] if all(map(_is_path, items)) else []
 
 
-def _is_value(item: object) -> bool:
-    return isinstance(item, str | bytes) or not isinstance(item, Iterable)
+def _is_scalar(item: object) -> bool:
+    return np.isscalar(item) or not (isinstance(item, Iterable) or hasattr(item, "__getitem__"))
 
 
 def _is_row(item: Any) -> bool:
     """Whether this element of a list is one row, as opposed to a batch of them."""
     if isinstance(item, Mapping):
-        return any(map(_is_value, item.values()))
+        return any(map(_is_scalar, item.values()))
     if isinstance(item, list | tuple):
-        return all((_is_value(value) and not hasattr(value, "shape")) or np.isscalar(value) for value in item)
+        return all(map(_is_scalar, item))
     return getattr(item, "ndim", None) in (0, 1) or item is None or isinstance(item, int | float)
 
 
 def _is_pair(data: object) -> bool:
+    if isinstance(data, list) and len(data) == 2:
+        # Data loaders give [X, y].
+        return [getattr(item, "ndim", None) for item in data] == [2, 1]
     if not isinstance(data, tuple) or len(data) != 2 or _locations(data) or _is_row(data[0]):
         return False
     # Two batches in a tuple are told from (X, y) by the second one's shape.
-    shape = getattr(data[1], "shape", ())
+    shape: tuple[int, ...] = getattr(data[1], "shape", ())
     return not _is_pair(data[1]) and (len(shape) < 2 or shape[1] == 1)
 
 
 def _open_object(data: Any) -> Source:
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping) and _is_row(data):
+        return TableSource(to_table([data]))
     if isinstance(data, pa.Table | pa.RecordBatch | Mapping):
         return TableSource(to_table(data))
     if isinstance(data, np.ndarray) or is_sparse(data):
@@ -126,7 +131,7 @@ def _open_list(items: list[Any] | tuple[Any, ...]) -> Source:
 
 def _detached(batch: Any) -> Any:
     """A generator may refill one array for every batch, while we still hold the last."""
-    if isinstance(batch, tuple):
+    if isinstance(batch, tuple) or _is_pair(batch):
         return tuple(map(_detached, batch))
     if isinstance(batch, Mapping):
         return {name: _detached(values) for name, values in batch.items()}

@@ -11,6 +11,7 @@ from streamlin.errors import DataError
 from streamlin.sources.base import Kind, Source, Split
 from streamlin.sources.columns import conform, require_columns
 from streamlin.sources.combined import stream_type, unify
+from streamlin.sources.matrices import BARE_WIDTH_KEY
 
 # How far to read ahead for the type of a column that starts with nulls only.
 _LOOKAHEAD_ROWS = 65_536
@@ -109,6 +110,9 @@ class StreamSource(Source):
         """The types to convert this batch's columns to. A number may be wider than the first ones were."""
         if batch.schema.equals(self.schema, check_metadata=True):
             return {}
+        known, found = ((each.schema.metadata or {}).get(BARE_WIDTH_KEY) for each in (self, batch))
+        if known and found and known != found:
+            raise DataError(f"X has {int(found)} columns in batch {number}, but {int(known)} in the first.")
         require_columns(columns, batch.schema.names, f"Batch {number} of {self.name}")
         return {
             name: stream_type(self.schema.field(name), batch.schema.field(name), f"batch {number}")
