@@ -11,6 +11,8 @@ from vowpalwabbit import Workspace
 
 BITS = 22
 CONSTANT_FEATURE = 11_650_396
+# On scaled input plain AdaGrad beats the default update. Its rates come from trials on a tenth of the rows.
+ADAGRAD = ("-b", str(BITS), "--adaptive", "--learning_rate")
 
 
 def run(cache: str, *options: str) -> Workspace:
@@ -20,7 +22,7 @@ def run(cache: str, *options: str) -> Workspace:
 
 
 def dense(cache: str) -> None:
-    workspace = run(cache, "-b", str(BITS))
+    workspace = run(cache, *ADAGRAD, "0.2")
     scaling = json.loads(Path(cache).with_suffix(".json").read_text())
     # A feature whose name is a number has that number as its index.
     coef = [workspace.get_weight(j) / scale for j, scale in enumerate(scaling["scale"])]
@@ -30,7 +32,7 @@ def dense(cache: str) -> None:
 
 
 def hashed(cache: str, model: str) -> None:
-    workspace = run(cache, "-b", str(BITS), "--predict_only_model", "-f", model)
+    workspace = run(cache, *ADAGRAD, "0.05", "--predict_only_model", "-f", model)
     print(json.dumps(_progress(workspace)))
     workspace.finish()
 
