@@ -10,3 +10,4 @@ MAX_SPARSE_INDEX = 1 << 26
 # The side of a scatter matrix or Hessian: 512 MiB a copy.
 MAX_MATRIX_SIDE = 8192
 MAX_UNPACKED_BYTES = 16 << 30
+MAX_MANIFEST_BYTES = 256 << 20

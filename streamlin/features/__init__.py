@@ -1,0 +1,1 @@
+"""From Arrow batches to blocks: what each column is for, and where each feature lives."""

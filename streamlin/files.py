@@ -1,0 +1,49 @@
+"""Output files that are whole or absent."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streamlin.errors import StreamlinError, UsageError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse, before any work, an output that could not be written or would replace an input."""
+    output = Path(path)
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder; name a file.")
+    if not output.parent.is_dir():
+        raise UsageError(f"Cannot write {output}: the folder {output.parent} does not exist.")
+    if not os.access(output if _is_device(output) else output.parent, os.W_OK):
+        raise UsageError(f"Cannot write {output}: permission denied.")
+    if output.exists() and any(Path(other).exists() and output.samefile(other) for other in inputs):
+        raise UsageError(f"{output} is an input; name another output file.")
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A name to write under. The file takes the place of `path` only if the block finishes."""
+    target = Path(os.path.realpath(path))
+    unfinished = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        if _is_device(Path(path)):  # renaming over /dev/null or a pipe would destroy it
+            yield Path(path)
+            return
+        try:
+            yield unfinished
+            with open(unfinished, "r+b") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise StreamlinError(f"Cannot write {path}: {reason}.") from error

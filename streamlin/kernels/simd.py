@@ -1,0 +1,120 @@
+"""Explicit vectors and raw pointers for Numba.
+
+LLVM's own vectoriser stops at 256 bits and does not keep a block of sums in registers. LLVM lowers these
+vectors to whatever the processor has, and Numba's cache is keyed by the processor.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 8 if "+avx512f" in _FEATURES else 4
+
+_DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_DOUBLE, LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("streamlin.vector")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_vector = _VectorType()
+
+
+def _element(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
+    """A pointer to element `arguments[1]` of the array `arguments[0]`, counted as if it were flat."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), pointee.as_pointer())
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes)))
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_element(context, builder, signature, arguments, _VECTOR), align=8)
+
+    return _vector(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _element(context, builder, signature, arguments, _VECTOR), align=8)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], _INT(0))
+        return _shuffle(builder, first, first, [0] * LANES)
+
+    return _vector(types.float64), generate
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        product = builder.fmul(arguments[0], arguments[1], flags=["contract"])
+        return builder.fadd(product, arguments[2], flags=["contract"])
+
+    return _vector(left, right, addend), generate
+
+
+@intrinsic
+def add_totals(_: Any, array: Any, index: Any, vectors: Any) -> Any:
+    """Add the sum of each of four vectors to four neighbouring elements."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def fold(left: Any, right: Any, lanes: int = LANES) -> Any:
+            even, odd = (_shuffle(builder, left, right, range(start, 2 * lanes, 2)) for start in (0, 1))
+            return builder.fadd(even, odd)
+
+        a, b, c, d = cgutils.unpack_tuple(builder, arguments[2])
+        totals = fold(fold(a, b), fold(c, d))
+        if LANES == 8:
+            totals = fold(totals, totals, 4)
+        pointer = _element(context, builder, signature, arguments, ir.VectorType(_DOUBLE, 4))
+        builder.store(builder.fadd(builder.load(pointer, align=8), totals), pointer, align=8)
+
+    return types.void(array, types.intp, vectors), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _element(context, builder, signature, arguments, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, types.intp), generate
+
+
+def _pointer_to(element: Any) -> Any:
+    @intrinsic
+    def pointer(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(element)(types.int64), generate
+
+    return pointer
+
+
+doubles_at, singles_at, words_at = (_pointer_to(kind) for kind in (types.float64, types.float32, types.uint32))

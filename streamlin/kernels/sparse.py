@@ -1,0 +1,76 @@
+"""Products with the sparse tail: compressed rows, in which an empty `values` stands for ones."""
+
+from numpy import ndarray
+
+from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
+
+TAIL = (reads(i8), reads(i4), reads(f8))
+
+
+@inline
+def value_at(values: ndarray, entry: int) -> float:
+    return float(values[entry]) if len(values) else 1.0
+
+
+@kernel(reads(i4, 2), writes(i8), writes(i4))
+def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
+    """Compress a position per slot and row, negative for none. `positions` has room for all, and one more."""
+    entry = 0
+    for row in range(slots.shape[1]):
+        for slot in range(len(slots)):
+            positions[entry] = slots[slot, row]
+            entry += slots[slot, row] >= 0
+        starts[row + 1] = entry
+
+
+@kernel(*TAIL, reads(f8, 2), writes(f8, 2))
+def add_scores(starts: ndarray, positions: ndarray, values: ndarray, coef: ndarray, out: ndarray) -> None:
+    for row in range(len(starts) - 1):
+        for output in range(coef.shape[1]):
+            total = 0.0
+            for entry in range(starts[row], starts[row + 1]):
+                total += value_at(values, entry) * coef[positions[entry], output]
+            out[output, row] += total
+
+
+@kernel(*TAIL, reads(f8, 2), writes(f8, 2))
+def add_sums(starts: ndarray, positions: ndarray, values: ndarray, sides: ndarray, out: ndarray) -> None:
+    for row in range(len(starts) - 1):
+        for side in range(len(sides)):
+            factor = sides[side, row]
+            for entry in range(starts[row], starts[row + 1]):
+                out[positions[entry], side] += factor * value_at(values, entry)
+
+
+@kernel(*TAIL, reads(i4), reads(f8), writes(f8, 2))
+def add_class_sums(
+    starts: ndarray, positions: ndarray, values: ndarray, labels: ndarray, weights: ndarray, out: ndarray
+) -> None:
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            out[positions[entry], labels[row]] += weights[row] * value_at(values, entry)
+
+
+@kernel(*TAIL, reads(f8, 2), reads(f8), writes(f8), writes(f8, 2))
+def add_half_gram(
+    starts: ndarray,
+    positions: ndarray,
+    values: ndarray,
+    dense: ndarray,
+    weights: ndarray,
+    scratch: ndarray,
+    half: ndarray,
+) -> None:
+    """The tail's products with the constant, the dense columns and itself, each pair once (a square by half)."""
+    scratch[0] = 1.0
+    for row in range(len(starts) - 1):
+        for column in range(len(dense)):
+            scratch[1 + column] = dense[column, row]
+        for entry in range(starts[row], starts[row + 1]):
+            position, value = positions[entry], value_at(values, entry)
+            weighted = weights[row] * value
+            for column in range(len(scratch)):
+                half[position, column] += weighted * scratch[column]
+            for earlier in range(starts[row], entry):
+                half[position, positions[earlier]] += weighted * value_at(values, earlier)
+            half[position, position] += 0.5 * weighted * value

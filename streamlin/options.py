@@ -1,0 +1,255 @@
+"""The options of a fit, declared once: the command line, `fit`, `Trainer` and the estimators all read them here."""
+
+import csv
+import difflib
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+from streamlin.errors import UsageError
+from streamlin.limits import MAX_HASH_BITS
+from streamlin.read_options import ReadOptions
+from streamlin.storage import storable
+
+MODELS = ("logistic", "lda", "least-squares", "perceptron", "linear")
+SOLVERS = ("auto", "newton", "lbfgs", "gd", "sgd")
+ONE_PASS = ("lda", "least-squares", "linear")
+ONLINE = ("sgd", "perceptron")
+_FULL_BATCH = ("auto", "newton", "lbfgs", "gd")
+_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+Parser = Callable[[Any], Any]
+Options = TypeVar("Options")
+
+
+def _choice(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return str(value)
+
+    return parse
+
+
+def _number(low: float, high: float = math.inf, *, above: bool = False, auto: bool = False) -> Parser:
+    wanted = f"a number above {low:g}" if above else f"a number of at least {low:g}"
+    wanted = wanted if high == math.inf else f"a number from {low:g} to {high:g}"
+
+    def parse(value: Any) -> float | str:
+        if auto and value == "auto":
+            return "auto"
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not (low <= number <= high and math.isfinite(number)) or (above and number == low):
+            raise ValueError(wanted + ", or auto" * auto)
+        return number
+
+    return parse
+
+
+def _whole(low: int, high: int = 2**63 - 1) -> Parser:
+    def parse(value: Any) -> int:
+        whole = isinstance(value, numbers.Integral) or (isinstance(value, str) and value.isdecimal())
+        if not (whole and low <= int(value) <= high):
+            raise ValueError(f"a whole number from {low}" + f" to {high}" * (high < 2**63 - 1))
+        return int(value)
+
+    return parse
+
+
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("True or False")
+    return bool(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a column's name")
+    return value
+
+
+def column_names(value: Any) -> tuple[str, ...]:
+    """Names from a list, or from comma-separated text in which a name with a comma is in double quotes."""
+    if isinstance(value, str):
+        value = [name.strip() for line in csv.reader(value.splitlines(True), skipinitialspace=True) for name in line]
+    try:
+        return tuple(_text(name) for name in value if name != "")
+    except (TypeError, ValueError):
+        raise ValueError("column names") from None
+
+
+def _holdout(value: Any) -> float | str:
+    try:
+        fraction = float(value)
+    except (TypeError, ValueError):
+        if isinstance(value, str):
+            return value
+        fraction = math.nan
+    if not 0 < fraction < 1:
+        raise ValueError("a fraction between 0 and 1, or a rule such as 'month >= 11'")
+    return fraction
+
+
+def _size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?) *((?:[kmgt]i?)?)b?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError("a size such as 500MB or 2GB")
+    return int(float(match[1]) * _SIZE_UNITS[match[2]])
+
+
+def _option(default: Any, parse: Parser, metavar: str | None, help: str, only: tuple[str, ...] = ()) -> Any:
+    """An option, and the methods that honour it (all, if none is given). A switch has no metavar."""
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help, "only": only})
+
+
+def flag(name: str) -> str:
+    """How the command line spells an option."""
+    negated = name in ("standardize", "intercept", "shuffle", "average")
+    return ("--no-" if negated else "--") + name.replace("_", "-")
+
+
+def _parse_fields(options: Any) -> None:
+    for option in fields(options):
+        value = getattr(options, option.name)
+        try:
+            parsed = option.default if value is None else option.metadata["parse"](value)
+        except ValueError as wanted:
+            raise UsageError(f"{flag(option.name)} must be {wanted}, not {value!r}.") from None
+        object.__setattr__(options, option.name, parsed)
+
+
+_PENALISED = (*_FULL_BATCH, *ONLINE, "least-squares", "linear")
+
+
+@storable("options")
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """Everything that decides which model comes out."""
+
+    model: str = _option(
+        "logistic", _choice(*MODELS), "NAME",
+        "logistic (default), lda, least-squares, perceptron; linear for a numeric target.",
+    )  # fmt: skip
+    solver: str = _option(
+        "auto", _choice(*SOLVERS), "NAME",
+        "For logistic: auto (default; newton while the Hessian is cheap, else lbfgs), newton, lbfgs, gd or sgd.",
+        (*_FULL_BATCH, "sgd"),
+    )  # fmt: skip
+    target: str | None = _option(
+        None, _text, "COLUMN|RULE",
+        "What to predict: a column, or a rule such as 'delay > 15'. Default: the column named label, target, "
+        "class or y, else the last column if it holds a few distinct values.",
+    )  # fmt: skip
+    features: tuple[str, ...] = _option((), column_names, "COLUMNS", "Use only these: names or globs, with commas.")
+    exclude: tuple[str, ...] = _option((), column_names, "COLUMNS", "Leave these out.")
+    categorical: tuple[str, ...] = _option((), column_names, "COLUMNS", "Treat these numbers as categories.")
+    hash: tuple[str, ...] = _option((), column_names, "COLUMNS", "Hash these categories instead of listing levels.")
+    hash_bits: int | None = _option(
+        None, _whole(1, MAX_HASH_BITS), "N",
+        "Hashed columns share 2^N features. Default: 20, or 10 for a method that holds a matrix.",
+    )  # fmt: skip
+    alpha: float | Literal["auto"] | None = _option(
+        None, _number(0, auto=True), "NUMBER|auto",
+        "Strength of the penalty; auto picks it by validation. Default: 1 / rows for logistic, else 0.",
+        _PENALISED,
+    )  # fmt: skip
+    l1_ratio: float = _option(
+        0.0, _number(0, 1), "NUMBER", "Mix of the penalty, from 0 (L2, default) to 1 (L1).", _PENALISED
+    )
+    shrinkage: float | Literal["auto"] | None = _option(
+        None, _number(0, 1, auto=True), "NUMBER|auto",
+        "For lda: shrink the covariance towards its diagonal, from 0 (default) to 1.", ("lda",),
+    )  # fmt: skip
+    standardize: bool = _option(True, _switch, None, "Penalise raw coefficients.", _PENALISED)
+    intercept: bool = _option(True, _switch, None, "Fit through the origin.", _PENALISED)
+    weight: str | None = _option(None, _text, "COLUMN", "Row weights: 3 counts as the row three times.")
+    class_weight: str | None = _option(
+        None, _choice("balanced"), "balanced", "Give every class the same total weight.",
+        (*_FULL_BATCH, *ONLINE, "lda", "least-squares"),
+    )  # fmt: skip
+    nulls: str = _option(
+        "impute", _choice("impute", "drop", "error"), "MODE",
+        "For a null feature: impute (default; the mean, plus an indicator), drop the row, or error.",
+    )  # fmt: skip
+    passes: int | None = _option(None, _whole(1), "N", "Visit the rows at most N times.")
+    tol: float | None = _option(
+        None, _number(0, above=True), "NUMBER", "Stop within this many standard errors of the optimum.", _FULL_BATCH
+    )
+    seed: int = _option(0, _whole(0), "N", "Seed of every random choice. Default: 0.")
+    learning_rate: float | None = _option(
+        None, _number(0, above=True), "NUMBER",
+        "For sgd, gd and perceptron: a multiple of the automatic step. Default: 1.", (*ONLINE, "gd"),
+    )  # fmt: skip
+    shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.", ONLINE)
+    average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.", ONLINE)
+    holdout: float | str | None = _option(
+        None, _holdout, "FRACTION|RULE", "Test on these rows and never train on them: 0.2, or 'month >= 11'."
+    )
+
+    def __post_init__(self) -> None:
+        _parse_fields(self)
+        for option in fields(self):
+            only = option.metadata["only"]
+            if only and self.method not in only and getattr(self, option.name) != option.default:
+                self._refuse(flag(option.name), "leave it out")
+        if self.method in ONE_PASS and self.passes not in (None, 1):
+            self._refuse("--passes", "it always takes one pass")
+        if self.method in ONLINE and self.alpha == "auto":
+            self._refuse("--alpha auto", "give a number, or use --model logistic with an exact solver")
+        if self.l1_ratio and self.alpha is None and self.model != "logistic":
+            raise UsageError(f"--l1-ratio needs --alpha: --model {self.model} has no penalty by default.")
+
+    @property
+    def method(self) -> str:
+        """The solver for logistic regression, else the model."""
+        return self.solver if self.model == "logistic" else self.model
+
+    def _refuse(self, what: str, advice: str) -> None:
+        method = f"--solver {self.solver}" if self.model == "logistic" else f"--model {self.model}"
+        raise UsageError(f"{what} does not apply to {method}; {advice}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Where a job runs, and with what."""
+
+    threads: int | None = _option(None, _whole(1), "N", "Default: the cores that this process may use.")
+    memory: int | None = _option(
+        None, _size, "SIZE", "Memory budget, such as 2GB. Default: half of what this process may use."
+    )
+    scheduler: str | None = _option(None, str, "ADDRESS", "Run on this Dask cluster.")
+    workers: int | None = _option(None, _whole(1), "N", "Run on a new local Dask cluster of N processes.")
+    client: Any = _option(None, lambda client: client, None, "A Dask client to run on; Python only.")
+    checkpoint: str | None = _option(None, os.fspath, "FILE", "Save progress here, and resume from it.")
+    checkpoint_every: float | None = _option(None, _number(0), "SECONDS", "Time between checkpoints. Default: 60.")
+
+    def __post_init__(self) -> None:
+        _parse_fields(self)
+        if sum(choice is not None for choice in (self.scheduler, self.workers, self.client)) > 1:
+            raise UsageError("Choose one cluster: --scheduler, --workers or client=.")
+        if self.checkpoint_every is not None and self.checkpoint is None:
+            raise UsageError("--checkpoint-every needs --checkpoint FILE.")
+
+
+def take(kind: type[Options], keywords: dict[str, Any]) -> Options:
+    """Build one group of options from the keywords that belong to it, and remove those."""
+    names = [option.name for option in fields(kind)]  # type: ignore[arg-type]
+    given = {name: value for name in names if (value := keywords.pop(name, None)) is not None}
+    if kind is ReadOptions and "na" in given:
+        given["na"] = (given["na"],) if isinstance(given["na"], str) else tuple(given["na"])
+    return kind(**given)
+
+
+def refuse_leftovers(keywords: Mapping[str, Any], caller: str) -> None:
+    known = [option.name for kind in (FitOptions, RunOptions, ReadOptions) for option in fields(kind)]
+    for name in keywords:
+        close = [] if name in known else difflib.get_close_matches(name, known, 1)
+        raise UsageError(f"{caller} takes no option {name!r}." + "".join(f" Did you mean {c!r}?" for c in close))
