@@ -17,10 +17,16 @@ from streamlin.storage import storable
 from streamlin.wording import listed
 
 ColumnKind = Literal["number", "bool", "vector", "category", "hashed", "date", "time", "sparse"]
+LevelType = Literal["text", "number", "bool"]
 Level = Any  # str, int, float or bool
 # (column, part, level). The part is "level", "month", "weekday", "hour" or "missing".
 # A missing value's level is None, or the index of a single element in a vector.
 Key = tuple[str, str, Level]
+
+
+def level_order(level: Level) -> tuple[bool, bool, Level]:
+    """Sorts numbers by value, before any words in the same column."""
+    return level is not None, isinstance(level, str), level
 
 
 @storable("column")
@@ -30,7 +36,7 @@ class Column:
     kind: ColumnKind
     width: int = 0  # of a vector, or of a sparse column that declares it
     zone: str | None = None  # of a time
-    levels_are: Literal["text", "number", "bool"] = "text"
+    levels_are: LevelType = "text"
 
 
 class TooManyLevels(LimitError):
@@ -140,7 +146,7 @@ class Layout:
 
     def sorted(self) -> Self:
         """The same features and classes in an order that does not depend on the order of the rows."""
-        keys = sorted(self.keys, key=lambda key: (key[0], key[1], key[2] is not None, key[2]))
+        keys = sorted(self.keys, key=lambda key: (key[0], key[1], level_order(key[2])))
         classes = sorted(self.classes)
         if any(isinstance(label, float) for label in classes):
             classes = [float(label) for label in classes]

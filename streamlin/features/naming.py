@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamlin.features.layout import Column, Layout, Level
+from streamlin.features.layout import Column, Layout, Level, level_order
 
 LEVEL_PARTS = ("level", "month", "weekday", "hour")
 
@@ -34,7 +34,7 @@ def _runs(layout: Layout) -> Iterator[tuple[int, str, str, range | list[Level]]]
             yield layout.dense_starts[name], name, "value", [None]
         for part in (*LEVEL_PARTS, "missing"):
             positions = layout.groups.get((name, part), {})
-            for level in sorted(positions, key=lambda level: (level is not None, level)):
+            for level in sorted(positions, key=level_order):
                 yield positions[level], name, part, [level]
     yield layout.buckets_start, "", "bucket", range(layout.buckets)
 
@@ -96,7 +96,7 @@ def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
 def reference_positions(layout: Layout) -> list[int]:
     """The first level of each category, which an unpenalised fit holds at zero."""
     groups = (layout.groups.get((column.name, part)) for column in layout.columns for part in LEVEL_PARTS)
-    return [levels[min(levels)] for levels in groups if levels]
+    return [levels[min(levels, key=level_order)] for levels in groups if levels]
 
 
 def is_scaled(layout: Layout) -> np.ndarray:

@@ -1,0 +1,71 @@
+"""A model's columns, found in new data."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.features import arrays
+from streamlin.features.conditions import kind_of
+from streamlin.features.design import column_of
+from streamlin.features.encoder import Encoder
+from streamlin.features.layout import Column
+from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source
+from streamlin.wording import listed
+
+
+def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
+    """The encoder told what this source calls its columns, and the source told how to read them."""
+    design, scoring = encoder.design, encoder.side == "score"
+    kinds = design.feature_kinds() if scoring else design.kinds()
+    target = None if scoring else column_of(design.target)
+    # Bare arrays take the model's names by position, so they are told of features and labels only.
+    roles = {name: kind for name, kind in kinds.items() if name in design.feature_kinds() or name == target}
+    names = _matched(list(kinds), source)
+    if target is not None and source.label_column is not None and target not in names:
+        names[target] = source.label_column
+    typed = source.with_kinds({names.get(name, name): kind for name, kind in roles.items()}, names.get(target or "", target))
+    names = _matched(list(kinds), typed)
+    if target is not None and typed.label_column is not None and target not in names:
+        names[target] = typed.label_column
+    if absent := [name for name in kinds if name not in names]:
+        advice = " Name the labels with --target." if target in absent else ""
+        raise DataError(f"{source.name} lacks columns that the model needs: {listed(absent)}.{advice}")
+    shift = 0
+    for column in design.columns:
+        field = typed.schema.field(names[column.name])
+        _check_type(column, field, source.name)
+        if column.kind == "sparse" and (width := (field.metadata or {}).get(SPARSE_WIDTH_KEY)):
+            # A matrix lines up with coef_, even if the model came from a file that counts from 1.
+            shift = encoder.layout.sparse_first
+            if column.width and int(width) != column.width:
+                raise DataError(f"X has {int(width):,} columns, but the model was trained on {column.width:,}.")
+    if design.response and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
+        raise DataError(f"{source.name}: the target {target!r} does not hold numbers.")
+    return replace(encoder, source_names=names, sparse_shift=shift), typed
+
+
+def _matched(wanted: list[str], source: Source) -> dict[str, str]:
+    present, taken = set(source.schema.names), set(wanted)
+    spare: dict[str, list[str]] = {}
+    for name in present - taken:
+        spare.setdefault(name.lower(), []).append(name)
+    names = {name: name for name in wanted if name in present}
+    for name in wanted:
+        if name not in present and len(spare.get(name.lower(), ())) == 1:
+            names[name] = spare.pop(name.lower())[0]
+    return names
+
+
+def _check_type(column: Column, field: pa.Field, where: str) -> None:
+    kind, found = field.type, kind_of(field.type)
+    fits = {
+        "number": found in ("number", "bool"),
+        "bool": found in ("number", "bool"),
+        "date": found == "time",
+        "time": found == "time",
+        "vector": arrays.is_list(kind) and kind_of(kind.value_type) in ("number", "bool"),
+        "sparse": kind == SPARSE_TYPE,
+    }.get(column.kind, found is not None)
+    if not fits and (column.kind == "sparse" or not pa.types.is_null(kind)):
+        raise DataError(f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {column.kind}.")

@@ -1,0 +1,180 @@
+"""An Arrow batch to a block: choose the rows, then encode their labels, weights and features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.errors import DataError
+from streamlin.features import arrays
+from streamlin.features.assembly import Assembly, Rows, check_finite, missing_rows
+from streamlin.features.block import Block
+from streamlin.features.conditions import rule_codes, uniform
+from streamlin.features.design import Design, column_of
+from streamlin.features.layout import Layout, Level
+from streamlin.features.levels import as_level
+from streamlin.features.tally import Tally
+from streamlin.rules import Rule
+from streamlin.wording import listed
+
+_BATCH_CELLS = 1 << 21
+_BATCH_ROWS = (256, 65_536)
+_CELLS = {"category": 2, "hashed": 4, "date": 3, "time": 4, "sparse": 64}
+
+
+class Piece(NamedTuple):
+    """A batch, and where it lies."""
+
+    batch: pa.RecordBatch
+    origin: str
+    part: int
+    first_row: int
+
+
+def batch_rows_for(layout: Layout) -> int:
+    """A power of two that keeps a batch, and its scores, to a few megabytes."""
+    cells = layout.dense + sum(_CELLS.get(column.kind, 0) for column in layout.columns)
+    cells = max(cells, 4 * len(layout.classes), 1)
+    return 1 << min(max(_BATCH_CELLS // cells, _BATCH_ROWS[0]), _BATCH_ROWS[1]).bit_length() - 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Encoder:
+    """Holds no state, so the same piece always gives the same block, on any thread or worker."""
+
+    design: Design
+    layout: Layout  # what is known already
+    batch_rows: int
+    # Which labelled rows to keep. "score" keeps every row and reads no labels.
+    side: Literal["train", "holdout", "all", "score"] = "train"
+    frozen: bool = False  # new levels are counted, not added; new classes are refused
+    class_weights: Mapping[Level, float] | None = None
+    folds: int = 0
+    rule_classes: tuple[Level, Level] = (False, True)
+    source_names: Mapping[str, str] = field(default_factory=dict)  # where they differ from the design's
+    sparse_shift: int = 0
+    carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
+
+    @classmethod
+    def for_training(cls, design: Design) -> "Encoder":
+        layout = design.empty_layout()
+        return cls(design=design, layout=layout, batch_rows=batch_rows_for(layout))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(self.design.feature_kinds() if self.side == "score" else self.design.kinds())
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The columns to read."""
+        return list(dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried]))
+
+    def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
+        """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
+        batch, layout = piece.batch, layout or self.layout
+        columns = dict(zip(self._names, batch.columns, strict=False))
+        rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
+        weights, labels, tally = np.ones(batch.num_rows), np.zeros(batch.num_rows, np.int32), Tally(batch.num_rows)
+        response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
+        if self.side != "score" and batch.num_rows:
+            target = columns[column_of(self.design.target)]
+            if self.design.response:
+                response, classes = arrays.floats(target), []
+                check_finite(response, column_of(self.design.target), rows)
+                labels[np.isnan(response)] = -1
+            else:
+                labels, classes = self._labels(target)
+            if self.design.weight is not None:
+                weights = self._weights(columns[self.design.weight], labels >= 0, rows)
+            kept, tally = self._choose(columns, labels, weights, piece.part, rows)
+            if 0 < tally.used < batch.num_rows:
+                indices = np.flatnonzero(kept)
+                columns = {name: _taken(columns[name], indices) for name in self.design.feature_kinds()}
+                rows, weights = Rows(piece.origin, indices + piece.first_row), weights[indices]
+                response = None if response is None else response[indices]
+                labels, used = arrays.whole_codes(labels[indices])
+                classes = [classes[code] for code in used] if classes else []
+            if tally.used and classes:
+                layout = self._with_classes(layout, classes, piece.origin)
+                if self.class_weights is not None:
+                    weights = weights * np.array([self.class_weights[label] for label in classes])[labels]
+                codes = [layout.class_codes[label] for label in classes]
+                labels = labels if codes == list(range(len(codes))) else np.array(codes, np.int32)[labels]
+        if not tally.used:
+            return None, tally
+        assembly = Assembly(layout, self.frozen, rows, self.sparse_shift)
+        block = assembly.block(columns, response, labels, weights)
+        if self.folds:
+            draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
+            block = replace(block, folds=(draws * self.folds).astype(np.int32))
+        return block, replace(tally, unseen=assembly.unseen)
+
+    def _labels(self, array: pa.Array) -> tuple[np.ndarray, list[Level]]:
+        if isinstance(self.design.target, Rule):
+            codes = rule_codes(self.design.target, array)
+            codes, outcomes = arrays.whole_codes(codes, codes < 0)
+            return codes, [self.rule_classes[outcome] for outcome in outcomes]
+        codes, classes = arrays.level_codes(array)
+        labels_are = self.design.labels_are
+        # A float stays one, so that predictions have the labels' own type.
+        keeps_type = labels_are == "number"
+        return codes, [c if keeps_type and isinstance(c, float) else as_level(c, labels_are) for c in classes]
+
+    def _with_classes(self, layout: Layout, classes: list[Level], origin: str) -> Layout:
+        unknown = [label for label in classes if label not in layout.class_codes]
+        if unknown and self.frozen:
+            name = column_of(self.design.target)
+            example = f"{name} == {max(unknown, key=str)!r}"
+            advice = f' If they are spelt differently, say which rows are {layout.classes[-1]!r}: --target "{example}".'
+            raise DataError(
+                f"{origin}: column {name!r} holds labels that the model never saw: {listed(unknown)}. "
+                f"Its classes are {listed(layout.classes)}." + advice * (len(layout.classes) == 2)
+            )
+        return layout.extended(classes=unknown)
+
+    def _weights(self, array: pa.Array, labelled: np.ndarray, rows: Rows) -> np.ndarray:
+        weights = arrays.floats(array).astype(np.float64)
+        if (bad := ~((weights >= 0) & (weights < np.inf)) & labelled).any():
+            value = weights[bad.argmax()]
+            found = "null or NaN" if np.isnan(value) else f"{value:g}"
+            raise rows.error(str(self.design.weight), bad.argmax(), f"a weight must be 0 or more, not {found}.")
+        return weights
+
+    def _choose(
+        self, columns: Mapping[str, pa.Array], labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
+    ) -> tuple[np.ndarray, Tally]:
+        kept, design = labels >= 0, self.design
+        counts = {"unlabelled": len(kept) - int(np.count_nonzero(kept))}
+
+        def drop(reason: str, mask: np.ndarray) -> None:
+            counts[reason] = counts.get(reason, 0) + int(np.count_nonzero(kept & mask))
+            kept[mask] = False
+
+        if isinstance(design.holdout, Rule) and self.side != "all":
+            held = rule_codes(design.holdout, columns[design.holdout.column]) == 1
+            drop("other_side", held == (self.side == "train"))
+        elif isinstance(design.holdout, float) and self.side != "all":
+            held = uniform(design.seed, "holdout", part, _numbers(rows)) < design.holdout
+            drop("other_side", held == (self.side == "train"))
+        if design.weight is not None:
+            drop("weightless", weights == 0)
+        for column in design.columns if design.nulls != "impute" else ():
+            missing = missing_rows(columns[column.name], column, rows) & kept
+            if design.nulls == "error" and missing.any():
+                raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
+            drop("incomplete", missing)
+        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, **counts)
+
+
+def _numbers(rows: Rows) -> np.ndarray:
+    return np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
+
+
+def _taken(array: pa.Array, indices: np.ndarray) -> pa.Array:
+    if array.null_count == 0 and pa.types.is_floating(array.type):
+        return arrays.to_arrow(arrays.raw(array).take(indices))
+    whole = arrays.plain(array) if pa.types.is_string_view(arrays.value_type(array.type)) else array
+    return whole.take(arrays.to_arrow(indices))

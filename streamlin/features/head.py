@@ -1,0 +1,58 @@
+"""What the first rows of a source say about its columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.features import arrays
+from streamlin.limits import MAX_LEVELS
+from streamlin.sources import Source
+
+JUDGED_ROWS = 100
+_ROWS = 10_000
+_CELLS = 1 << 22
+# An embedding is hundreds of cells, and a few rows tell its length.
+_LIST_CELLS = 2048
+
+
+class Head:
+    def __init__(self, source: Source, columns: Sequence[str]) -> None:
+        cells = sum(_LIST_CELLS if arrays.is_list(source.schema.field(name).type) else 1 for name in columns)
+        self._batches = source.head(columns, min(_ROWS, max(_CELLS // cells, 1000))) if columns else []
+        self._source = source
+        self.rows = sum(batch.num_rows for batch in self._batches)
+
+    def __getitem__(self, name: str) -> pa.Array:
+        pieces = [arrays.plain(batch[name]) for batch in self._batches]
+        if not pieces:
+            return pa.nulls(0)
+        if any(piece.type != pieces[0].type for piece in pieces):
+            tables = [pa.table([piece], [name]) for piece in pieces]
+            pieces = pa.concat_tables(tables, promote_options="permissive")[name].chunks
+        return pa.concat_arrays(pieces)
+
+    def counts(self, name: str) -> np.ndarray:
+        """How often each distinct value occurs."""
+        codes, _ = arrays.level_codes(self[name])
+        return np.bincount(codes[codes >= 0])
+
+    def is_distinct(self, name: str, share: float) -> bool:
+        counts = self.counts(name)
+        return bool(counts.sum() >= JUDGED_ROWS and len(counts) >= share * counts.sum())
+
+    def is_crowded(self, name: str) -> bool:
+        """Whether so many levels occur only once that the whole column is sure to pass the limit (Chao's bound)."""
+        counts = self.counts(name)
+        once, twice = int((counts == 1).sum()), int((counts == 2).sum())
+        to_come = once * (once - 1) / (2 * (twice + 1))
+        if self._source.rows is None:
+            return False  # a short text file would be hashed for nothing
+        return bool(len(counts) + min(to_come, once * (self._source.rows / max(self.rows, 1) - 1)) > 2 * MAX_LEVELS)
+
+    def list_lengths(self, name: str) -> list[int]:
+        lists = self[name]
+        if lists.null_count == len(lists):
+            return []
+        lengths, missing = np.diff(arrays.raw(lists.offsets)), arrays.nulls(lists)
+        return sorted(set((lengths if missing is None else lengths[~missing]).tolist()))

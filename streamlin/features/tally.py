@@ -1,0 +1,35 @@
+"""What became of the rows that were read."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from streamlin.storage import storable
+
+
+@storable("tally")
+@dataclass(frozen=True)
+class Tally:
+    used: int = 0
+    unlabelled: int = 0
+    incomplete: int = 0  # dropped for a null feature
+    weightless: int = 0
+    other_side: int = 0  # of the holdout
+    unseen: dict[str, int] = field(default_factory=dict)  # by column: values that the model does not know
+
+    @property
+    def skipped(self) -> int:
+        return self.unlabelled + self.incomplete + self.weightless
+
+    @property
+    def read(self) -> int:
+        return self.used + self.skipped + self.other_side
+
+    def merge(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.used + other.used,
+            self.unlabelled + other.unlabelled,
+            self.incomplete + other.incomplete,
+            self.weightless + other.weightless,
+            self.other_side + other.other_side,
+            dict(Counter(self.unseen) + Counter(other.unseen)),
+        )
