@@ -157,17 +157,38 @@ class Block:
 
     def add_moments(self, centre: np.ndarray, half: np.ndarray, class_sums: np.ndarray) -> None:
         """The weighted Gram matrix, as `add_gram` keeps it, and the weighted sum of Z in each class."""
-        classes, stop = class_sums.shape[1], 1 + len(self.columns)
-        if classes <= _FEW_CLASSES:
-            sides = np.empty((1 + classes, len(self)))
-            sides[0] = self.weights
-            np.multiply(self.labels == np.arange(classes, dtype=np.int32)[:, None], self.weights, out=sides[1:])
-            class_sums[:stop] += self.add_gram(centre, sides, half)[:, 1:]
+        if class_sums.shape[1] <= _FEW_CLASSES:
+            sides = self._class_sides(class_sums.shape[1])
+            class_sums[: 1 + len(self.columns)] += self.add_gram(centre, sides, half)[:, 1:]
+            self._add_tail_class_sums(class_sums)
         else:
             self.add_gram(centre, self.weights[None], half)
-            for position, values in enumerate([1.0, *self.centred(centre)]):
+            self.add_class_sums(centre, class_sums)
+
+    def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
+        """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
+        classes = class_sums.shape[1]
+        if centre is not None and classes <= _FEW_CLASSES:
+            class_sums[: 1 + len(self.columns)] += self._dense_products(centre, self._class_sides(classes)[1:])
+        else:
+            for position, values in enumerate([1.0, *(() if centre is None else self.centred(centre))]):
                 class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
-        if classes and self.tail.entries:
+        self._add_tail_class_sums(class_sums)
+
+    def add_tail_squares(self, squares: np.ndarray) -> None:
+        if self.tail.entries:
+            starts, positions, values = self.tail.arrays
+            sparse.add_sums(starts, positions, values**2, self.weights[None], squares[:, None])
+
+    def _class_sides(self, classes: int) -> np.ndarray:
+        """The weights, then those of each class's rows alone."""
+        sides = np.empty((1 + classes, len(self)))
+        sides[0] = self.weights
+        np.multiply(self.labels == np.arange(classes, dtype=np.int32)[:, None], self.weights, out=sides[1:])
+        return sides
+
+    def _add_tail_class_sums(self, class_sums: np.ndarray) -> None:
+        if class_sums.shape[1] and self.tail.entries:
             sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
 
     def _dense_products(

@@ -5,7 +5,7 @@ from pathlib import Path
 from streamlin.sources.base import INDEX_KEY, SPARSE_TYPE, SPARSE_WIDTH_KEY, Kind, Source, Split
 from streamlin.sources.columns import is_index
 from streamlin.sources.opening import open_source
-from streamlin.sources.spooling import spool
+from streamlin.sources.spooling import gathered, spool
 
 __all__ = [
     "INDEX_KEY",
@@ -14,6 +14,7 @@ __all__ = [
     "Kind",
     "Source",
     "Split",
+    "gathered",
     "input_paths",
     "is_index",
     "open_source",

@@ -95,7 +95,7 @@ def spool(source: Source, columns: Sequence[str], on_rows: Callable[[int], None]
     try:
         splits: list[SpooledSplit] = []
         for split in source.splits:
-            batches = _gathered(split.read(columns, batch_rows), batch_rows, on_rows)
+            batches = gathered(split.read(columns, batch_rows), batch_rows, on_rows)
             splits += _copy(split, batches, folder, len(splits))
         return SpooledSource(source, columns, splits, folder)
     except BaseException:
@@ -114,10 +114,10 @@ def _writing(origin: str) -> Iterator[None]:
         ) from error
 
 
-def _gathered(
-    batches: Iterable[pa.RecordBatch], batch_rows: int, on_rows: Callable[[int], None] | None
+def gathered(
+    batches: Iterable[pa.RecordBatch], batch_rows: int, on_rows: Callable[[int], None] | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """The same rows with tiny batches joined, since each batch costs every later pass a fixed time."""
+    """The same rows with tiny batches joined, since each batch costs a fixed time."""
     held: list[pa.RecordBatch] = []
     rows = 0
     for batch in batches:
@@ -128,6 +128,9 @@ def _gathered(
             held, rows = [], 0
         held.append(batch)
         rows += batch.num_rows
+        if 4 * rows >= batch_rows:
+            yield from _joined(held)
+            held, rows = [], 0
     yield from _joined(held)
 
 

@@ -1,0 +1,19 @@
+"""Class weights that give every class the same total weight."""
+
+from dataclasses import replace
+from functools import partial
+
+from streamlin.features.encoder import Encoder
+from streamlin.learners.job import Job, check_trainable
+from streamlin.states.summary import Summary
+
+
+def balanced(job: Job) -> Encoder:
+    """The job's encoder with those weights, from a scan of the labels alone unless null features drop rows."""
+    design = job.design if job.design.nulls == "drop" else replace(job.design, columns=(), hash_bits=0)
+    encoder = Encoder.for_training(design)
+    start = partial(Summary.empty, encoder.layout)
+    scanned = job.checkpoint.once("labels", lambda: job.scan("Counting labels", start, encoder))
+    classes, totals = scanned.state.layout.classes, scanned.state.class_sums[0]
+    check_trainable(job.source.name, job.design, scanned.tally, classes)
+    return replace(job.encoder, class_weights=dict(zip(classes, totals.mean() / totals, strict=True)))

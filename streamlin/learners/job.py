@@ -1,0 +1,75 @@
+"""What a learner works with: the data, the options, and the means to scan."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from streamlin.errors import DataError
+from streamlin.features.design import Design, column_of
+from streamlin.features.encoder import Encoder
+from streamlin.features.layout import Level
+from streamlin.features.tally import Tally
+from streamlin.listener import Listener
+from streamlin.options import FitOptions
+from streamlin.runners.base import Runner
+from streamlin.runners.budget import Needs
+from streamlin.runners.checkpoint import Checkpoint
+from streamlin.runners.scan import Scan, Scanned
+from streamlin.sources import Source, spool
+from streamlin.states.base import State
+from streamlin.wording import counted
+
+
+@dataclass(kw_only=True)
+class Job:
+    source: Source
+    encoder: Encoder
+    options: FitOptions
+    runner: Runner
+    checkpoint: Checkpoint
+    listener: Listener
+    cleanup: ExitStack
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def design(self) -> Design:
+        return self.encoder.design
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            self.listener.warn(message)
+
+    def scan(self, activity: str, start: Callable[[], State], encoder: Encoder | None = None) -> Scanned:
+        """One pass. Each needs an `activity` of its own, and its outcome belongs in the checkpoint before the next."""
+        scan = Scan(encoder or self.encoder, start)
+        return self.runner.scan(self.source, scan, activity, self.listener, self.checkpoint)
+
+    def needs(self, state: int = 0, solver: int = 0) -> Needs:
+        return Needs.of(self.source, self.encoder, state, solver)
+
+    def make_repeatable(self) -> None:
+        """Before a second read: parse text or drain a stream once, into a temporary Arrow file."""
+        if not self.source.repeatable or (self.source.parsed and self.runner.can_read_spool()):
+            self.listener.begin("Reading", self.source.rows)
+            self.source = self.cleanup.enter_context(spool(self.source, self.encoder.inputs, self.listener.advance))
+
+
+def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[Level]) -> None:
+    """Refuse data that leaves nothing to learn. `name` is the data's."""
+    if not tally.read:
+        raise DataError(f"{name} has no rows.")
+    if not tally.used:
+        reasons = {
+            f"no value in {column_of(design.target)!r}": tally.unlabelled,
+            "a null feature (--nulls drop)": tally.incomplete,
+            "weight 0": tally.weightless,
+            "a place in the holdout": tally.other_side,
+        }
+        why = ", ".join(f"{counted(rows, 'row')} with {reason}" for reason, rows in reasons.items() if rows)
+        raise DataError(f"{name} has no row to train on: it has {why}.")
+    if len(classes) < 2 and not design.response:
+        raise DataError(
+            f"{name}: the target {str(design.target)!r} has one class only, {classes[0]!r}, in the "
+            f"{counted(tally.used, 'row')} used. A classifier needs two or more."
+        )

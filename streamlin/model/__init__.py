@@ -1,0 +1,1 @@
+"""The fitted model: its file, its scores, its description and its exports."""

@@ -1,0 +1,87 @@
+"""Everything that a fit produces, as the model file holds it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamlin.features.design import Design
+from streamlin.features.layout import Layout
+from streamlin.options import FitOptions
+from streamlin.states.moments import Moments
+from streamlin.storage import check_shape, storable
+
+
+@storable("report")
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """How the fit went."""
+
+    solver: str  # newton, lbfgs, gd or sgd; "direct" for a one-pass model; "perceptron"
+    rows: int
+    skipped_rows: int = 0
+    held_out_rows: int = 0
+    passes: int = 1
+    converged: bool | None = None
+    alpha: float | None = None  # as used, so never "auto"
+    l1_ratio: float | None = None
+    shrinkage: float | None = None
+    objective: float | None = None
+    distance: float | None = None  # estimated, from the optimum, in standard errors
+    progressive_loss: float | None = None  # log loss for sgd, error rate for the perceptron
+    curve: tuple[tuple[float, float], ...] = ()  # (passes so far, objective or progressive loss)
+    path: tuple[dict[str, float], ...] = ()  # of --alpha auto: alpha, validation loss and nonzeros
+    holdout: dict[str, Any] | None = None  # as `evaluate` gives it
+    no_inference: str | None = None  # why there are no standard errors
+    notes: tuple[str, ...] = ()  # choices made for the user, to be shown first
+    warnings: tuple[str, ...] = ()
+    seconds: float = 0.0
+    resumed: bool = False
+
+
+@storable("model")
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fitted:
+    """Scores are Z theta, for Z = (1, dense − centre, tail) in the coordinates of `layout`.
+
+    Scoring about the centre keeps the digits that a raw intercept would lose to a column near 1e9.
+    """
+
+    design: Design
+    layout: Layout  # sorted
+    options: FitOptions
+    centre: np.ndarray  # each dense column's mean, which a missing value becomes; last, a numeric target's
+    theta: np.ndarray  # one column for two classes or a numeric target, else one a class
+    spread: np.ndarray  # each coordinate's standard deviation
+    class_shares: np.ndarray  # of the training weight, before any balancing
+    report: Report
+    std_error: np.ndarray | None = None  # of `raw_theta`; NaN for a coefficient that was held at zero
+    degrees_of_freedom: float | None = None  # of the residuals, where tests use Student's t
+    fisher: np.ndarray | None = None  # Z fisher are the discriminant coordinates
+    fisher_shares: np.ndarray | None = None  # of the between-class variance
+    moments: Moments | None = None  # of a one-pass model, to merge it or solve it again
+
+    def __post_init__(self) -> None:
+        width, classes = self.layout.width, len(self.layout.classes)
+        if self.layout.columns != self.design.columns or (classes < 2 and not self.design.response):
+            raise ValueError("the layout does not match the design")
+        if self.layout.buckets != self.design.empty_layout().buckets or self.layout.response != self.design.response:
+            raise ValueError("the layout does not match the design")
+        check_shape(self.centre, self.layout.dense)
+        check_shape(self.theta, width, classes if classes > 2 else 1)
+        check_shape(self.spread, width)
+        check_shape(self.class_shares, classes)
+        if self.std_error is not None:
+            check_shape(self.std_error, *self.theta.shape)
+        if self.fisher is not None:
+            check_shape(self.fisher, width, self.fisher.shape[-1])
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.options.model in ("logistic", "lda")
+
+    def raw_theta(self) -> np.ndarray:
+        """The coefficients of (1, dense, tail): its first row is the intercept in raw units."""
+        raw = self.theta.copy()
+        raw[0] = raw[0] - self.centre @ raw[1 : 1 + len(self.centre)] if self.options.intercept else 0.0
+        return raw

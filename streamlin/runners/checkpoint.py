@@ -1,0 +1,103 @@
+"""A job's progress on disk: what its learner has settled, and how far the scan under way has come."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from streamlin import storage
+from streamlin.errors import DataError, UsageError
+from streamlin.files import check_writable
+from streamlin.options import FitOptions, RunOptions, flag
+from streamlin.runners.scan import Progress
+from streamlin.sources import Source
+
+_DEFAULT_SECONDS = 60.0
+
+Value = TypeVar("Value")
+
+
+@storage.storable("checkpoint")
+@dataclass(frozen=True)
+class Saved:
+    options: FitOptions | None = None
+    fingerprint: str | None = None
+    settled: dict[str, Any] = field(default_factory=dict)
+    activity: str | None = None
+    progress: Progress | None = None
+
+
+class Checkpoint:
+    """Without a path it only remembers. What it is given must be storable, and never change afterwards.
+
+    As a context it saves when the job is interrupted. Whoever has the finished model safe calls `remove`.
+    """
+
+    def __init__(self, path: Path | None = None, every: float = _DEFAULT_SECONDS, saved: Saved | None = None) -> None:
+        self._path, self._every, self._saved = path, every, saved or Saved()
+        self._written = time.monotonic()
+        self.resumed = False
+
+    @classmethod
+    def open(cls, run: RunOptions, options: FitOptions, source: Source) -> Self:
+        if run.checkpoint is None:
+            return cls()
+        path = Path(run.checkpoint)
+        check_writable(path, source.paths())
+        if (fingerprint := source.fingerprint()) is None:
+            raise UsageError(f"--checkpoint needs data that can be recognised again, and {source.name} is a stream.")
+        resumed = path.exists()
+        saved = storage.load(path, "checkpoint", Saved) if resumed else Saved(options, fingerprint)
+        names = [option.name for option in fields(options)]
+        if changed := [flag(name) for name in names if getattr(saved.options, name) != getattr(options, name)]:
+            raise UsageError(f"{path} is from a fit with another {', '.join(changed)}. Delete it to start afresh.")
+        if saved.fingerprint != fingerprint:
+            raise DataError(f"{path} is from other data, or {source.name} has changed. Delete it to start afresh.")
+        checkpoint = cls(path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved)
+        checkpoint.resumed = resumed
+        return checkpoint
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is not None and not issubclass(kind, Exception):
+            self._save()
+
+    def recall(self, name: str, default: Any = None) -> Any:
+        return self._saved.settled.get(name, default)
+
+    def remember(self, name: str, value: Any) -> None:
+        """Settle a value. It replaces the scan that it came from."""
+        self._keep(replace(self._saved, settled={**self._saved.settled, name: value}, activity=None, progress=None))
+
+    def once(self, name: str, compute: Callable[[], Value]) -> Value:
+        if name not in self._saved.settled:
+            self.remember(name, compute())
+        value: Value = self.recall(name)
+        return value
+
+    def start_over(self, **settled: Any) -> None:
+        self._keep(Saved(self._saved.options, self._saved.fingerprint, settled))
+
+    def progress_of(self, activity: str) -> Progress | None:
+        return self._saved.progress if activity == self._saved.activity else None
+
+    def note_progress(self, activity: str, progress: Progress) -> None:
+        if self._path is not None:
+            self._keep(replace(self._saved, activity=activity, progress=progress))
+
+    def remove(self) -> None:
+        if self._path is not None:
+            self._path.unlink(missing_ok=True)
+
+    def _keep(self, saved: Saved) -> None:
+        self._saved = saved
+        if time.monotonic() - self._written >= self._every:
+            self._save()
+
+    def _save(self) -> None:
+        if self._path is not None:
+            storage.save(self._path, "checkpoint", self._saved)
+        self._written = time.monotonic()

@@ -1,0 +1,64 @@
+"""Scans on this machine's threads. Decoding and kernels both release the GIL."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import wait
+from dataclasses import replace
+from itertools import islice
+
+from streamlin.runners.base import Result, Runner
+from streamlin.runners.block_cache import BlockCache
+from streamlin.runners.budget import Budget
+from streamlin.runners.pool import Pool
+from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
+from streamlin.sources import Source, Split
+
+_TICK_SECONDS = 0.25
+
+
+class ThreadRunner(Runner):
+    def __init__(self, budget: Budget) -> None:
+        super().__init__(budget)
+        self._cache = BlockCache(0)
+
+    def keep_blocks(self, allowance: int) -> None:
+        self._cache.allowance = allowance
+
+    def map(
+        self, work: Callable[[Sequence[Split]], Result], groups: Sequence[Sequence[Split]]
+    ) -> Generator[Result, None, None]:
+        with Pool(self.budget.threads if len(groups) > 1 else 1) as pool:
+            yield from pool.map(work, groups)
+
+    def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
+        leaves, threads, resumed = plan_leaves(source.splits, scan.encoder.batch_rows), self.budget.threads, progress
+        todo = range(progress.leaves, len(leaves))
+        latest: dict[int, tuple[int, Scanned | None]] = {todo.start: (resumed.chunks, resumed.partial)}
+        self._cache.prepare(source, scan.encoder)
+        # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
+        with Pool(threads if len(leaves) < threads else 1) as helpers, Pool(threads) as readers:
+
+            def fold(index: int) -> Iterator[None]:
+                done, total = latest.get(index, (0, None))
+                chunks = islice(readers.stoppable(self._cache.chunks(index, leaves[index])), done, None)
+                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks)):
+                    done, total = done + 1, scanned if total is None else total.merge(scanned)
+                    latest[index] = done, total
+                    yield
+
+            def watch(index: int) -> Iterator[None]:
+                future = next(futures)
+                while wait([future], _TICK_SECONDS).not_done:
+                    yield
+                future.result()
+
+            futures = readers.futures(lambda index: sum(1 for _ in fold(index)), todo)
+            # A caller's own iterator may be tied to its thread, so a single leaf is read on that thread.
+            drive = fold if len(leaves) == 1 or threads == 1 else watch
+            for index in todo:
+                for _ in drive(index):
+                    chunks, partial = latest.get(index, (0, None))
+                    yield replace(progress, chunks=chunks, partial=partial)
+                _, whole = latest.pop(index)
+                assert whole is not None
+                progress = progress.with_tree(whole)
+                yield progress

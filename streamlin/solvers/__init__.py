@@ -1,0 +1,1 @@
+"""Linear algebra and optimisers. They see matrices and derivatives, never data."""

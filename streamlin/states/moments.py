@@ -1,0 +1,112 @@
+"""ZᵀZ and each class's sum of Z: all that LDA and least squares need, in O(p² + Kp)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamlin.errors import LimitError
+from streamlin.features.layout import Layout
+from streamlin.limits import MAX_MATRIX_SIDE
+from streamlin.storage import check_shape, storable
+
+if TYPE_CHECKING:
+    from streamlin.features.block import Block
+
+WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer features (--exclude, --hash, --hash-bits)."
+
+
+def check_side(width: int, limit: int) -> None:
+    if width > limit:
+        bound = "the limit" if limit == MAX_MATRIX_SIDE else "what --memory allows"
+        raise LimitError(
+            f"This method holds a square matrix of all features, and {width - 1:,} or more is past {bound}, "
+            f"{limit - 1:,}. {WAY_OUT}"
+        )
+
+
+def pooled_mean(mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_weight: np.ndarray) -> np.ndarray:
+    """A column that one side never saw takes the other's mean."""
+    share = other_weight / np.where(weight > 0, weight + other_weight, 1)
+    return np.where(weight > 0, mean + share * (other - mean), other)
+
+
+@storable("moments")
+@dataclass(eq=False)
+class Moments:
+    """Weighted sums over the rows of Z = (1, dense − centre, tail).
+
+    The centre follows the mean, so no digit is lost to an offset. Moving it is Chan's pairwise update.
+    """
+
+    layout: Layout
+    centre: np.ndarray
+    present: np.ndarray  # for each dense column, the weight of the rows that have a value
+    half: np.ndarray  # ZᵀZ = half + halfᵀ, which lets a kernel add each product once, wherever it falls
+    class_sums: np.ndarray
+    side_limit: int = MAX_MATRIX_SIDE
+
+    def __post_init__(self) -> None:
+        width = self.layout.width
+        check_shape(self.centre, self.layout.dense)
+        check_shape(self.present, self.layout.dense)
+        check_shape(self.half, width, width)
+        check_shape(self.class_sums, width, len(self.layout.classes))
+
+    @classmethod
+    def empty(cls, layout: Layout, side_limit: int = MAX_MATRIX_SIDE) -> Moments:
+        width = layout.width
+        check_side(width, side_limit)
+        half, class_sums = np.zeros((width, width)), np.zeros((width, len(layout.classes)))
+        return cls(layout, np.zeros(layout.dense), np.zeros(layout.dense), half, class_sums, side_limit)
+
+    @property
+    def weight(self) -> float:
+        return float(2 * self.half[0, 0])
+
+    def gram(self) -> np.ndarray:
+        return self.half + self.half.T
+
+    def update(self, block: Block) -> None:
+        layout = self.layout.union(block.layout)
+        if layout is not self.layout:
+            vars(self).update(vars(self.about(self.centre, layout)))
+        present, means = block.observed()
+        self._recentre(pooled_mean(self.centre, self.present, means, present))
+        block.within(layout).add_moments(self.centre, self.half, self.class_sums)
+        self.present = self.present + present
+
+    def merge(self, other: Moments) -> Moments:
+        layout = self.layout.union(other.layout)
+        centre = pooled_mean(self.centre, self.present, other.centre, other.present)
+        merged, added = self.about(centre, layout), other.about(centre, layout)
+        merged.half += added.half
+        merged.class_sums += added.class_sums
+        merged.present = self.present + other.present
+        return merged
+
+    def about(self, centre: np.ndarray, wider: Layout) -> Moments:
+        """A copy about another centre, in a layout that has all of this one's features and classes."""
+        check_side(wider.width, self.side_limit)
+        half = self.layout.moved(self.half, wider, "ff")
+        class_sums = self.layout.moved(self.class_sums, wider, "fc")
+        copy = Moments(wider, self.centre, self.present, half, class_sums, self.side_limit)
+        copy._recentre(centre)
+        return copy
+
+    def settled(self) -> Moments:
+        """A copy in sorted order, about the means as exactly as the sums tell them."""
+        dense = slice(1, 1 + self.layout.dense)
+        drift = (self.half[dense, 0] + self.half[0, dense]) / np.where(self.present > 0, self.present, 1)
+        copy = self.about(self.centre + drift, self.layout.sorted())
+        copy.side_limit = MAX_MATRIX_SIDE
+        return copy
+
+    def _recentre(self, centre: np.ndarray) -> None:
+        shift = np.where(self.present > 0, centre - self.centre, 0)
+        if shift.any():
+            for sums in (self.half, self.half.T, self.class_sums):
+                self.layout.recentre(sums, shift)
+        self.centre = centre
