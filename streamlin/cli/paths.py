@@ -1,0 +1,55 @@
+"""The files that a command reads and writes."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+from streamlin import storage
+from streamlin.errors import UsageError
+from streamlin.files import check_writable
+from streamlin.options import take
+from streamlin.read_options import ReadOptions
+
+if TYPE_CHECKING:
+    from streamlin.model.fitted import Fitted
+    from streamlin.sources import Source
+
+_PACKED = re.compile(r"\.(gz|gzip|bz2|zst|zstd|lz4|xz|snappy)(?=$|\.\w+$)", re.IGNORECASE)
+_GLOB = re.compile(r"[-_. ]*[*?\[].*")
+
+
+def default_model_file(location: str) -> str:
+    """Named after the data: its file or folder, or the last fixed part of a glob."""
+    if location == "-" or location.startswith(("/dev/", "/proc/")):
+        return "stdin.streamlin"
+    fixed = location if os.path.exists(location) else _GLOB.sub("", location)
+    name = os.path.basename(os.path.abspath(fixed))
+    stem = PurePath(_PACKED.sub("", name)).stem if fixed == location and not os.path.isdir(fixed) else name
+    return f"{stem or 'model'}.streamlin"
+
+
+@contextmanager
+def open_data(data: Sequence[str], keywords: dict[str, Any]) -> Iterator["Source"]:
+    """Takes the options for reading out of `keywords`."""
+    from streamlin.sources import open_source
+
+    with open_source(list(data), read=take(ReadOptions, keywords)) as source:
+        yield source
+
+
+def load_model(path: str) -> "Fitted":
+    from streamlin.model.fitted import Fitted
+
+    fitted: Fitted = storage.load(path, "model", Fitted)
+    return fitted
+
+
+def check_model_output(output: str, inputs: Sequence[str | Path], checkpoint: str | None = None) -> None:
+    if output == "-":
+        raise UsageError("A model is saved to a file, not to standard output. Name one with -o.")
+    check_writable(output, inputs)
+    if checkpoint is not None and os.path.realpath(checkpoint) == os.path.realpath(output):
+        raise UsageError(f"{output} cannot be both the model and the checkpoint; name another file for one.")

@@ -1,0 +1,57 @@
+"""The progress bar. Only a terminal pays for importing Rich."""
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskID, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+
+def _short(number: float) -> str:
+    for unit, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= scale:
+            return f"{number / scale:,.1f}{unit}"
+    return f"{number:.0f}"
+
+
+class _Figures(ProgressColumn):
+    _time_left = TimeRemainingColumn(compact=True)
+
+    def render(self, task: Task) -> Text:
+        parts = [f"{_short(task.completed)} rows"]
+        if speed := task.finished_speed or task.speed:
+            parts.append(f"{_short(speed)} rows/s")
+        if task.time_remaining is not None:
+            parts.append(f"{self._time_left.render(task).plain} left")
+        return Text("  ".join(parts), no_wrap=True)
+
+
+class Bar:
+    """One line, for the scan under way, that is wiped at the end."""
+
+    def __init__(self) -> None:
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(24),
+            _Figures(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=5,
+        )
+        self._task: TaskID | None = None
+        self._progress.start()
+
+    def begin(self, activity: str, rows: int | None) -> None:
+        if self._task is not None:
+            self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(activity, total=rows)
+
+    def advance(self, rows: int) -> None:
+        if self._task is not None:
+            self._progress.advance(self._task, rows)
+
+    def print_above(self, text: str) -> None:
+        self._progress.console.out(text, highlight=False)
+
+    def close(self) -> None:
+        self._progress.stop()

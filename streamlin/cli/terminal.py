@@ -1,0 +1,96 @@
+"""What the user sees: results on stdout; progress, warnings and errors on stderr."""
+
+import json
+import logging
+import re
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING, Any, Self
+
+import click
+
+from streamlin.listener import Listener
+
+if TYPE_CHECKING:
+    from streamlin.cli.progress import Bar
+
+# Controls but the line break, and the marks that reverse the direction of text.
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    """Text that a terminal shows and does not obey."""
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def print_text(text: str) -> None:
+    click.echo(harmless(text).rstrip("\n"))
+
+
+def print_json(content: dict[str, Any]) -> None:
+    click.echo(json.dumps(content, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
+
+
+def _folded(message: str) -> str:
+    """Broken between words on a terminal; one line in a log."""
+    if not sys.stderr.isatty():
+        return harmless(message)
+    width = shutil.get_terminal_size().columns
+    folder = textwrap.TextWrapper(
+        width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(folder.fill, harmless(message).split("\n")))
+
+
+def say(message: str) -> None:
+    click.echo(_folded(message), err=True)
+
+
+class Reporter(Listener, logging.Handler):
+    """While entered: a progress bar if stderr is a terminal, and each warning or log message once."""
+
+    def __init__(self, bar: bool = True) -> None:
+        logging.Handler.__init__(self)
+        self._wants_bar = bar and sys.stderr.isatty()
+        self._logger = logging.getLogger("streamlin")
+        self._said: set[str] = set()
+        self._bar: Bar | None = None
+
+    def __enter__(self) -> Self:
+        self._logger.setLevel(logging.INFO)
+        self._logger.addHandler(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._logger.removeHandler(self)
+        self._logger.setLevel(logging.NOTSET)
+        if self._bar:
+            self._bar.close()
+
+    def begin(self, activity: str, rows: int | None) -> None:
+        if self._wants_bar and self._bar is None:
+            from streamlin.cli.progress import Bar
+
+            self._bar = Bar()
+        if self._bar:
+            self._bar.begin(activity, rows)
+
+    def advance(self, rows: int) -> None:
+        if self._bar:
+            self._bar.advance(rows)
+
+    def warn(self, message: str) -> None:
+        self._say_once(f"Warning: {message}")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._say_once(record.getMessage())
+
+    def _say_once(self, message: str) -> None:
+        if message in self._said:
+            return
+        self._said.add(message)
+        if self._bar:
+            self._bar.print_above(_folded(message))
+        else:
+            say(message)

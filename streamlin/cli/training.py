@@ -1,0 +1,94 @@
+"""The commands that make a model. Each imports what it needs when it runs, to keep the others quick."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamlin import storage
+from streamlin.cli.declaring import (
+    CHECKPOINTS,
+    DATA,
+    FIT,
+    JSON,
+    READING,
+    RESOURCES,
+    command,
+    declared,
+    output,
+)
+from streamlin.cli.paths import check_model_output, default_model_file, load_model, open_data
+from streamlin.cli.terminal import Reporter, print_json, print_text, say
+from streamlin.options import FitOptions, RunOptions, take
+
+if TYPE_CHECKING:
+    from streamlin.model.fitted import Fitted
+
+_RESOLVING = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
+
+
+@command(
+    DATA,
+    output("Save the model here. Default: the data's stem plus .streamlin, in the current folder."),
+    JSON, *declared([*FIT, *RESOURCES, *CHECKPOINTS]), *READING,
+    examples="""
+    streamlin fit data.parquet --target churned
+    streamlin fit data.parquet --target 'spend > 50' --holdout 'month >= 11'
+    streamlin fit 'logs/*.csv.gz' --model lda --exclude 'id,raw_*'
+    streamlin fit s3://bucket/clicks/ --solver sgd --checkpoint clicks.part
+    """,
+)  # fmt: skip
+def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> None:
+    """Train a model, print a summary and save it.
+
+    DATA is Parquet, Arrow, CSV or LIBSVM: files, folders, globs or URIs, or - for standard input.
+    """
+    options, run = take(FitOptions, keywords), take(RunOptions, keywords)
+    path = default_model_file(data[0]) if output is None else output
+    with open_data(data, keywords) as source, Reporter() as reporter:
+        check_model_output(path, source.paths(), run.checkpoint)
+        from streamlin.learners.training import train
+
+        (fitted,) = train(
+            source, options, run, reporter, deliver=lambda models: storage.save(path, "model", *models)
+        )
+    _announce(fitted, path, as_json)
+
+
+@command(
+    click.Argument(["model_files"], metavar="MODEL...", nargs=-1, required=True),
+    output("Save the result here.", required=True),
+    JSON,
+    *declared(
+        _RESOLVING,
+        model="Solve the same sums as lda or as least-squares.",
+        alpha="For least-squares and linear: strength of the penalty.",
+    ),
+    examples="""
+    streamlin merge monday.streamlin tuesday.streamlin -o both.streamlin
+    streamlin merge both.streamlin --shrinkage 0.1 -o shrunk.streamlin
+    """,
+)
+def merge(model_files: list[str], output: str, as_json: bool, **keywords: Any) -> None:
+    """Combine one-pass models exactly, or solve one again.
+
+    Models of lda, least-squares or linear that were trained on different rows become the model of all
+    those rows. No data is read. Options that are not given stay as they were.
+    """
+    from streamlin.learners import merging
+
+    check_model_output(output, model_files)
+    changes = {name: value for name, value in keywords.items() if value is not None}
+    with Reporter() as reporter:
+        merged = merging.merge([load_model(path) for path in model_files], model_files, changes)
+        for warning in merged.report.warnings:
+            reporter.warn(warning)
+    storage.save(output, "model", merged)
+    _announce(merged, output, as_json)
+
+
+def _announce(fitted: "Fitted", path: str, as_json: bool) -> None:
+    from streamlin.model.description import fit_json
+    from streamlin.model.text import fit_text
+
+    print_json(fit_json(fitted)) if as_json else print_text(fit_text(fitted))
+    say(f"Saved the model to {path}")

@@ -1,0 +1,197 @@
+"""The commands that use a saved model. Each imports what it needs when it runs, to keep the others quick."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from streamlin.cli.declaring import (
+    DATA,
+    JSON,
+    MODEL,
+    READING,
+    RESOURCES,
+    command,
+    declared,
+    option,
+    output,
+    switch,
+)
+from streamlin.cli.paths import load_model, open_data
+from streamlin.cli.terminal import Reporter, print_json, print_text, say
+from streamlin.errors import UsageError
+from streamlin.files import check_writable, replacing
+from streamlin.options import RunOptions, column_names, take
+
+_TOP = 30
+_SCANNING = (*declared(RESOURCES), *READING)
+_THRESHOLD = option(
+    "--threshold",
+    "NUMBER",
+    "For two classes: predict the second above this probability, or score.",
+    type=float,
+)
+_ROWS_OUT = (
+    output("Parquet or CSV, by its ending. Default: CSV on standard output."),
+    option("--keep", "COLUMNS", "Copy these columns, such as a key, to the output."),
+)
+
+
+def _file_or_stdout(output: str | None, model_file: str, inputs: list[Any]) -> str | None:
+    if output in (None, "-"):
+        return None
+    if not (os.path.isdir(output) or output.endswith("/")):  # a folder takes a cluster's many files
+        check_writable(output, [model_file, *inputs])
+    return output
+
+
+@command(
+    MODEL, DATA, *_ROWS_OUT, _THRESHOLD, *_SCANNING,
+    examples="""
+    streamlin predict data.streamlin new.parquet --keep id -o scores.parquet
+    streamlin predict data.streamlin new.csv --threshold 0.3 | head
+    """,
+)  # fmt: skip
+def predict(
+    model_file: str,
+    data: list[str],
+    output: str | None,
+    keep: str | None,
+    threshold: float | None,
+    **keywords: Any,
+) -> None:
+    """Write a prediction for every row, in order.
+
+    The columns are those kept, then the prediction, then a probability (or a score) for each class.
+    """
+    from streamlin.model.outputs import write_predictions
+
+    run, fitted = take(RunOptions, keywords), load_model(model_file)
+    with open_data(data, keywords) as source:
+        output = _file_or_stdout(output, model_file, source.paths())
+        with Reporter(bar=bool(output) or not sys.stdout.isatty()) as reporter:
+            write_predictions(
+                fitted, source, run, reporter, output, keep=column_names(keep or ""), threshold=threshold
+            )
+
+
+@command(
+    MODEL, DATA, *_ROWS_OUT,
+    option("--components", "K", "Write only the first K coordinates.", type=int),
+    *_SCANNING,
+    examples="""
+    streamlin fit data.parquet --target plan --model lda -o lda.streamlin
+    streamlin transform lda.streamlin data.parquet --keep plan -o fisher.csv
+    """,
+)  # fmt: skip
+def transform(
+    model_file: str,
+    data: list[str],
+    output: str | None,
+    keep: str | None,
+    components: int | None,
+    **keywords: Any,
+) -> None:
+    """Write every row's Fisher coordinates under an LDA model.
+
+    The columns are those kept, then ld1, ld2, ...: at most one fewer than the classes.
+    """
+    from streamlin.model.outputs import write_coordinates
+
+    run, fitted = take(RunOptions, keywords), load_model(model_file)
+    with open_data(data, keywords) as source:
+        output = _file_or_stdout(output, model_file, source.paths())
+        with Reporter(bar=bool(output) or not sys.stdout.isatty()) as reporter:
+            write_coordinates(
+                fitted, source, run, reporter, output, keep=column_names(keep or ""), components=components
+            )
+
+
+@command(
+    MODEL, DATA,
+    option("--report", "FILE.html", "Also write a page of charts."),
+    _THRESHOLD, JSON,
+    *declared(["target"], target="Where the labels are, if not where they were in training."),
+    *_SCANNING,
+    examples="""
+    streamlin evaluate data.streamlin test.parquet
+    streamlin evaluate data.streamlin test.parquet --report report.html
+    """,
+)  # fmt: skip
+def evaluate(
+    model_file: str,
+    data: list[str],
+    report: str | None,
+    threshold: float | None,
+    target: str | None,
+    as_json: bool,
+    **keywords: Any,
+) -> None:
+    """Measure a model on labelled data, beside a baseline."""
+    from streamlin.model import evaluation
+    from streamlin.model.text import evaluation_text
+
+    run, fitted = take(RunOptions, keywords), load_model(model_file)
+    with open_data(data, keywords) as source, Reporter() as reporter:
+        if report is not None:
+            check_writable(report, [model_file, *source.paths()])
+        results = evaluation.evaluate(
+            fitted, source, run, reporter, target=target, threshold=threshold, report=report
+        )
+    print_json(results) if as_json else print_text(evaluation_text(results))
+    if report is not None:
+        say(f"Wrote the report to {report}")
+
+
+@command(
+    MODEL,
+    option("--top", "N", f"List the N features with the largest effect. Default: {_TOP}.", type=click.IntRange(1)),
+    switch("--all everything", "List every feature."),
+    JSON,
+    examples="""
+    streamlin show data.streamlin
+    streamlin show data.streamlin --json
+    """,
+)  # fmt: skip
+def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> None:
+    """Print a model's options, coefficients and standard errors."""
+    from streamlin.model.description import show_json
+    from streamlin.model.text import show_text
+
+    if top is not None and (everything or as_json):
+        raise UsageError(f"{'--json' if as_json else '--all'} lists every feature; leave out --top.")
+    fitted = load_model(model_file)
+    print_json(show_json(fitted)) if as_json else print_text(
+        show_text(fitted, None if everything else top or _TOP)
+    )
+
+
+@command(
+    MODEL,
+    option("--to", "FORMAT", "sql, onnx or json.", type=click.Choice(["sql", "onnx", "json"]), required=True),
+    output("Default: standard output."),
+    option("--dialect", "NAME", "For sql: duckdb (default), postgres or sqlite."),
+    option("--table", "NAME", "For sql: the table to select from. Default: data."),
+    examples="""
+    streamlin export data.streamlin --to sql --dialect postgres --table users
+    streamlin export data.streamlin --to onnx -o model.onnx
+    """,
+)  # fmt: skip
+def export(model_file: str, to: str, output: str | None, dialect: str | None, table: str | None) -> None:
+    """Write a scorer that needs no streamlin: SQL, ONNX or JSON."""
+    from streamlin.model import exports
+
+    if output not in (None, "-"):
+        check_writable(output, [model_file])
+    scorer = exports.export(load_model(model_file), to, dialect, table)
+    content = scorer if isinstance(scorer, bytes) else (scorer.rstrip("\n") + "\n").encode()
+    if output not in (None, "-"):
+        with replacing(output) as unfinished:
+            unfinished.write_bytes(content)
+    elif not sys.stdout.isatty():
+        click.echo(content, nl=False)
+    elif isinstance(scorer, str):
+        print_text(scorer)
+    else:
+        raise UsageError(f"--to {to} is binary; name a file with -o.")
