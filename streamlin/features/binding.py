@@ -21,11 +21,13 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     target = None if scoring else column_of(design.target)
     # Bare arrays take the model's names by position, so they are told of features and labels only.
     roles = {name: kind for name, kind in kinds.items() if name in design.feature_kinds() or name == target}
-    names = _matched(list(kinds), source)
+    names = matched(list(kinds), source)
     if target is not None and source.label_column is not None and target not in names:
         names[target] = source.label_column
-    typed = source.with_kinds({names.get(name, name): kind for name, kind in roles.items()}, names.get(target or "", target))
-    names = _matched(list(kinds), typed)
+    typed = source.with_kinds(
+        {names.get(name, name): kind for name, kind in roles.items()}, names.get(target or "", target)
+    )
+    names = matched(list(kinds), typed)
     if target is not None and typed.label_column is not None and target not in names:
         names[target] = typed.label_column
     if absent := [name for name in kinds if name not in names]:
@@ -39,13 +41,19 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
             # A matrix lines up with coef_, even if the model came from a file that counts from 1.
             shift = encoder.layout.sparse_first
             if column.width and int(width) != column.width:
-                raise DataError(f"X has {int(width):,} columns, but the model was trained on {column.width:,}.")
-    if design.response and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
+                raise DataError(
+                    f"X has {int(width):,} columns, but the model was trained on {column.width:,}."
+                )
+    if (
+        design.response
+        and target
+        and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool")
+    ):
         raise DataError(f"{source.name}: the target {target!r} does not hold numbers.")
     return replace(encoder, source_names=names, sparse_shift=shift), typed
 
 
-def _matched(wanted: list[str], source: Source) -> dict[str, str]:
+def matched(wanted: list[str], source: Source) -> dict[str, str]:
     present, taken = set(source.schema.names), set(wanted)
     spare: dict[str, list[str]] = {}
     for name in present - taken:
@@ -68,4 +76,6 @@ def _check_type(column: Column, field: pa.Field, where: str) -> None:
         "sparse": kind == SPARSE_TYPE,
     }.get(column.kind, found is not None)
     if not fits and (column.kind == "sparse" or not pa.types.is_null(kind)):
-        raise DataError(f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {column.kind}.")
+        raise DataError(
+            f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {column.kind}."
+        )

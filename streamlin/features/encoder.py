@@ -51,6 +51,7 @@ class Encoder:
     # Which labelled rows to keep. "score" keeps every row and reads no labels.
     side: Literal["train", "holdout", "all", "score"] = "train"
     frozen: bool = False  # new levels are counted, not added; new classes are refused
+    admits_classes: bool = False  # even when frozen
     class_weights: Mapping[Level, float] | None = None
     folds: int = 0
     rule_classes: tuple[Level, Level] = (False, True)
@@ -70,14 +71,20 @@ class Encoder:
     @cached_property
     def inputs(self) -> list[str]:
         """The columns to read."""
-        return list(dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried]))
+        return list(
+            dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried])
+        )
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
         batch, layout = piece.batch, layout or self.layout
         columns = dict(zip(self._names, batch.columns, strict=False))
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
-        weights, labels, tally = np.ones(batch.num_rows), np.zeros(batch.num_rows, np.int32), Tally(batch.num_rows)
+        weights, labels, tally = (
+            np.ones(batch.num_rows),
+            np.zeros(batch.num_rows, np.int32),
+            Tally(batch.num_rows),
+        )
         response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
         if self.side != "score" and batch.num_rows:
             target = columns[column_of(self.design.target)]
@@ -125,7 +132,7 @@ class Encoder:
 
     def _with_classes(self, layout: Layout, classes: list[Level], origin: str) -> Layout:
         unknown = [label for label in classes if label not in layout.class_codes]
-        if unknown and self.frozen:
+        if unknown and self.frozen and not self.admits_classes:
             name = column_of(self.design.target)
             example = f"{name} == {max(unknown, key=str)!r}"
             advice = f' If they are spelt differently, say which rows are {layout.classes[-1]!r}: --target "{example}".'
@@ -140,7 +147,9 @@ class Encoder:
         if (bad := ~((weights >= 0) & (weights < np.inf)) & labelled).any():
             value = weights[bad.argmax()]
             found = "null or NaN" if np.isnan(value) else f"{value:g}"
-            raise rows.error(str(self.design.weight), bad.argmax(), f"a weight must be 0 or more, not {found}.")
+            raise rows.error(
+                str(self.design.weight), bad.argmax(), f"a weight must be 0 or more, not {found}."
+            )
         return weights
 
     def _choose(
@@ -164,13 +173,17 @@ class Encoder:
         for column in design.columns if design.nulls != "impute" else ():
             missing = missing_rows(columns[column.name], column, rows) & kept
             if design.nulls == "error" and missing.any():
-                raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
+                raise rows.error(
+                    column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop."
+                )
             drop("incomplete", missing)
         return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, **counts)
 
 
 def _numbers(rows: Rows) -> np.ndarray:
-    return np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
+    return (
+        np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
+    )
 
 
 def _taken(array: pa.Array, indices: np.ndarray) -> pa.Array:

@@ -1,0 +1,68 @@
+"""Scoring the rows that training never saw."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+from streamlin.errors import DataError, LimitError
+from streamlin.features.encoder import batch_rows_for
+from streamlin.features.layout import Layout
+from streamlin.features.tally import Tally
+from streamlin.learners.job import Job
+from streamlin.model.fitted import Fitted
+from streamlin.model.results import results_of
+from streamlin.model.scoring import scorer_of
+from streamlin.runners.scan import Scanned
+from streamlin.states.base import Many
+from streamlin.states.metrics import Metrics, new_metrics
+from streamlin.states.metrics_scorer import Scorer
+from streamlin.wording import counted, listed
+
+# The results go into the model's file, which should load at once.
+_CONFUSION_CLASSES = 256
+
+
+def _start(scorers: Sequence[Scorer]) -> Many:
+    return Many(tuple(map(new_metrics, scorers)))
+
+
+def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
+    """Each model's results, from one scan. Whatever is wrong with the holdout is a warning: the models stand."""
+    layout = reduce(Layout.union, (model.layout for model in models))
+    encoder = replace(
+        job.encoder,
+        layout=layout,
+        batch_rows=batch_rows_for(layout),
+        side="holdout",
+        frozen=True,
+        admits_classes=True,
+        class_weights=None,
+        folds=0,
+    )
+    start = partial(_start, [scorer_of(model, layout=layout) for model in models])
+    try:
+        scanned = job.scan("Scoring the holdout", start, encoder)
+    except (DataError, LimitError) as error:
+        scanned, warnings = Scanned(start(), Tally()), [f"The holdout could not be scored. {error}"]
+    else:
+        warnings = _warnings(scanned)
+    for warning in warnings:
+        job.warn(warning)
+    return [
+        results_of(model, state, scanned.tally, job.design.weight, _CONFUSION_CLASSES)
+        | {"warnings": warnings}
+        for model, state in zip(models, scanned.state.parts, strict=True)
+    ]
+
+
+def _warnings(scanned: Scanned) -> list[str]:
+    first, used = scanned.state.parts[0], scanned.tally.used
+    if not used:
+        return ["The holdout has no rows, so the model was not tested. Hold out more with --holdout."]
+    if isinstance(first, Metrics) and first.strangers:
+        return [
+            f"The model cannot predict {listed(first.strangers)}, found only in the holdout. Its figures leave "
+            f"out {counted(used - first.rows, 'such row')}."
+        ]
+    return []

@@ -1,0 +1,149 @@
+"""Every row of a source through a model: in order, on all cores, in flat memory."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.features.binding import bind
+from streamlin.features.encoder import Encoder, Piece, batch_rows_for
+from streamlin.features.roles import matching
+from streamlin.features.tally import Tally
+from streamlin.listener import Listener
+from streamlin.model.fitted import Fitted
+from streamlin.model.scoring import unseen_warnings
+from streamlin.options import RunOptions
+from streamlin.runners.base import Runner
+from streamlin.runners.budget import Budget, Needs
+from streamlin.runners.opening import open_runner
+from streamlin.runners.pool import Pool
+from streamlin.runners.scan import pieces
+from streamlin.sources import Source, Split
+from streamlin.states.metrics_scorer import Scorer
+
+# A task holds its results until their turn comes. A split with more than this goes a batch at a time.
+_TASK_BYTES = 32 << 20
+_TASK_BATCHES = 2
+_VALUE_BYTES, _KEPT_BYTES = 8, 32
+
+Result = TypeVar("Result")
+# What a caller makes of a batch's scores and kept columns. It runs in the task, so it must pickle.
+Finish = Callable[[np.ndarray, list[pa.Array]], Result]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """All that a task needs to score its rows."""
+
+    encoder: Encoder
+    scorer: Scorer
+
+    @classmethod
+    def of(
+        cls, fitted: Fitted, scorer: Scorer, source: Source, keep: Sequence[str] = ()
+    ) -> tuple["Scoring", Source]:
+        """Also gives the source as the model reads it."""
+        encoder = Encoder(
+            design=fitted.design,
+            layout=fitted.layout,
+            batch_rows=batch_rows_for(fitted.layout),
+            side="score",
+            frozen=True,
+            carried=tuple(matching(keep, source, "--keep")) if keep else (),
+        )
+        encoder, source = bind(encoder, source)
+        return cls(encoder, scorer), source
+
+    @property
+    def row_bytes(self) -> int:
+        return _VALUE_BYTES * (self.scorer.theta.shape[1] + 2) + _KEPT_BYTES * len(self.encoder.carried)
+
+    def each(self, finish: Finish[Result], found: Iterable[Piece]) -> Iterator[tuple[Result, Tally]]:
+        for piece in found:
+            block, tally = self.encoder.encode(piece)
+            if block is not None:
+                kept = [piece.batch.column(name) for name in self.encoder.carried]
+                yield finish(self.scorer.scores(block), kept), tally
+
+    def of_splits(self, finish: Finish[Result], splits: Sequence[Split]) -> list[tuple[Result, Tally]]:
+        return list(self.each(finish, pieces(splits, self.encoder)))
+
+    def groups(self, splits: Iterable[Split], rows: int | None = None) -> list[list[Split]]:
+        """Consecutive splits, a task each: small ones together up to `rows` rows, any other alone."""
+        rows = rows or _TASK_BATCHES * self.encoder.batch_rows
+        groups: list[list[Split]] = []
+        room = 0
+        for split in splits:
+            size = rows + 1 if split.rows is None else split.rows
+            if size > room or not groups:
+                groups.append([])
+                room = rows
+            groups[-1].append(split)
+            room -= size
+        return groups
+
+    def on_threads(
+        self, finish: Finish[Result], source: Source, budget: Budget
+    ) -> Iterator[tuple[Result, Tally]]:
+        largest = max((split.rows or 0 for split in source.splits), default=0)
+        held = min(_TASK_BYTES, self.row_bytes * max(largest, self.encoder.batch_rows))
+        budget.reserve(Needs(Needs.of(source, self.encoder).reading + 2 * held))
+        with Pool(budget.threads) as pool:
+            for results in pool.map(
+                lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)
+            ):
+                yield from results
+
+    def _tasks(self, source: Source) -> Iterator[Iterable[Piece]]:
+        """A small split is read by its task. Any other is read here, since a stream may be tied to this thread."""
+        for group in self.groups(source.splits):
+            rows = group[0].rows
+            if rows is not None and rows * self.row_bytes <= _TASK_BYTES and source.repeatable:
+                yield pieces(group, self.encoder)
+            else:
+                # A live stream's batches are answered as they come.
+                yield from ([piece] for piece in pieces(group, self.encoder, join=source.repeatable))
+
+
+@contextmanager
+def cluster_for(run: RunOptions, source: Source) -> Iterator[Runner | None]:
+    """The cluster to score on, if any. Scoring calls no BLAS, so on threads it needs nothing of a runner."""
+    if run.scheduler or run.workers or run.client is not None or not source.local:
+        with open_runner(run, source) as runner:
+            if runner.remote:
+                yield runner
+                return
+    yield None
+
+
+def scored(
+    scoring: Scoring, finish: Finish[Result], source: Source, run: RunOptions, cluster: Runner | None
+) -> Generator[tuple[Result, Tally], None, None]:
+    if cluster is not None:
+        with closing(cluster.map(partial(scoring.of_splits, finish), scoring.groups(source.splits))) as tasks:
+            for results in tasks:
+                yield from results
+    elif source.local and source.rows is not None and source.rows <= scoring.encoder.batch_rows:
+        yield from scoring.each(finish, pieces(source.splits, scoring.encoder))
+    else:
+        yield from scoring.on_threads(finish, source, Budget.of(run))
+
+
+def followed(
+    results: Generator[tuple[Result, Tally], Any, Any], source: Source, activity: str, listener: Listener
+) -> Generator[Result, None, None]:
+    """The results alone. The listener hears of the progress and, at the end, of unseen levels."""
+    total = Tally()
+    listener.begin(activity, source.rows)
+    with closing(results):
+        for result, tally in results:
+            total = total.merge(tally)
+            listener.advance(tally.read)
+            yield result
+    source.check_unchanged()
+    for warning in unseen_warnings(total):
+        listener.warn(warning)
