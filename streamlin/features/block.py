@@ -103,11 +103,11 @@ class Block:
         dense.centred(self._addresses, centre, out)
         return out
 
-    def spread(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each dense column, the weighted sum of squares about the centre and the furthest distance from it."""
-        squares, furthest = np.zeros((2, len(self.columns)))
-        dense.spread(self._addresses, centre, self.weights, dense.new_tile(1), squares, furthest)
-        return squares, np.sqrt(furthest)
+    def spread(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each dense column about its centre: the weighted sum, sum of squares, and the furthest value."""
+        sums, squares, furthest = np.zeros((3, len(self.columns)))
+        dense.spread(self._addresses, centre, self.weights, dense.new_tile(1), sums, squares, furthest)
+        return sums, squares, np.sqrt(furthest)
 
     def scores(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """(Z coef)ᵀ: a row per column of `coef`."""
@@ -169,7 +169,9 @@ class Block:
         """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
         classes = class_sums.shape[1]
         if centre is not None and classes <= _FEW_CLASSES:
-            class_sums[: 1 + len(self.columns)] += self._dense_products(centre, self._class_sides(classes)[1:])
+            class_sums[: 1 + len(self.columns)] += self._dense_products(
+                centre, self._class_sides(classes)[1:]
+            )
         else:
             for position, values in enumerate([1.0, *(() if centre is None else self.centred(centre))]):
                 class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
@@ -192,10 +194,16 @@ class Block:
             sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
 
     def _dense_products(
-        self, centre: np.ndarray, sides: np.ndarray, roots: np.ndarray = _NO_ROOTS, gram: np.ndarray | None = None
+        self,
+        centre: np.ndarray,
+        sides: np.ndarray,
+        roots: np.ndarray = _NO_ROOTS,
+        gram: np.ndarray | None = None,
     ) -> np.ndarray:
         count = len(self.columns)
         cross = np.zeros((dense.padded(len(sides)), dense.padded(count)))
         tiles = dense.new_tile(count), dense.new_tile(len(sides))
-        dense.products(self._addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram)
+        dense.products(
+            self._addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram
+        )
         return np.vstack([sides.sum(axis=1), cross[: len(sides), :count].T])

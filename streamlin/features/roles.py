@@ -51,6 +51,18 @@ class Roles:
             )
         return messages
 
+    def hashing(self, crowded: Sequence[str], options: FitOptions) -> "Roles":
+        """These roles, with the categories hashed that turned out to have too many levels."""
+        columns = tuple(replace(c, kind="hashed") if c.name in crowded else c for c in self.design.columns)
+        design = replace(self.design, columns=columns, hash_bits=_hash_bits(columns, options))
+        return replace(self, design=design, auto_hashed=(*self.auto_hashed, *crowded))
+
+
+def _hash_bits(columns: Sequence[Column], options: FitOptions) -> int:
+    if not any(column.kind == "hashed" for column in columns):
+        return 0
+    return options.hash_bits or (_MATRIX_HASH_BITS if options.method in (*ONE_PASS, "newton") else _HASH_BITS)
+
 
 def no_such_column(name: str, names: Sequence[str], where: str, option: str) -> DataError:
     folded = {other.lower(): other for other in names}
@@ -81,22 +93,24 @@ def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, 
     return chosen
 
 
-def assign_roles(source: Source, options: FitOptions, judge: bool = True, crowded: Sequence[str] = ()) -> Roles:
-    """`judge` lets the first rows decide what to leave out or hash. `crowded` columns proved to need hashing."""
+def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Roles:
+    """`judge` lets the first rows decide what to leave out or hash."""
     weight = None if options.weight is None else find_column(options.weight, source, "--weight")
     if weight is not None and kind_of(source.schema.field(weight).type) not in ("number", "bool"):
         raise DataError(f"{source.name}: the --weight column {weight!r} does not hold numbers.")
     excluded = matching(options.exclude, source, "--exclude")
-    target, guessed = find_target(source, options, {*excluded, weight}, lambda name: find_column(name, source, "--target"))
+    target, guessed = find_target(
+        source, options, {*excluded, weight}, lambda name: find_column(name, source, "--target")
+    )
     holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
-    columns, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, judge, crowded)
+    columns, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, judge)
     if not columns:
         reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
-    hashes = any(column.kind == "hashed" for column in columns)
-    holds_matrix = options.method in (*ONE_PASS, "newton")
+    if options.hash_bits is not None and not any(column.kind in ("hashed", "category") for column in columns):
+        raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
     design = Design(
         columns=tuple(columns),
         target=target,
@@ -104,7 +118,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True, crowde
         response=options.model == "linear",
         weight=weight,
         nulls=options.nulls,
-        hash_bits=(options.hash_bits or (_MATRIX_HASH_BITS if holds_matrix else _HASH_BITS)) if hashes else 0,
+        hash_bits=_hash_bits(columns, options),
         holdout=holdout,
         seed=options.seed,
     )
@@ -125,7 +139,7 @@ def level_type(kind: pa.DataType) -> LevelType:
 
 
 def choose_features(
-    source: Source, options: FitOptions, taken: set[str | None], judge: bool = True, crowded: Sequence[str] = ()
+    source: Source, options: FitOptions, taken: set[str | None], judge: bool = True
 ) -> tuple[list[Column], dict[str, str], list[str]]:
     """The feature columns, those left out with the reason, and those hashed without being asked."""
     wanted = matching(options.features, source, "--features")
@@ -151,7 +165,7 @@ def choose_features(
             left_out[name] = column
         elif not named and (reason := _uselessness(field, column, head, judge)):
             left_out[name] = f"{reason} (--features keeps it)"
-        elif column.kind == "category" and (name in hashed or name in crowded or (judge and head.is_crowded(name))):
+        elif column.kind == "category" and (name in hashed or (judge and head.is_crowded(name))):
             columns.append(replace(column, kind="hashed"))
             auto_hashed += [name] * (name not in hashed)
         else:
@@ -169,7 +183,11 @@ def _column(field: pa.Field, head: Head, categorical: bool) -> Column | str:
     """The column, or why there can be none."""
     name, kind = field.name, arrays.value_type(field.type)
     found = kind_of(kind)
-    if found == "text" or (found and categorical) or (found == "number" and pa.types.is_dictionary(field.type)):
+    if (
+        found == "text"
+        or (found and categorical)
+        or (found == "number" and pa.types.is_dictionary(field.type))
+    ):
         return Column(name, "category", levels_are=level_type(kind))
     if found == "time":
         return Column(name, "date") if pa.types.is_date(kind) else Column(name, "time", zone=kind.tz)

@@ -58,7 +58,12 @@ def _load_tile(columns: ndarray, centre: ndarray, start: int, rows: int, tile: n
 
 @inline
 def _four(array: ndarray, start: int, step: int) -> Any:
-    return load(array, start), load(array, start + step), load(array, start + 2 * step), load(array, start + 3 * step)
+    return (
+        load(array, start),
+        load(array, start + step),
+        load(array, start + 2 * step),
+        load(array, start + 3 * step),
+    )
 
 
 @inline
@@ -112,20 +117,28 @@ def centred(columns: ndarray, centre: ndarray, out: ndarray) -> None:
         _load_column(columns, column, centre[column], 0, rows, np.int64(out.ctypes.data) + 8 * rows * column)
 
 
-@kernel(COLUMNS, reads(f8), reads(f8), writes(f8), writes(f8), writes(f8))
+@kernel(COLUMNS, reads(f8), reads(f8), writes(f8), writes(f8), writes(f8), writes(f8))
 def spread(
-    columns: ndarray, centre: ndarray, weights: ndarray, tile: ndarray, squares: ndarray, reach: ndarray
+    columns: ndarray,
+    centre: ndarray,
+    weights: ndarray,
+    tile: ndarray,
+    sums: ndarray,
+    squares: ndarray,
+    reach: ndarray,
 ) -> None:
-    """Each column's weighted sum of squares about its centre, and its largest square."""
+    """Each column's weighted sum and sum of squares about its centre, and its largest square."""
     # Non-negative floats are ordered like their bits, and an integer maximum vectorises.
     bits, largest = tile.view(np.int64), reach.view(np.int64)
     for column in range(len(columns)):
         for start in range(0, len(weights), TILE_ROWS):
             rows = min(TILE_ROWS, len(weights) - start)
             _load_column(columns, column, centre[column], start, rows, np.int64(tile.ctypes.data))
+            factors = doubles_at(np.int64(weights.ctypes.data) + 8 * start)
+            sums[column] += _dot(tile, factors, rows)
             for row in range(rows):
                 tile[row] *= tile[row]
-            squares[column] += _dot(tile, doubles_at(np.int64(weights.ctypes.data) + 8 * start), rows)
+            squares[column] += _dot(tile, factors, rows)
             top = largest[column]
             for row in range(rows):
                 top = max(top, bits[row])
@@ -158,7 +171,10 @@ def scores(columns: ndarray, centre: ndarray, rows: int, coef: ndarray, tile: nd
                 a = b = c = d = (zero, zero, zero, zero)
                 for j in range(len(columns)):
                     xs = _four(tile, j * STRIDE + row, LANES)
-                    a, b = _add_multiples(splat(coef[j, k]), xs, a), _add_multiples(splat(coef[j, k + 1]), xs, b)
+                    a, b = (
+                        _add_multiples(splat(coef[j, k]), xs, a),
+                        _add_multiples(splat(coef[j, k + 1]), xs, b),
+                    )
                     c = _add_multiples(splat(coef[j, k + 2]), xs, c)
                     d = _add_multiples(splat(coef[j, k + 3]), xs, d)
                 _store_four(out, k * length + start + row, a)

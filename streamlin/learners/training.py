@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
-from streamlin.errors import UsageError
 from streamlin.features.encoder import Encoder
 from streamlin.features.layout import TooManyLevels
-from streamlin.features.roles import assign_roles
+from streamlin.features.roles import Roles, assign_roles
 from streamlin.features.targets import near_duplicates
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
@@ -49,67 +49,73 @@ def train(
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
         checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source))
-        warnings: list[str] = []
-        while True:
-            roles = assign_roles(source, options, judge, checkpoint.recall("crowded", ()))
-            if options.hash_bits is not None and not any(c.kind in ("hashed", "category") for c in roles.design.columns):
-                raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
-            job = Job(
-                source=roles.source,
-                encoder=Encoder.for_training(roles.design),
-                options=options,
-                runner=runner,
-                checkpoint=checkpoint,
-                listener=listener,
-                cleanup=cleanup,
-                warnings=warnings,
-            )
-            for warning in roles.warnings:
-                job.warn(warning)
-            try:
-                models = [_finished(job, model, roles.notes) for model in _prepared_and_learnt(job, learner)]
-                break
-            except TooManyLevels as error:
-                if not (judge and job.source.repeatable):
-                    raise
-                source = source if source.repeatable else job.source
-                warnings = [warning for warning in warnings if not warning.startswith("Hashed ")]
-                checkpoint.start_over(crowded=(*checkpoint.recall("crowded", ()), *error.columns))
-        seconds = time.perf_counter() - started
-        models = [replace(model, report=replace(model.report, seconds=seconds)) for model in models]
+        assigned = assign_roles(source, options, judge)
+        job = Job(
+            source=assigned.source,
+            encoder=Encoder.for_training(assigned.design),
+            options=options,
+            runner=runner,
+            checkpoint=checkpoint,
+            listener=listener,
+            cleanup=cleanup,
+        )
+        models = _finished(job, _learnt(job, assigned, learner, judge), assigned.notes, started)
         deliver(models)
     checkpoint.remove()
     return models
 
 
-def _prepared_and_learnt(job: Job, learner: Learner) -> Sequence[Fitted]:
-    if job.design.holdout is not None or job.options.class_weight:
-        job.make_repeatable()
-    if job.options.class_weight:
-        job.encoder = balanced(job)
-    return learner(job)
+def _learnt(job: Job, assigned: Roles, learner: Learner, may_hash: bool) -> Sequence[Fitted]:
+    """A category that proves to have too many levels is hashed, and the fit starts again."""
+    while True:
+        crowded = job.checkpoint.recall("crowded", ())
+        roles = assigned.hashing(crowded, job.options)
+        job.encoder, job.warnings = (
+            Encoder.for_training(roles.design),
+            [w for w in job.warnings if w in roles.warnings],
+        )
+        for warning in roles.warnings:
+            job.warn(warning)
+        if job.design.holdout is not None or job.options.class_weight:
+            job.make_repeatable()
+        if job.options.class_weight:
+            job.encoder = balanced(job)
+        try:
+            return learner(job)
+        except TooManyLevels as error:
+            if not (may_hash and job.source.repeatable):
+                raise
+            job.checkpoint.start_over(crowded=(*crowded, *error.columns))
 
 
-def _finished(job: Job, model: Fitted, notes: Sequence[str]) -> Fitted:
-    shares = model.class_shares
-    if job.encoder.class_weights is not None:
-        shares = shares / np.array([job.encoder.class_weights[label] for label in model.layout.classes])
-        shares /= shares.sum()
-    model = replace(model, class_shares=shares)
-    for warning in (*near_duplicates(model.layout.classes), *model.report.warnings):
+def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started: float) -> list[Fitted]:
+    for warning in near_duplicates(models[0].layout.classes):
         job.warn(warning)
     if job.options.hash_bits is not None and not job.design.hash_bits:
         job.warn("--hash-bits had no effect, since no column needed hashing. Name columns with --hash.")
-    holdout = None
+    for warning in (warning for model in models for warning in model.report.warnings):
+        job.warn(warning)
+    models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
+    holdouts: Sequence[dict[str, Any] | None] = [None] * len(models)
     if job.design.holdout is not None:
-        from streamlin.learners.holdout import score_holdout
+        holdouts = import_module("streamlin.learners.holdout").score_holdout(job, models)
+    facts = {
+        "warnings": tuple(job.warnings),
+        "resumed": job.checkpoint.resumed,
+        "seconds": time.perf_counter() - started,
+    }
+    return [
+        replace(
+            model, report=replace(model.report, holdout=holdout, notes=(*notes, *model.report.notes), **facts)
+        )
+        for model, holdout in zip(models, holdouts, strict=True)
+    ]
 
-        holdout = score_holdout(job, model)
-    report = replace(
-        model.report,
-        holdout=holdout,
-        notes=(*notes, *model.report.notes),
-        warnings=tuple(job.warnings),
-        resumed=job.checkpoint.resumed,
+
+def _unbalanced_shares(job: Job, model: Fitted) -> np.ndarray:
+    if job.encoder.class_weights is None:
+        return model.class_shares
+    shares = model.class_shares / np.array(
+        [job.encoder.class_weights[label] for label in model.layout.classes]
     )
-    return replace(model, report=report)
+    return shares / shares.sum()

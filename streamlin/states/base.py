@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
@@ -52,3 +53,8 @@ class Folds:
 
     def merge(self, other: Folds) -> Folds:
         return Folds(Many(self.parts).merge(Many(other.parts)).parts)
+
+
+def started(kind: Callable[[tuple[Any, ...]], State], starts: Sequence[Callable[[], State]]) -> State:
+    """A `Many` or `Folds` of empty states. Unlike a lambda, a `partial` of this pickles."""
+    return kind(tuple(start() for start in starts))

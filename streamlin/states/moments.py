@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamlin.errors import LimitError
-from streamlin.features.layout import Layout
+from streamlin.features.layout import Column, Layout
 from streamlin.limits import MAX_MATRIX_SIDE
 from streamlin.storage import check_shape, storable
 
@@ -20,14 +20,15 @@ WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer featur
 
 def check_side(width: int, limit: int) -> None:
     if width > limit:
-        bound = "the limit" if limit == MAX_MATRIX_SIDE else "what --memory allows"
         raise LimitError(
-            f"This method holds a square matrix of all features, and {width - 1:,} or more is past {bound}, "
-            f"{limit - 1:,}. {WAY_OUT}"
+            f"This method holds square matrices of all the features. There are {width - 1:,} or more, and room "
+            f"for {max(limit - 1, 0):,} (within --memory, and a side of {MAX_MATRIX_SIDE:,}). {WAY_OUT}"
         )
 
 
-def pooled_mean(mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_weight: np.ndarray) -> np.ndarray:
+def pooled_mean(
+    mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_weight: np.ndarray
+) -> np.ndarray:
     """A column that one side never saw takes the other's mean."""
     share = other_weight / np.where(weight > 0, weight + other_weight, 1)
     return np.where(weight > 0, mean + share * (other - mean), other)
@@ -103,6 +104,18 @@ class Moments:
         copy = self.about(self.centre + drift, self.layout.sorted())
         copy.side_limit = MAX_MATRIX_SIDE
         return copy
+
+    def with_columns(self, columns: tuple[Column, ...]) -> Moments:
+        """The same sums with the same columns in another order."""
+        if columns == self.layout.columns:
+            return self
+        old, order = self.layout, np.arange(self.layout.width)
+        starts = [(old.dense_starts[c.name], c.width or 1) for c in columns if c.name in old.dense_starts]
+        dense = [position for start, width in starts for position in range(start, start + width)]
+        order[1 : 1 + len(dense)] = dense
+        values = order[1 : 1 + old.dense] - 1
+        layout, half = replace(old, columns=columns), self.half[np.ix_(order, order)]
+        return Moments(layout, self.centre[values], self.present[values], half, self.class_sums[order])
 
     def _recentre(self, centre: np.ndarray) -> None:
         shift = np.where(self.present > 0, centre - self.centre, 0)

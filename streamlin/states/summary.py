@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamlin.features.layout import Layout
-from streamlin.states.moments import pooled_mean
+from streamlin.states.moments import Moments, pooled_mean
 from streamlin.storage import check_shape, storable
 
 if TYPE_CHECKING:
@@ -18,53 +18,62 @@ if TYPE_CHECKING:
 @storable("summary")
 @dataclass(eq=False)
 class Summary:
-    """Weighted sums over the rows of Z = (1, dense − centre, tail), where the centre is the mean so far."""
+    """Weighted sums over the rows of Z = (1, dense − centre, tail). The centre follows the mean."""
 
     layout: Layout
     centre: np.ndarray
     present: np.ndarray  # for each dense column, the weight of the rows that have a value
-    squares: np.ndarray  # the diagonal of ZᵀZ
-    # The sums of Z in each class. The dense rows are gathered only if `dense_by_class`; otherwise they are 0.
-    class_sums: np.ndarray
+    drift: np.ndarray  # the sum of each dense column, which only rounding keeps from 0
     reach: np.ndarray  # no dense value lies further than this from its centre
-    tail_reach: float = 0.0  # nor do a row's tail values add up to more than this
+    squares: np.ndarray  # the diagonal of ZᵀZ
+    class_sums: np.ndarray  # its dense rows stay 0 unless `dense_by_class`
     dense_by_class: bool = False
+    tail_reach: float = 0.0  # a row's tail values add up to no more than this
+    rows: int = 0
+    moments: Moments | None = None  # gathered too, until the layout outgrows their limit
 
     def __post_init__(self) -> None:
-        for array in (self.centre, self.present, self.reach):
+        for array in (self.centre, self.present, self.drift, self.reach):
             check_shape(array, self.layout.dense)
         check_shape(self.squares, self.layout.width)
         check_shape(self.class_sums, self.layout.width, len(self.layout.classes))
 
     @classmethod
-    def empty(cls, layout: Layout, dense_by_class: bool = False) -> Summary:
-        centre, present, reach = np.zeros((3, layout.dense))
-        class_sums = np.zeros((layout.width, len(layout.classes)))
-        return cls(layout, centre, present, np.zeros(layout.width), class_sums, reach, 0.0, dense_by_class)
+    def empty(cls, layout: Layout, dense_by_class: bool = False, moments_limit: int = 0) -> Summary:
+        centre, present, drift, reach = np.zeros((4, layout.dense))
+        squares, class_sums = np.zeros(layout.width), np.zeros((layout.width, len(layout.classes)))
+        moments = Moments.empty(layout, moments_limit) if layout.width <= moments_limit else None
+        return cls(
+            layout, centre, present, drift, reach, squares, class_sums, dense_by_class, moments=moments
+        )
 
     @property
     def weight(self) -> float:
         return float(self.squares[0])
 
     @property
-    def means(self) -> np.ndarray:
-        """Of Z: 1 for the constant, 0 for the dense columns."""
-        means = self.class_sums.sum(axis=1) / self.weight
-        means[1 : 1 + self.layout.dense] = 0
-        return means
+    def sums(self) -> np.ndarray:
+        sums = self.class_sums.sum(axis=1)
+        sums[0], sums[1 : 1 + self.layout.dense] = self.weight, self.drift
+        return sums
 
     def update(self, block: Block) -> None:
         layout = self.layout.union(block.layout)
         block = block.within(layout)
+        if layout is not self.layout:
+            vars(self).update(vars(self.about(self.centre, layout)))
         present, means = block.observed()
-        vars(self).update(vars(self.about(pooled_mean(self.centre, self.present, means, present), layout)))
-        squares, furthest = block.spread(self.centre)
+        self._recentre(pooled_mean(self.centre, self.present, means, present))
+        drift, squares, furthest = block.spread(self.centre)
         self.squares[0] += block.weight
         self.squares[1 : 1 + layout.dense] += squares
         block.add_tail_squares(self.squares)
         block.add_class_sums(self.centre if self.dense_by_class else None, self.class_sums)
-        self.present, self.reach = self.present + present, np.maximum(self.reach, furthest)
-        self.tail_reach = max(self.tail_reach, block.tail.reach() if block.tail.entries else 0.0)
+        self._add_counts(
+            present, drift, furthest, block.tail.reach() if block.tail.entries else 0.0, len(block)
+        )
+        if self.moments is not None:
+            self.moments.update(block)
 
     def merge(self, other: Summary) -> Summary:
         layout = self.layout.union(other.layout)
@@ -72,20 +81,42 @@ class Summary:
         merged, added = self.about(centre, layout), other.about(centre, layout)
         merged.squares += added.squares
         merged.class_sums += added.class_sums
-        merged.present, merged.reach = self.present + other.present, np.maximum(merged.reach, added.reach)
-        merged.tail_reach = max(self.tail_reach, other.tail_reach)
+        merged._add_counts(added.present, added.drift, added.reach, added.tail_reach, added.rows)
+        merged.moments = merged.moments and added.moments and merged.moments.merge(added.moments)
         return merged
 
     def about(self, centre: np.ndarray, wider: Layout) -> Summary:
         """A copy about another centre, in a layout that has all of this one's features and classes."""
-        shift = np.where(self.present > 0, centre - self.centre, 0)
-        squares, class_sums = self.layout.moved(self.squares, wider, "f"), self.layout.moved(self.class_sums, wider, "fc")
-        squares[1 : 1 + wider.dense] += self.present * shift**2
-        if self.dense_by_class:
-            wider.recentre(class_sums, shift)
-        reach = self.reach + np.abs(shift)
-        return replace(self, layout=wider, centre=centre, squares=squares, class_sums=class_sums, reach=reach)
+        squares, class_sums = (
+            self.layout.moved(self.squares, wider, "f"),
+            self.layout.moved(self.class_sums, wider, "fc"),
+        )
+        moments = self.moments if self.moments and wider.width <= self.moments.side_limit else None
+        copy = replace(self, layout=wider, squares=squares, class_sums=class_sums, moments=moments)
+        copy._recentre(centre)
+        return copy
 
     def settled(self) -> Summary:
-        """A copy in sorted order."""
-        return self.about(self.centre, self.layout.sorted())
+        """A copy in sorted order, about the means as exactly as the sums tell them; its moments too."""
+        copy = self.about(
+            self.centre + self.drift / np.where(self.present > 0, self.present, 1), self.layout.sorted()
+        )
+        copy.moments = copy.moments and copy.moments.about(copy.centre, copy.layout)
+        return copy
+
+    def _add_counts(
+        self, present: np.ndarray, drift: np.ndarray, reach: np.ndarray, tail_reach: float, rows: int
+    ) -> None:
+        self.present, self.drift, self.rows = self.present + present, self.drift + drift, self.rows + rows
+        self.reach, self.tail_reach = np.maximum(self.reach, reach), max(self.tail_reach, tail_reach)
+
+    def _recentre(self, centre: np.ndarray) -> None:
+        shift = np.where(self.present > 0, centre - self.centre, 0)
+        self.squares[1 : 1 + self.layout.dense] += shift * (self.present * shift - 2 * self.drift)
+        if self.dense_by_class:
+            self.layout.recentre(self.class_sums, shift)
+        self.centre, self.drift, self.reach = (
+            centre,
+            self.drift - self.present * shift,
+            self.reach + np.abs(shift),
+        )

@@ -1,0 +1,76 @@
+"""Which solver a fit takes, and how much memory."""
+
+import math
+from dataclasses import dataclass, replace
+
+from streamlin.features.layout import Layout
+from streamlin.learners.least_squares import FOLDS
+from streamlin.learners.pilot import pilot_bytes
+from streamlin.limits import MAX_MATRIX_SIDE
+from streamlin.options import ONE_PASS, ONLINE, FitOptions
+from streamlin.runners.budget import Budget, Needs
+from streamlin.solvers.descent import HISTORY
+from streamlin.states.derivatives import count_pairs
+from streamlin.states.moments import check_side
+
+PATH_CANDIDATES = 20
+# Up to this width, L-BFGS is preconditioned by the whole Gram matrix.
+GRAM_WIDTH = 1200
+# Newton takes about a tenth of the passes of L-BFGS, so it wins while a row's Hessian costs less than ten
+# decodings, or while the whole pass takes under a second anyway. These count multiplications.
+_ROW_WORK, _PASS_WORK = 40_000, 5e9
+_AUTO_SIDE = 2048
+# Copies of the matrix, or of the coefficients, that a solver holds at once.
+_MATRIX_COPIES, _VECTOR_COPIES = 5, 12
+_ONLINE_BUFFERS = 120_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    solver: str
+    needs: Needs
+    side_limit: int = 0  # how wide the layout may grow while its matrices still fit
+
+
+def plan_fit(
+    options: FitOptions, layout: Layout, rows: int | None, tail_entries: float, needs: Needs, budget: Budget
+) -> Plan:
+    """`needs` are those of reading alone. `tail_entries` is the mean number in a row."""
+    width, classes = layout.width, len(layout.classes)
+    outputs = classes if classes > 2 else 1
+    vector, validating = 8 * width * outputs, options.alpha == "auto"
+    if options.method in ONE_PASS:
+        needs = replace(needs, state=vector, solver=_MATRIX_COPIES * vector)
+        return _with_matrices("direct", width, FOLDS if validating else 1, 1, needs, budget, insist=True)
+    if options.method in ONLINE:
+        return Plan(options.method, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
+    candidates = PATH_CANDIDATES if validating else 1
+    needs = replace(needs, state=(2 * candidates + 2) * vector, solver=pilot_bytes(layout, rows))
+    if options.solver in ("auto", "newton"):
+        pairs, insist = count_pairs(outputs), options.solver == "newton"
+        matrices = candidates * pairs + (options.alpha == 0)
+        newton = _with_matrices("newton", width, matrices, outputs, needs, budget, insist)
+        row_work = pairs * (layout.dense + tail_entries) ** 2 / 2
+        cheap = row_work <= _ROW_WORK or row_work * (rows or math.inf) <= _PASS_WORK
+        if insist or (cheap and width <= newton.side_limit and budget.fits(newton.needs)):
+            return newton
+    solver = "gd" if options.solver == "gd" else "lbfgs"
+    vectors = candidates * (_VECTOR_COPIES + 2 * (HISTORY if solver == "lbfgs" else 1))
+    gram = 8 * width**2 if width <= GRAM_WIDTH else 0
+    factors = gram * (_MATRIX_COPIES + 2 * candidates * (outputs if options.l1_ratio else 1))
+    return Plan(solver, replace(needs, state=needs.state + gram, solver=vectors * vector + factors))
+
+
+def _with_matrices(
+    solver: str, width: int, matrices: int, outputs: int, needs: Needs, budget: Budget, insist: bool
+) -> Plan:
+    """For a state of so many matrices of side `width`, and a solve on one of side `width` × `outputs`."""
+    limit = (MAX_MATRIX_SIDE if insist else _AUTO_SIDE) // outputs
+    if insist:
+        check_side(width, limit)
+    solving = _MATRIX_COPIES * outputs**2
+    room = max(budget.memory - needs.total(1), 0) / (8 * (matrices * needs.copies(1) + solving))
+    needs = replace(
+        needs, state=needs.state + 8 * matrices * width**2, solver=needs.solver + 8 * solving * width**2
+    )
+    return Plan(solver, needs, min(limit, math.isqrt(int(room))))

@@ -1,0 +1,108 @@
+"""Preconditioned L-BFGS and gradient descent, which need a gradient from each pass and no more.
+
+Under an L1 penalty they move within an orthant (as OWL-QN does): a coefficient that would cross zero stops there.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamlin.solvers.lasso import pseudo_gradient
+from streamlin.solvers.preconditioners import Preconditioner
+from streamlin.solvers.search import Evaluation, Problem, Search, backtracked, stepped
+
+HISTORY = 10
+# The distance is an estimate, so it must be small this many times in a row.
+_STRIKES = 2
+# Moves this short in standard errors that still change some log-odds this much are on their way to infinity.
+_FAINT, _LARGE_SWING = 1e-4, 0.25
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Descent:
+    preconditioner: Preconditioner
+    quasi_newton: bool  # else gradient descent, with the step length of Barzilai and Borwein
+    learning_rate: float = 1.0
+
+    def advance(self, search: Search, problem: Problem, found: Evaluation) -> Search:
+        point, value = search.trial, problem.value(search.trial, found.loss)
+        if not search.accepts(value):
+            return _within_orthant(backtracked(search, value), problem)
+        gradient, history = found.gradient + problem.l2 * point, search.history
+        if search.point is not None:
+            history = (*history, (point - search.point, gradient - search.gradient))
+            history = history[-HISTORY if self.quasi_newton else -1 :]
+        pull = pseudo_gradient(point, gradient, problem.l1) if problem.l1.any() else gradient
+        direction, plain_slope = self._direction(point, pull, history, problem.l1)
+        slope = float(pull @ direction)
+        distance = float(np.sqrt(max(-slope, -plain_slope, 0)))
+        strikes = search.strikes + 1 if distance <= problem.tolerance else 0
+        search = replace(
+            search,
+            point=point,
+            value=value,
+            gradient=gradient,
+            direction=direction,
+            slope=slope,
+            history=history,
+        )
+        search = replace(stepped(search, problem, self.learning_rate), distance=distance, strikes=strikes)
+        if strikes < _STRIKES:
+            return _within_orthant(search, problem)
+        drifting = not problem.penalised and distance < _FAINT
+        drifting = drifting and any(problem.swing(move) > _LARGE_SWING for move, _ in history[-_STRIKES:])
+        return replace(search, trial=point, status="separated" if drifting else "converged", history=())
+
+    def _direction(
+        self, point: np.ndarray, pull: np.ndarray, history: Sequence[Pair], l1: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """The direction, and the slope along the one that gradient descent would take."""
+        shape, free = self.preconditioner.diagonal.shape, None
+        if l1.any():
+            # One about to reach zero goes straight there; coupled to the others it would jam the line search.
+            leaving = (l1 > 0) & (point * pull > 0)
+            leaving &= np.abs(point) * self.preconditioner.diagonal.ravel() <= np.abs(pull)
+            free = ((point != 0) | (pull != 0) | (l1 == 0)) & ~leaving
+            history, pull = [(move * free, change * free) for move, change in history], pull * free
+        history = [(move, change) for move, change in history if move @ change > 0]
+
+        def guess(vector: np.ndarray) -> np.ndarray:
+            return self.preconditioner.solve(
+                vector.reshape(shape), None if free is None else free.reshape(shape)
+            ).ravel()
+
+        size = 1.0
+        if history:
+            move, change = history[-1]
+            size = (move @ change) / (change @ guess(change))
+        plain = -size * guess(pull)
+        direction = -_two_loops(pull, history, lambda v: size * guess(v)) if self.quasi_newton else plain
+        if free is not None:
+            direction[(point == 0) & (l1 > 0) & (direction * pull >= 0)] = 0
+            direction[leaving] = -point[leaving]
+        return direction, float(pull @ plain)
+
+
+def _two_loops(
+    vector: np.ndarray, history: Sequence[Pair], guess: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """The vector times the inverse Hessian that the history implies."""
+    vector, curvatures, shares = vector.copy(), [move @ change for move, change in history], []
+    for (move, change), curvature in zip(reversed(history), reversed(curvatures), strict=True):
+        shares.append(move @ vector / curvature)
+        vector -= shares[-1] * change
+    vector = guess(vector)
+    for (move, change), curvature in zip(history, curvatures, strict=True):
+        vector += (shares.pop() - change @ vector / curvature) * move
+    return vector
+
+
+def _within_orthant(search: Search, problem: Problem) -> Search:
+    if not problem.l1.any():
+        return search
+    return replace(
+        search, trial=np.where((problem.l1 > 0) & (search.trial * search.point < 0), 0.0, search.trial)
+    )

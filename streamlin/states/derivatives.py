@@ -1,0 +1,157 @@
+"""The log loss of given coefficients, with its gradient and Hessian."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamlin.features.layout import Layout
+from streamlin.states.moments import check_side
+from streamlin.storage import check_shape, storable
+
+if TYPE_CHECKING:
+    from streamlin.features.block import Block
+
+
+def contrasts(outputs: int) -> np.ndarray:
+    """A row c for each pair of classes. The Hessian is Σ ccᵀ ⊗ Zᵀ diag(weight · p_k · p_l) Z over the pairs."""
+    if outputs == 1:
+        return np.ones((1, 1))
+    first, second = np.triu_indices(outputs, 1)
+    return np.eye(outputs)[first] - np.eye(outputs)[second]
+
+
+def count_pairs(outputs: int) -> int:
+    return max(outputs * (outputs - 1) // 2, 1)
+
+
+@storable("coefficients")
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """Scores are Z theta, for Z = (1, dense − centre, tail): one score for two classes, else one a class."""
+
+    layout: Layout
+    centre: np.ndarray
+    theta: np.ndarray
+
+    def __post_init__(self) -> None:
+        check_shape(self.centre, self.layout.dense)
+        check_shape(self.theta, self.layout.width, self.theta.shape[-1])
+
+    def about(self, centre: np.ndarray, wider: Layout) -> Coefficients:
+        """The same scores, with 0 for each new feature."""
+        return Coefficients(
+            wider,
+            centre,
+            wider.recentred_coef(self.layout.moved(self.theta, wider, "f-"), centre - self.centre),
+        )
+
+
+@storable("derivatives")
+@dataclass(eq=False)
+class Derivatives:
+    """Weighted sums over the rows. Rows of a class that the coefficients lack are left out."""
+
+    at: Coefficients
+    loss: float
+    weight: float
+    gradient: np.ndarray | None
+    halves: np.ndarray | None  # for each pair of classes, half of its Gram matrix, as `Moments` keeps one
+    side_limit: int = 0  # a wider layout ends the Hessian
+    insist: bool = False  # or, if this is set, the scan
+
+    def __post_init__(self) -> None:
+        width, outputs = self.at.theta.shape
+        if self.gradient is not None:
+            check_shape(self.gradient, width, outputs)
+        if self.halves is not None:
+            check_shape(self.halves, count_pairs(outputs), width, width)
+
+    @classmethod
+    def empty(cls, at: Coefficients, order: int, side_limit: int = 0, insist: bool = False) -> Derivatives:
+        """`order` is 0 for the loss alone, 1 for the gradient too, 2 for the Hessian too."""
+        width, outputs = at.theta.shape
+        halves = np.zeros((count_pairs(outputs), width, width)) if order > 1 else None
+        return cls(at, 0.0, 0.0, np.zeros((width, outputs)) if order else None, halves, side_limit, insist)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the coefficients had every class."""
+        return len(self.at.layout.classes) == max(self.at.theta.shape[1], 2)
+
+    def update(self, block: Block) -> None:
+        layout = self.at.layout.union(block.layout)
+        if layout is not self.at.layout:
+            vars(self).update(vars(self.about(self.at.centre, layout)))
+        block, centre, theta = block.within(layout), self.at.centre, self.at.theta
+        if not self.complete:
+            block = block.take(np.flatnonzero(block.labels < max(theta.shape[1], 2)))
+        terms = _binary_terms if theta.shape[1] == 1 else _softmax_terms
+        losses, residuals, shares = terms(block.scores(centre, theta), block.labels)
+        self.loss += float(losses @ block.weights)
+        self.weight += block.weight
+        if self.gradient is None or not len(block):
+            return
+        residuals *= block.weights
+        if self.halves is not None and theta.shape[1] == 1:
+            sides = np.stack([shares[0] * shares[1] * block.weights, residuals[0]])
+            self.gradient[: 1 + layout.dense] += block.add_gram(centre, sides, self.halves[0])[:, 1:]
+            block.add_tail_sums(residuals, self.gradient)
+            return
+        block.add_sums(centre, residuals, self.gradient)
+        for half, (first, second) in zip(
+            () if self.halves is None else self.halves, combinations(shares, 2), strict=False
+        ):
+            block.add_gram(centre, (first * second * block.weights)[None], half)
+
+    def merge(self, other: Derivatives) -> Derivatives:
+        layout = self.at.layout.union(other.at.layout)
+        a, b = (each.about(each.at.centre, layout) for each in (self, other))
+        gradient = None if a.gradient is None else a.gradient + b.gradient
+        halves = None if a.halves is None or b.halves is None else a.halves + b.halves
+        return replace(a, loss=a.loss + b.loss, weight=a.weight + b.weight, gradient=gradient, halves=halves)
+
+    def about(self, centre: np.ndarray, wider: Layout) -> Derivatives:
+        """In other coordinates; itself if they are the same. The classes must keep their order."""
+        layout, shift = self.at.layout, centre - self.at.centre
+        if wider is layout and not shift.any():
+            return self
+        if self.insist:
+            check_side(wider.width, self.side_limit)
+        gradient = None if self.gradient is None else layout.moved(self.gradient, wider, "f-")
+        outgrown = wider.width > max(self.side_limit, layout.width)
+        halves = None if self.halves is None or outgrown else layout.moved(self.halves, wider, "-ff")
+        if shift.any():
+            for sums in (gradient, *(() if halves is None else (*halves, *halves.transpose(0, 2, 1)))):
+                if sums is not None:
+                    wider.recentre(sums, shift)
+        return replace(self, at=self.at.about(centre, wider), gradient=gradient, halves=halves)
+
+
+Terms = tuple[np.ndarray, np.ndarray, "np.ndarray | tuple[np.ndarray, np.ndarray]"]
+
+
+def _binary_terms(scores: np.ndarray, labels: np.ndarray) -> Terms:
+    """Each row's loss, its derivative by the score, and the two probabilities in either order."""
+    signs = 1.0 - 2.0 * labels
+    against = scores[0] * signs  # the log-odds of the wrong class
+    odds = np.exp(-np.abs(against))  # never overflows
+    larger = 1 / (1 + odds)
+    smaller = odds * larger
+    wrong = smaller + (against > 0) * (larger - smaller)
+    return np.maximum(against, 0) + np.log1p(odds), (wrong * signs)[None], (larger, smaller)
+
+
+def _softmax_terms(scores: np.ndarray, labels: np.ndarray) -> Terms:
+    rows = np.arange(len(labels))
+    scores = scores - scores.max(axis=0)
+    own = scores[labels, rows]
+    shares = np.exp(scores, out=scores)
+    totals = shares.sum(axis=0)
+    shares /= totals
+    residuals = shares.copy()
+    residuals[labels, rows] -= 1
+    return np.log(totals) - own, residuals, shares
