@@ -28,7 +28,7 @@ def _start(scorers: Sequence[Scorer]) -> Many:
 
 
 def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
-    """Each model's results, from one scan. Whatever is wrong with the holdout is a warning: the models stand."""
+    """Each model's results, from one scan. A fault in the holdout is only a warning: the models stand."""
     layout = reduce(Layout.union, (model.layout for model in models))
     encoder = replace(
         job.encoder,
@@ -62,7 +62,7 @@ def _warnings(scanned: Scanned) -> list[str]:
         return ["The holdout has no rows, so the model was not tested. Hold out more with --holdout."]
     if isinstance(first, Metrics) and first.strangers:
         return [
-            f"The model cannot predict {listed(first.strangers)}, found only in the holdout. Its figures leave "
-            f"out {counted(used - first.rows, 'such row')}."
+            f"The model cannot predict {listed(first.strangers)}, found only in the holdout. "
+            f"Its figures leave out {counted(used - first.rows, 'such row')}."
         ]
     return []

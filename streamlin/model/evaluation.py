@@ -64,7 +64,7 @@ def evaluate(
         listener.warn(warning)
     results |= {"threshold": None if threshold is None else float(threshold), "warnings": [*warnings, *found]}
     if report is not None:
-        page.write_report(report, fitted, source.name, results, scanned.state.parts[1])
+        page.write_report(report, fitted, source.name, results, scanned.state)
     return results
 
 

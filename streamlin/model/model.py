@@ -1,4 +1,4 @@
-"""The public face of a fitted model. What reads data is imported on first use, so loading a model is quick."""
+"""The public face of a fitted model. What reads data is imported on first use, so loading is quick."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class Model:
         self, data: Any, keep: Sequence[str], scorer: Scorer, run: RunOptions, read: ReadOptions
     ) -> Iterator[pa.RecordBatch]:
         from streamlin.model.columns import Columns
-        from streamlin.model.streaming import Scoring, cluster_for, followed, scored
+        from streamlin.model.streaming import Follower, Scoring, cluster_for, scored
 
         with (
             _opened(data, None, read, stacklevel=4) as (source, listener),
@@ -138,8 +138,8 @@ class Model:
         ):
             scoring, source = Scoring.of(self._fitted, scorer, source, keep)
             columns = Columns.of_predictions(self._fitted, scoring, source)
-            yield from followed(
-                scored(scoring, columns, source, run, cluster), source, "Predicting", listener
+            yield from Follower("Predicting", listener).follow(
+                scored(scoring, columns, source, run, cluster), source
             )
 
     def _gathered(
@@ -151,7 +151,7 @@ class Model:
         shape: Callable[[np.ndarray], np.ndarray],
     ) -> np.ndarray:
         """`shape` of each batch's scores, end to end."""
-        from streamlin.model.streaming import Scoring, cluster_for, followed, scored
+        from streamlin.model.streaming import Follower, Scoring, cluster_for, scored
 
         run, read = _parsed(caller, options)
         with (
@@ -162,7 +162,7 @@ class Model:
             results = scored(
                 scoring, lambda scores, _: np.ascontiguousarray(shape(scores)), source, run, cluster
             )
-            parts = list(followed(results, source, "Predicting", listener))
+            parts = list(Follower("Predicting", listener).follow(results, source))
         return np.concatenate(parts) if parts else shape(np.zeros((scorer.theta.shape[1], 0)))
 
     def evaluate(

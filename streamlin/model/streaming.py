@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -44,9 +44,14 @@ class Scoring:
 
     @classmethod
     def of(
-        cls, fitted: Fitted, scorer: Scorer, source: Source, keep: Sequence[str] = ()
+        cls,
+        fitted: Fitted,
+        scorer: Scorer,
+        source: Source,
+        keep: Sequence[str] = (),
+        as_written: bool = False,
     ) -> tuple["Scoring", Source]:
-        """Also gives the source as the model reads it."""
+        """Also gives the source as the model reads it. `as_written` keeps a text file's cells as text."""
         encoder = Encoder(
             design=fitted.design,
             layout=fitted.layout,
@@ -56,6 +61,9 @@ class Scoring:
             carried=tuple(matching(keep, source, "--keep")) if keep else (),
         )
         encoder, source = bind(encoder, source)
+        if as_written and source.parsed and encoder.carried:
+            copied = set(encoder.carried) - set(encoder.source_names.values())
+            source = source.with_kinds(dict.fromkeys(sorted(copied), "text"))
         return cls(encoder, scorer), source
 
     @property
@@ -99,7 +107,7 @@ class Scoring:
                 yield from results
 
     def _tasks(self, source: Source) -> Iterator[Iterable[Piece]]:
-        """A small split is read by its task. Any other is read here, since a stream may be tied to this thread."""
+        """A task reads its own small splits. The rest is read here: a stream may be tied to this thread."""
         for group in self.groups(source.splits):
             rows = group[0].rows
             if rows is not None and rows * self.row_bytes <= _TASK_BYTES and source.repeatable:
@@ -133,17 +141,23 @@ def scored(
         yield from scoring.on_threads(finish, source, Budget.of(run))
 
 
-def followed(
-    results: Generator[tuple[Result, Tally], Any, Any], source: Source, activity: str, listener: Listener
-) -> Generator[Result, None, None]:
-    """The results alone. The listener hears of the progress and, at the end, of unseen levels."""
-    total = Tally()
-    listener.begin(activity, source.rows)
-    with closing(results):
-        for result, tally in results:
-            total = total.merge(tally)
-            listener.advance(tally.read)
-            yield result
-    source.check_unchanged()
-    for warning in unseen_warnings(total):
-        listener.warn(warning)
+@dataclass
+class Follower:
+    """Tells the listener of the progress and, at the end, of unseen levels."""
+
+    activity: str
+    listener: Listener
+    tally: Tally = field(default_factory=Tally)
+
+    def follow(
+        self, results: Generator[tuple[Result, Tally], None, None], source: Source
+    ) -> Generator[Result, None, None]:
+        self.listener.begin(self.activity, source.rows)
+        with closing(results):
+            for result, tally in results:
+                self.tally = self.tally.merge(tally)
+                self.listener.advance(tally.read)
+                yield result
+        source.check_unchanged()
+        for warning in unseen_warnings(self.tally):
+            self.listener.warn(warning)

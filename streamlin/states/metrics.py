@@ -28,7 +28,7 @@ class Metrics:
     rows: int = 0
     errors: int = 0
     loss_sum: float = 0.0
-    # The weight in each cell of the confusion matrix, as truth × classes + decision. Empty cells cost nothing.
+    # The confusion matrix, as the weight of each truth × classes + decision. Empty cells cost nothing.
     cells: Distribution = field(default_factory=lambda: Distribution(points=None))
     ranking: Ranking = field(default_factory=Ranking)  # for two classes
     strangers: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out

@@ -1,8 +1,8 @@
 """A weighted distribution of numbers in a few megabytes, for ranks that hold at any scale.
 
-Values are kept in sorted runs. Four runs of similar length become one, and a run with too many distinct values
-is thinned to its quantiles (Munro and Paterson's scheme). Only ranks matter, so neither scale nor clustering
-does; what is kept are values that occurred, so ties stay ties.
+Values are kept in sorted runs. Four runs of similar length become one, and a run with too many distinct
+values is thinned to its quantiles (Munro and Paterson's scheme). Only ranks matter, so neither scale nor
+clustering does; what is kept are values that occurred, so ties stay ties.
 """
 
 from __future__ import annotations
@@ -32,11 +32,11 @@ class Run:
         check_shape(self.weights, len(self.values))
 
     @classmethod
-    def of(cls, values: np.ndarray, weights: np.ndarray | None, added: int, kind: str = "quicksort") -> Run:
+    def of(cls, values: np.ndarray, weights: np.ndarray | None, added: int, merging: bool = False) -> Run:
         if weights is None:
             values, weights = np.sort(values), np.ones(len(values))
         else:
-            order = np.argsort(values, kind=kind)  # type: ignore[call-overload]
+            order = np.argsort(values, stable=merging)  # the stable sort is quick on what is partly in order
             values, weights = values[order], weights[order]
         if (ties := values[1:] == values[:-1]).any():
             starts = np.flatnonzero(np.concatenate([[True], ~ties]))
@@ -47,8 +47,7 @@ class Run:
     def joined(cls, runs: Sequence[Run]) -> Run:
         values = np.concatenate([np.zeros(0), *(run.values for run in runs)])
         weights = np.concatenate([np.zeros(0), *(run.weights for run in runs)])
-        # The stable sort merges what is already in order.
-        return cls.of(values, weights, sum(run.added for run in runs), "stable")
+        return cls.of(values, weights, sum(run.added for run in runs), merging=True)
 
     @property
     def tier(self) -> int:

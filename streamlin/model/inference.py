@@ -1,0 +1,44 @@
+"""Wald tests and intervals, for a fit whose standard errors are valid."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamlin.model.fitted import Fitted
+
+CONFIDENCE = 0.95
+_NORMAL_QUANTILE = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Each array has the shape of `Fitted.theta`, with NaN for a coefficient that was held at zero."""
+
+    statistic_name: str  # "z" or "t"
+    std_error: np.ndarray
+    statistic: np.ndarray
+    p_value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    odds_ratio: np.ndarray | None  # for logistic regression
+
+
+def inference_of(fitted: Fitted) -> Inference | None:
+    errors, freedom = fitted.std_error, fitted.degrees_of_freedom
+    if errors is None:
+        return None
+    coef = fitted.raw_theta()
+    with np.errstate(all="ignore"):
+        statistic = coef / errors
+        odds = np.where(np.isnan(errors), np.nan, np.exp(coef))
+    if freedom is None:
+        p_value = np.vectorize(math.erfc, otypes=[float])(np.abs(statistic) / math.sqrt(2))
+        reach = _NORMAL_QUANTILE * errors
+    else:
+        from scipy.special import stdtr, stdtrit
+
+        p_value = 2 * stdtr(freedom, -np.abs(statistic))
+        reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * errors
+    name, logistic = "z" if freedom is None else "t", fitted.options.model == "logistic"
+    return Inference(name, errors, statistic, p_value, coef - reach, coef + reach, odds if logistic else None)
