@@ -89,10 +89,10 @@ READING = (
         "--format", "NAME", f"{', '.join(FORMATS)}. Default: by the ending, else by the content.",
         type=click.Choice(FORMATS, case_sensitive=False),
     ),
-    option("--delimiter", "SIGN", "Between cells: a sign, tab or space. Default: found."),
+    option("--delimiter", "SIGN", "Between cells: a sign, tab or space. Default: detected."),
     option("--decimal", "SIGN", "The decimal mark, . or , (the other may group thousands)."),
     option("--encoding", "NAME", "Such as cp1252 or utf-16. Default: UTF-8."),
     option("--skip-rows", "N", "Ignore the first N lines.", type=int),
-    click.Option(["--header/--no-header"], default=None, help="Whether the first row holds names. Default: found."),
+    click.Option(["--header/--no-header"], default=None, help="Whether the first row holds the names."),
     option("--na", "TEXT", "One more spelling of a missing value; may be repeated.", multiple=True),
 )  # fmt: skip

@@ -6,11 +6,12 @@ import click
 
 from streamlin.cli import BAD_USAGE, DONE, FAILED, INTERRUPTED, training, using
 from streamlin.cli.declaring import write_examples
+from streamlin.cli.demo import demo
 from streamlin.cli.terminal import say
 from streamlin.errors import StreamlinError, UsageError
 
 _SECTIONS = {
-    "Train": (training.fit, training.merge),
+    "Train": (training.inspect, training.fit, training.compare, training.merge, demo),
     "Use a model": (using.show, using.evaluate, using.predict, using.transform, using.export),
 }
 

@@ -25,6 +25,7 @@ def default_model_file(location: str) -> str:
     """Named after the data: its file or folder, or the last fixed part of a glob."""
     if location == "-" or location.startswith(("/dev/", "/proc/")):
         return "stdin.streamlin"
+    location = location.partition("?")[0] if "://" in location else location
     fixed = location if os.path.exists(location) else _GLOB.sub("", location)
     name = os.path.basename(os.path.abspath(fixed))
     stem = PurePath(_PACKED.sub("", name)).stem if fixed == location and not os.path.isdir(fixed) else name

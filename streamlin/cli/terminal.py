@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import shutil
 import sys
 import textwrap
@@ -11,17 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from streamlin.listener import Listener
+from streamlin.model.typesetting import visible
 
 if TYPE_CHECKING:
     from streamlin.cli.progress import Bar
 
-# Controls but the line break, and the marks that reverse the direction of text.
-_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
 
 def harmless(text: str) -> str:
     """Text that a terminal shows and does not obey."""
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+    return "\n".join(map(visible, text.split("\n")))
 
 
 def print_text(text: str) -> None:
@@ -30,6 +27,10 @@ def print_text(text: str) -> None:
 
 def print_json(content: dict[str, Any]) -> None:
     click.echo(json.dumps(content, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
+
+
+def stdout_is_file() -> bool:
+    return sys.stdout.seekable() and not sys.stdout.isatty()
 
 
 def _folded(message: str) -> str:

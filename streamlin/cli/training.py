@@ -18,6 +18,7 @@ from streamlin.cli.declaring import (
 )
 from streamlin.cli.paths import check_model_output, default_model_file, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
+from streamlin.learners.compare_options import COMPARE_OPTIONS
 from streamlin.options import FitOptions, RunOptions, take
 
 if TYPE_CHECKING:
@@ -55,6 +56,66 @@ def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> 
 
 
 @command(
+    DATA, JSON, *declared([*FIT, "threads", "memory"]), *READING,
+    examples="""
+    streamlin inspect data.parquet
+    streamlin inspect data.parquet --target churned --exclude spend --model lda
+    """,
+)  # fmt: skip
+def inspect(data: list[str], as_json: bool, **keywords: Any) -> None:
+    """Show the columns, their roles and the plan of a fit; train nothing.
+
+    It reads footers and a sample, so it is quick on data of any size. It takes the options of fit, and
+    needs no target.
+    """
+    options, run = take(FitOptions, keywords), take(RunOptions, keywords)
+    with open_data(data, keywords) as source, Reporter() as reporter:
+        from streamlin.inspection import survey, text
+
+        findings = survey.inspect(source, options, run)
+        print_json(findings) if as_json else print_text(text.inspection_text(findings))
+        for warning in findings["warnings"]:
+            reporter.warn(warning)
+
+
+@command(
+    DATA,
+    output("Save the best model here."),
+    JSON,
+    *declared(
+        [*COMPARE_OPTIONS, *RESOURCES, *CHECKPOINTS],
+        holdout="Rank on these rows: a fraction (default 0.2), or a rule such as 'month >= 11'.",
+    ),
+    *READING,
+    examples="""
+    streamlin compare data.parquet --target churned
+    streamlin compare data.parquet --target plan -o best.streamlin
+    """,
+)
+def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> None:
+    """Train all four classifiers in one scan, and rank them.
+
+    They are LDA, least squares, the perceptron and logistic regression by SGD. They are ranked on a
+    holdout: by AUC for two classes, else by accuracy.
+    """
+    from streamlin.learners import compare as comparing
+    from streamlin.model.comparison import comparison_json, comparison_text
+
+    def save_best(models: "list[Fitted]") -> None:
+        if output is not None:
+            storage.save(output, "model", models[0])
+
+    run = take(RunOptions, keywords)
+    with open_data(data, keywords) as source, Reporter() as reporter:
+        if output is not None:
+            check_model_output(output, source.paths(), run.checkpoint)
+        models = comparing.compare(source, _given(keywords), run, reporter, deliver=save_best)
+    print_json(comparison_json(models)) if as_json else print_text(comparison_text(models))
+    if output is not None:
+        say(f"Saved the best model, {models[0].options.model}, to {output}")
+
+
+@command(
     click.Argument(["model_files"], metavar="MODEL...", nargs=-1, required=True),
     output("Save the result here.", required=True),
     JSON,
@@ -77,13 +138,16 @@ def merge(model_files: list[str], output: str, as_json: bool, **keywords: Any) -
     from streamlin.learners import merging
 
     check_model_output(output, model_files)
-    changes = {name: value for name, value in keywords.items() if value is not None}
     with Reporter() as reporter:
-        merged = merging.merge([load_model(path) for path in model_files], model_files, changes)
+        merged = merging.merge([load_model(path) for path in model_files], model_files, _given(keywords))
         for warning in merged.report.warnings:
             reporter.warn(warning)
     storage.save(output, "model", merged)
     _announce(merged, output, as_json)
+
+
+def _given(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def _announce(fitted: "Fitted", path: str, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -19,10 +20,11 @@ from streamlin.cli.declaring import (
     switch,
 )
 from streamlin.cli.paths import load_model, open_data
-from streamlin.cli.terminal import Reporter, print_json, print_text, say
+from streamlin.cli.terminal import Reporter, print_json, print_text, say, stdout_is_file
 from streamlin.errors import UsageError
 from streamlin.files import check_writable, replacing
 from streamlin.options import RunOptions, column_names, take
+from streamlin.wording import counted
 
 _TOP = 30
 _SCANNING = (*declared(RESOURCES), *READING)
@@ -33,17 +35,38 @@ _THRESHOLD = option(
     type=float,
 )
 _ROWS_OUT = (
-    output("Parquet or CSV, by its ending. Default: CSV on standard output."),
+    output(
+        "Ends in .parquet, .csv, .tsv or .arrow, or in / for a folder of Parquet files. "
+        "Default: CSV on standard output."
+    ),
     option("--keep", "COLUMNS", "Copy these columns, such as a key, to the output."),
 )
 
 
-def _file_or_stdout(output: str | None, model_file: str, inputs: list[Any]) -> str | None:
-    if output in (None, "-"):
-        return None
-    if not (os.path.isdir(output) or output.endswith("/")):  # a folder takes a cluster's many files
-        check_writable(output, [model_file, *inputs])
-    return output
+def _write_rows(
+    write: Callable[..., int],
+    model_file: str,
+    data: list[str],
+    output: str | None,
+    keep: str | None,
+    **keywords: Any,
+) -> None:
+    """The keywords that are for neither reading nor running go to `write`."""
+    run, fitted, output = (
+        take(RunOptions, keywords),
+        load_model(model_file),
+        None if output == "-" else output,
+    )
+    if output is not None and os.path.isfile(output):
+        check_writable(output, [model_file])
+    # A bar would be drawn over rows that go to the same terminal, also by way of `head`.
+    with (
+        open_data(data, keywords) as source,
+        Reporter(bar=output is not None or stdout_is_file()) as reporter,
+    ):
+        rows = write(fitted, source, run, reporter, output, keep=column_names(keep or ""), **keywords)
+    if output is not None:
+        say(f"Wrote {counted(rows, 'row')} to {output}")
 
 
 @command(
@@ -53,27 +76,14 @@ def _file_or_stdout(output: str | None, model_file: str, inputs: list[Any]) -> s
     streamlin predict data.streamlin new.csv --threshold 0.3 | head
     """,
 )  # fmt: skip
-def predict(
-    model_file: str,
-    data: list[str],
-    output: str | None,
-    keep: str | None,
-    threshold: float | None,
-    **keywords: Any,
-) -> None:
+def predict(**keywords: Any) -> None:
     """Write a prediction for every row, in order.
 
     The columns are those kept, then the prediction, then a probability (or a score) for each class.
     """
     from streamlin.model.outputs import write_predictions
 
-    run, fitted = take(RunOptions, keywords), load_model(model_file)
-    with open_data(data, keywords) as source:
-        output = _file_or_stdout(output, model_file, source.paths())
-        with Reporter(bar=bool(output) or not sys.stdout.isatty()) as reporter:
-            write_predictions(
-                fitted, source, run, reporter, output, keep=column_names(keep or ""), threshold=threshold
-            )
+    _write_rows(write_predictions, **keywords)
 
 
 @command(
@@ -85,27 +95,14 @@ def predict(
     streamlin transform lda.streamlin data.parquet --keep plan -o fisher.csv
     """,
 )  # fmt: skip
-def transform(
-    model_file: str,
-    data: list[str],
-    output: str | None,
-    keep: str | None,
-    components: int | None,
-    **keywords: Any,
-) -> None:
+def transform(**keywords: Any) -> None:
     """Write every row's Fisher coordinates under an LDA model.
 
     The columns are those kept, then ld1, ld2, ...: at most one fewer than the classes.
     """
     from streamlin.model.outputs import write_coordinates
 
-    run, fitted = take(RunOptions, keywords), load_model(model_file)
-    with open_data(data, keywords) as source:
-        output = _file_or_stdout(output, model_file, source.paths())
-        with Reporter(bar=bool(output) or not sys.stdout.isatty()) as reporter:
-            write_coordinates(
-                fitted, source, run, reporter, output, keep=column_names(keep or ""), components=components
-            )
+    _write_rows(write_coordinates, **keywords)
 
 
 @command(
@@ -146,7 +143,7 @@ def evaluate(
 
 @command(
     MODEL,
-    option("--top", "N", f"List the N features with the largest effect. Default: {_TOP}.", type=click.IntRange(1)),
+    option("--top", "N", f"List the N largest effects. Default: {_TOP}.", type=click.IntRange(1)),
     switch("--all everything", "List every feature."),
     JSON,
     examples="""
@@ -173,20 +170,22 @@ def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> N
     output("Default: standard output."),
     option("--dialect", "NAME", "For sql: duckdb (default), postgres or sqlite."),
     option("--table", "NAME", "For sql: the table to select from. Default: data."),
+    option("--keep", "COLUMNS", "For sql: also select these columns, such as a key."),
     examples="""
     streamlin export data.streamlin --to sql --dialect postgres --table users
     streamlin export data.streamlin --to onnx -o model.onnx
     """,
 )  # fmt: skip
-def export(model_file: str, to: str, output: str | None, dialect: str | None, table: str | None) -> None:
+def export(model_file: str, to: str, output: str | None, **for_sql: str | None) -> None:
     """Write a scorer that needs no streamlin: SQL, ONNX or JSON."""
     from streamlin.model import exports
 
-    if output not in (None, "-"):
+    output = None if output == "-" else output
+    if output is not None:
         check_writable(output, [model_file])
-    scorer = exports.export(load_model(model_file), to, dialect, table)
+    scorer = exports.export(load_model(model_file), to, **for_sql)
     content = scorer if isinstance(scorer, bytes) else (scorer.rstrip("\n") + "\n").encode()
-    if output not in (None, "-"):
+    if output is not None:
         with replacing(output) as unfinished:
             unfinished.write_bytes(content)
     elif not sys.stdout.isatty():

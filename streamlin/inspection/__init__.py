@@ -1,0 +1,1 @@
+"""What a fit would make of some data, judged from its footers and a bounded sample."""

@@ -1,0 +1,78 @@
+"""Encodes a sample as a fit would, and asks for the plan that would follow."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streamlin.errors import DataError, LimitError
+from streamlin.features.encoder import Encoder
+from streamlin.features.layout import Layout, Level, TooManyLevels
+from streamlin.features.naming import public_positions
+from streamlin.features.roles import Roles
+from streamlin.features.tally import Tally
+from streamlin.features.targets import near_duplicates
+from streamlin.inspection.sample import Sample
+from streamlin.learners.job import check_trainable
+from streamlin.learners.planning import plan_fit
+from streamlin.options import FitOptions, RunOptions
+from streamlin.runners.budget import Budget, Needs
+from streamlin.runners.scan import encoded
+
+
+@dataclass
+class Forecast:
+    roles: Roles
+    layout: Layout
+    tally: Tally = field(default_factory=Tally)
+    class_rows: Counter[Level] = field(default_factory=Counter)
+    tail_entries: int = 0
+    plan: dict[str, Any] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def forecast(roles: Roles, sample: Sample, options: FitOptions, run: RunOptions) -> Forecast:
+    while True:
+        try:
+            ahead = _encode(roles, sample)
+            break
+        except TooManyLevels as error:
+            roles = roles.hashing(error.columns, options)
+    ahead.warnings += near_duplicates(ahead.layout.classes)
+    try:
+        check_trainable(roles.source.name, roles.design, ahead.tally, ahead.layout.classes)
+        ahead.plan = _plan(ahead, sample.source_rows, options, Budget.of(run))
+    except (DataError, LimitError) as obstacle:
+        doubt = "" if sample.whole else ", unless the other rows differ from the sample"
+        ahead.warnings.append(f"A fit would stop here{doubt}. {obstacle}")
+    return ahead
+
+
+def _encode(roles: Roles, sample: Sample) -> Forecast:
+    encoder = Encoder.for_training(roles.design)
+    ahead = Forecast(roles, encoder.layout)
+    for block, tally in encoded(sample.pieces, encoder):
+        ahead.tally = ahead.tally.merge(tally)
+        if block is not None:
+            ahead.layout = block.layout
+            ahead.tail_entries += block.tail.entries
+            ahead.class_rows.update(
+                dict(zip(block.layout.classes, np.bincount(block.labels).tolist(), strict=False))
+            )
+    ahead.layout = ahead.layout.sorted()
+    return ahead
+
+
+def _plan(ahead: Forecast, rows: int | None, options: FitOptions, budget: Budget) -> dict[str, Any]:
+    needs = Needs.of(ahead.roles.source, Encoder.for_training(ahead.roles.design))
+    plan = plan_fit(options, ahead.layout, rows, ahead.tail_entries / ahead.tally.used, needs, budget)
+    budget.reserve(plan.needs)
+    return {
+        "model": options.model,
+        "solver": plan.solver,
+        "features": len(public_positions(ahead.layout)),
+        "memory": plan.needs.total(budget.threads),
+        "budget": budget.memory,
+        "threads": budget.threads,
+    }
