@@ -18,18 +18,22 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     """The encoder told what this source calls its columns, and the source told how to read them."""
     design, scoring = encoder.design, encoder.side == "score"
     kinds = design.feature_kinds() if scoring else design.kinds()
-    target = None if scoring else column_of(design.target)
-    # Bare arrays take the model's names by position, so they are told of features and labels only.
-    roles = {name: kind for name, kind in kinds.items() if name in design.feature_kinds() or name == target}
-    names = matched(list(kinds), source)
-    if target is not None and source.label_column is not None and target not in names:
-        names[target] = source.label_column
-    typed = source.with_kinds(
-        {names.get(name, name): kind for name, kind in roles.items()}, names.get(target or "", target)
-    )
-    names = matched(list(kinds), typed)
-    if target is not None and typed.label_column is not None and target not in names:
-        names[target] = typed.label_column
+    features, labels = design.feature_kinds(), column_of(design.target)
+    target = None if scoring else labels
+
+    def found_in(source: Source) -> dict[str, str]:
+        names = matched(list(kinds), source)
+        if target is not None and target not in names and source.label_column is not None:
+            names[target] = source.label_column
+        return names
+
+    # Bare arrays take the model's names by position, so they are told of features and labels only. A file
+    # without a header must know where the labels stood, even to be scored without them.
+    names = found_in(source)
+    roles = {names.get(name, name): kinds[name] for name in (*features, *([] if scoring else [labels]))}
+    labels = names.get(labels, labels)
+    typed = source.with_kinds(roles, None if labels in features else labels)
+    names = found_in(typed)
     if absent := [name for name in kinds if name not in names]:
         advice = " Name the labels with --target." if target in absent else ""
         raise DataError(f"{source.name} lacks columns that the model needs: {listed(absent)}.{advice}")

@@ -1,7 +1,8 @@
 """An Arrow batch to a block: choose the rows, then encode their labels, weights and features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from streamlin.features.assembly import Assembly, Rows, check_finite, missing_ro
 from streamlin.features.block import Block
 from streamlin.features.conditions import rule_codes, uniform
 from streamlin.features.design import Design, column_of
-from streamlin.features.layout import Layout, Level
+from streamlin.features.layout import Layout, Level, level_order
 from streamlin.features.levels import as_level
 from streamlin.features.tally import Tally
 from streamlin.rules import Rule
@@ -134,11 +135,10 @@ class Encoder:
         unknown = [label for label in classes if label not in layout.class_codes]
         if unknown and self.frozen and not self.admits_classes:
             name = column_of(self.design.target)
-            example = f"{name} == {max(unknown, key=str)!r}"
-            advice = f' If they are spelt differently, say which rows are {layout.classes[-1]!r}: --target "{example}".'
+            advice = _respelling(name, unknown, layout.classes) if len(layout.classes) == 2 else ""
             raise DataError(
                 f"{origin}: column {name!r} holds labels that the model never saw: {listed(unknown)}. "
-                f"Its classes are {listed(layout.classes)}." + advice * (len(layout.classes) == 2)
+                f"Its classes are {listed(layout.classes)}." + advice
             )
         return layout.extended(classes=unknown)
 
@@ -178,6 +178,18 @@ class Encoder:
                 )
             drop("incomplete", missing)
         return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, **counts)
+
+
+def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -> str:
+    """Advice to map labels to two classes by a rule. A sorted file may so far have shown either class alone."""
+
+    def leaning(label: Level) -> float:
+        first, second = (SequenceMatcher(None, str(label).lower(), str(c).lower()).ratio() for c in classes)
+        return second - first
+
+    label = max(sorted(unknown, key=level_order, reverse=True), key=leaning)
+    rule = f"{name} {'!=' if leaning(label) < 0 else '=='} {label!r}"
+    return f' If they are spelt differently, say which rows are {classes[1]!r}, as in --target "{rule}".'
 
 
 def _numbers(rows: Rows) -> np.ndarray:

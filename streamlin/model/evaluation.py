@@ -24,6 +24,7 @@ from streamlin.runners.budget import Needs
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
 from streamlin.sources import Source
+from streamlin.sources.columns import unique_name
 from streamlin.states.metrics import new_metrics
 from streamlin.wording import counted
 
@@ -104,7 +105,8 @@ def _target(fitted: Fitted, source: Source, named: str | None) -> str | Rule:
     if isinstance(trained, Rule) and trained.column == given:
         are_outcomes = pa.types.is_boolean(source.schema.field(given).type) and trained.kind != "bool"
         return given if are_outcomes else trained
-    return given
+    # A bare X takes the names of the model's features, and one of them may be what y is called so far.
+    return unique_name(given, set(fitted.design.feature_kinds()))
 
 
 def _require_rows(tally: Tally, source: Source, encoder: Encoder) -> None:

@@ -24,6 +24,7 @@ from streamlin.states.metrics_scorer import Scorer
 from streamlin.wording import counted
 
 _CHARTED_CLASSES, _TABLED_CLASSES, _FEATURES, _HEADING_WIDTH = 12, 20, 15, 16
+_FEW_CLASSES = 5  # whose two tables share a panel
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #f4f6f8; margin: 0 auto;
@@ -42,7 +43,8 @@ th, td { padding: 3px 6px; text-align: right; white-space: nowrap } th { font-we
 thead th { color: #566170; border-bottom: 1px solid #e1e5ea }
 th:first-child { text-align: left; white-space: normal; min-width: 3em } tbody th { font-weight: 400 }
 .matrix td { border: 2px solid #fff; padding: 5px 4px } .matrix td, .matrix th + th { text-align: center }
-.few td { padding: 26px 4px; font-size: 17px; width: 38% }
+.few { table-layout: fixed } .few th { white-space: normal } .few td { padding: 10px 4px }
+table + h2 { margin-top: 24px }
 .bar { width: 30%; min-width: 80px } .bar div { height: 11px; border-radius: 2px }
 """
 
@@ -90,7 +92,7 @@ def write_report(path: PathLike, fitted: Fitted, data: str, results: Mapping[str
             for name, value, baseline in metric_rows(results)
         ),
         "</div><main>",
-        *_sections(fitted, results, state),
+        *(f"<section>{content}</section>" for content in _sections(fitted, results, state)),
         "</main></body></html>",
     ]
     with replacing(path) as unfinished:
@@ -102,7 +104,7 @@ def _text(value: Level) -> str:
 
 
 def _section(title: str, note: str, content: str = "") -> str:
-    return f"<section><h2>{title}</h2><p>{_text(note)}</p>{content}</section>"
+    return f"<h2>{title}</h2><p>{_text(note)}</p>{content}"
 
 
 def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterator[str]:
@@ -134,9 +136,9 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
         if fitted.has_probabilities:
             note = f"{subject if binary else 'For the predicted class'}, in groups of about equal size."
             yield chart("Calibration", note, charts.calibration, curves)
-        if results["confusion"] is not None:
-            yield _confusion(results)
-        yield _by_class(results)
+        tables = [] if results["confusion"] is None else [_confusion(results)]
+        tables.append(_by_class(results))
+        yield from ["".join(tables)] if len(classes) <= _FEW_CLASSES else tables
     yield _coefficients(fitted)
     if sampled and classes:
         charted = _largest(fitted.class_shares, _CHARTED_CLASSES)
@@ -180,7 +182,9 @@ def _confusion(results: Mapping[str, Any]) -> str:
     note = (
         "A row for each true class, a column for each predicted one; shaded by the share of the row." + note
     )
-    return _section("Confusion", note, _table(head, rows, "matrix few" if len(codes) == 2 else "matrix"))
+    return _section(
+        "Confusion", note, _table(head, rows, "matrix few" if len(codes) <= _FEW_CLASSES else "matrix")
+    )
 
 
 def _by_class(results: Mapping[str, Any]) -> str:
@@ -191,7 +195,11 @@ def _by_class(results: Mapping[str, Any]) -> str:
         for k in codes
     ]
     head = ["class", "precision", "recall", "weight" if results["weight"] else "rows"]
-    return _section("By class", f"Of the predictions themselves.{note}", _table(head, rows))
+    return _section(
+        "By class",
+        f"Precision: how often a prediction of the class is right. Recall: how much of it is found.{note}",
+        _table(head, rows),
+    )
 
 
 def _coefficients(fitted: Fitted) -> str:

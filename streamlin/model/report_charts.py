@@ -96,6 +96,8 @@ def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
     for code, ranking in drawable(curves):
         false, true = _operating_points(ranking)
         recall, precision = true / true[-1], true / (true + false)
+        chance, gains = precision[-1], np.diff(recall, prepend=0) > 0
+        recall, precision = recall[gains], precision[gains]
         line = np.append(0, recall), np.append(precision[0], precision)
         marks += axes.step(*line, where="pre", color=_colour(curves, code), linewidth=1.4)
         labels.append(_label(fitted, code))
@@ -103,7 +105,7 @@ def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
     if len(curves.charted) > 1:
         _legend(axes, marks, labels)
     else:
-        axes.axhline(precision[-1], **_CHANCE)
+        axes.axhline(chance, **_CHANCE)
 
 
 def calibration(curves: Curves, axes: Axes) -> None:
@@ -124,7 +126,7 @@ def training(fitted: Fitted, axes: Axes) -> None:
 
 def fisher(fitted: Fitted, charted: Sequence[int], sample: Scatter, axes: Axes) -> None:
     _, codes, *coordinates = sample.points
-    shares = [] if fitted.fisher_shares is None else fitted.fisher_shares
+    shares = np.zeros(0) if fitted.fisher_shares is None else fitted.fisher_shares
     names = [
         f"ld{axis + 1} ({part:.0%} of the between-class variance)" for axis, part in enumerate(shares[:2])
     ]

@@ -43,7 +43,7 @@ _METRICS = {
     "mae": ("MAE", None),
     "r2": ("R²", 6),
 }
-_LEADING, _LISTED_CLASSES, _TABLED_CLASSES, _LABEL_WIDTH = 5, 12, 30, 24
+_LEADING, _LISTED_CLASSES, _TABLED_CLASSES, _LABEL_WIDTH = 5, 8, 30, 24
 
 
 def fit_text(fitted: Fitted) -> str:
@@ -79,7 +79,7 @@ def _subject(fitted: Fitted) -> str:
     if len(classes) > _LISTED_CLASSES:
         return f"{subject}, with {counted(len(classes), 'class')}."
     shares = (
-        f"{shortened(visible(label), _LABEL_WIDTH)} {100 * part:.3g}%"
+        f"{shortened(visible(label), _LABEL_WIDTH)} ({100 * part:.3g}%)"
         for label, part in zip(classes, fitted.class_shares, strict=True)
     )
     return f"{subject}: {', '.join(shares)}." if classes else f"{subject}."

@@ -51,10 +51,11 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
         title, outputs = f"{title}, for the first {_MOST_CLASSES} classes", _MOST_CLASSES
     heading, coef = paragraph(title + "."), fitted.raw_theta()[positions]
     if tests := inference_of(fitted):
+        heading = heading if tests.odds_ratio is None else paragraph(f"{title}. OR is the odds ratio.")
         return [heading, *_tested(fitted, tests, positions, names, coef[:, :outputs])]
     reason = fitted.report.no_inference
     closing = (
-        [paragraph(reason if "standard error" in reason.lower() else f"No standard errors: {reason}")]
+        [paragraph(reason if "standard error" in reason.lower() else f"No standard errors. {reason}")]
         if reason
         else []
     )
@@ -103,18 +104,18 @@ def _tested(
             )
             continue
         held |= bool(np.isnan(tests.std_error[positions, output]).any())
+        # Enough to tell an interval's ends apart.
+        digits = (3 + np.searchsorted([30, 300, 3000], np.abs(tests.statistic[positions, output]))).tolist()
         columns = [
             ["coef", *map(number, values)],
             ["std err", *(number(value, 4) for value in tests.std_error[positions, output])],
             [tests.statistic_name, *map(_statistic, tests.statistic[positions, output])],
             ["p", *map(_p_value, tests.p_value[positions, output])],
-            [f"{tail:g}%", *(number(value, 3) for value in tests.low[positions, output])],
-            [f"{100 - tail:g}%", *(number(value, 3) for value in tests.high[positions, output])],
+            [f"{tail:g}%", *map(number, tests.low[positions, output], digits)],
+            [f"{100 - tail:g}%", *map(number, tests.high[positions, output], digits)],
         ]
         if tests.odds_ratio is not None:
-            columns.append(
-                ["odds ratio", *(number(value, 4) for value in tests.odds_ratio[positions, output])]
-            )
+            columns.append(["OR", *(number(value, 4) for value in tests.odds_ratio[positions, output])])
         rows = list(zip(["feature", *names], *columns, strict=True))
         # Rather than break the lines, the interval and the odds ratio move to a table of their own.
         parts = [rows] if fits(rows) else [[row[:5] for row in rows], [(row[0], *row[5:]) for row in rows]]
