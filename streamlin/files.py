@@ -1,9 +1,10 @@
 """Output files that are whole or absent."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamlin.errors import StreamlinError, UsageError
@@ -26,6 +27,14 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 def _is_device(path: Path) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def remove_unfinished(path: PathLike) -> None:
+    """Delete what killed runs left of their attempts to write `path`."""
+    target = Path(os.path.realpath(path))
+    for unfinished in target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError):
+            unfinished.unlink()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Only dataclasses registered with `storable` can be built from a file, so loading
 Their tags and field names are the format: a new field needs a default, any other change a new version.
 """
 
+import hashlib
 import json
 import math
 import zipfile
@@ -85,6 +86,15 @@ def _read_array(file: IO[bytes], size: int) -> np.ndarray:
         raise ValueError("an array's header does not match its size")
     file.seek(0)
     return np.asarray(np.lib.format.read_array(file, allow_pickle=False), order="C")
+
+
+def digest(content: Any) -> str:
+    """Equal for values that would be stored alike."""
+    arrays: list[np.ndarray] = []
+    found = hashlib.sha256(json.dumps(_encode(content, arrays)).encode())
+    for array in arrays:
+        found.update(np.ascontiguousarray(array).data)
+    return found.hexdigest()
 
 
 def save(path: PathLike, kind: str, content: Any) -> None:

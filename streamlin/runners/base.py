@@ -1,18 +1,23 @@
 """What every runner offers."""
 
+import sys
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import cache
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from functools import lru_cache
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from streamlin.errors import DataError
 from streamlin.listener import Listener
 from streamlin.runners.budget import Budget
 from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.scan import Progress, Scan, Scanned
 from streamlin.sources import Source, Split
+
+TICK_SECONDS = 0.25
 
 Result = TypeVar("Result")
 
@@ -25,7 +30,7 @@ class Runner(ABC):
 
     @abstractmethod
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
-        """Go on from `progress`, and yield how far the scan has come a few times a second. The last is whole."""
+        """Go on from `progress`, and yield how far the scan is a few times a second. The last is whole."""
 
     @abstractmethod
     def map(
@@ -41,28 +46,64 @@ class Runner(ABC):
         """Scans will repeat, so up to `allowance` bytes of encoded rows are worth keeping."""
 
     def scan(
-        self, source: Source, scan: Scan, activity: str, listener: Listener, checkpoint: Checkpoint | None = None
+        self,
+        source: Source,
+        scan: Scan,
+        activity: str,
+        listener: Listener,
+        checkpoint: Checkpoint | None = None,
     ) -> Scanned:
         """`activity` names the scan to the listener, and is its key in the checkpoint."""
         checkpoint = checkpoint or Checkpoint()
-        progress, told = checkpoint.progress_of(activity) or Progress(), 0
+        key = f"{activity} {scan.digest(source)}" if checkpoint.saves else activity
+        progress = checkpoint.progress_of(key) or Progress()
         listener.begin(activity, source.rows)
-        with closing(self.steps(source, scan, progress)) as steps:
-            for progress in steps:
-                checkpoint.note_progress(activity, progress)
-                listener.advance(progress.rows - told)
-                told = progress.rows
+        if told := progress.rows:
+            listener.advance(told)
+        try:
+            with one_blas_thread(), closing(self.steps(source, scan, progress)) as steps:
+                for progress in steps:
+                    checkpoint.note_progress(key, progress)
+                    listener.advance(progress.rows - told)
+                    told = progress.rows
+        except DataError:
+            source.check_unchanged()  # a file that is being rewritten looks damaged
+            raise
         source.check_unchanged()
         return progress.result()
 
 
-@cache
-def _libraries() -> ThreadpoolController:
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, so it is repeated only after an import: SciPy brings its own BLAS."""
     return ThreadpoolController()
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
+class _OneBlasThread:
+    """The limit holds for the whole process, so the first thread in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+        self._limited: ThreadpoolController | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            libraries = _libraries(len(sys.modules))
+            if not self._holders or libraries is not self._limited:
+                self._limit.enter_context(libraries.limit(limits=1, user_api="blas"))
+            self._limited = libraries
+            self._holders += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def one_blas_thread() -> _OneBlasThread:
     """Our own threads fill the cores, and a threaded BLAS would make the last bits depend on their number."""
-    with _libraries().limit(limits=1, user_api="blas"):
-        yield
+    return _ONE_BLAS_THREAD

@@ -1,5 +1,6 @@
 """Small data is encoded once and kept. The blocks are those that reading would give, so no result changes."""
 
+import threading
 from collections.abc import Iterator
 
 from streamlin.features.block import Block
@@ -26,37 +27,53 @@ class BlockCache:
     def __init__(self, allowance: int) -> None:
         self.allowance = allowance
         self._choice: object = None
-        self._leaves: dict[int, list[list[tuple[Block | None, Tally]]]] = {}
-        self._sizes: list[int] = []
+        self._lock = threading.Lock()
+        self._forget()
+
+    def _forget(self) -> None:
+        # By leaf, its chunks. One that has not been read to its end is None.
+        self._leaves: dict[int, list[list[tuple[Block | None, Tally]] | None]] = {}
+        self._bytes = 0
 
     def prepare(self, source: Source, encoder: Encoder) -> None:
-        """Before each scan. Blocks outlive a change of layout, but not a change in the rows or their weights."""
+        """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
         choice = (source, encoder.design, encoder.side, encoder.frozen, encoder.folds, encoder.class_weights)
         if (*choice, encoder.batch_rows) != self._choice:
-            self._choice, self._leaves, self._sizes = (*choice, encoder.batch_rows), {}, []
+            self._choice = (*choice, encoder.batch_rows)
+            self._forget()
         self._encoder = encoder
         self._worthwhile = (
             source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         )
 
     def chunks(self, index: int, leaf: Leaf) -> Iterator[Chunk]:
-        if index in self._leaves:
-            self._leaves[index] = [[self._moved(*each) for each in chunk] for chunk in self._leaves[index]]
-        elif self._worthwhile:
-            self._fill(index, leaf)
-        return iter(self._leaves[index]) if index in self._leaves else leaf.chunks(self._encoder)
+        kept = self._leaves.get(index)
+        if kept is not None and None not in kept:
+            kept[:] = moved = [[self._moved(*each) for each in chunk or ()] for chunk in kept]
+            yield from moved
+        elif self._worthwhile and self._bytes <= self.allowance:
+            kept = []
+            for chunk in leaf.chunks(self._encoder):
+                kept.append(None)
+                yield self._recorded(chunk, kept, len(kept) - 1)
+            self._leaves[index] = kept
+        else:
+            self._leaves.pop(index, None)
+            yield from leaf.chunks(self._encoder)
 
-    def _fill(self, index: int, leaf: Leaf) -> None:
-        kept: list[list[tuple[Block | None, Tally]]] = []
-        for chunk in leaf.chunks(self._encoder):
-            kept.append([])
-            for block, tally in chunk:
-                kept[-1].append((block, tally))
-                self._sizes.append(_size(block))
-                if sum(self._sizes) > self.allowance:
-                    self._worthwhile, self.allowance = False, 0
-                    return
-        self._leaves[index] = kept
+    def _recorded(
+        self, chunk: Chunk, kept: list[list[tuple[Block | None, Tally]] | None], place: int
+    ) -> Chunk:
+        """Keeps the blocks as they pass, so that a scan that fills the cache runs like any other."""
+        blocks = []
+        for block, tally in chunk:
+            with self._lock:
+                self._bytes += _size(block)
+            if self._bytes <= self.allowance:
+                blocks.append((block, tally))
+            yield block, tally
+        if self._bytes <= self.allowance:
+            kept[place] = blocks
 
     def _moved(self, block: Block | None, tally: Tally) -> tuple[Block | None, Tally]:
         return block and block.within(self._encoder.layout.union(block.layout)), tally

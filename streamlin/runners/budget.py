@@ -1,6 +1,7 @@
 """The memory that a job may use, and how many threads fit into it."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from streamlin.errors import LimitError
 from streamlin.features.encoder import Encoder
 from streamlin.options import RunOptions
 from streamlin.sources import Source
-from streamlin.wording import in_bytes
+from streamlin.wording import counted, in_bytes
 
 # Python with NumPy, PyArrow and Numba loaded, before any data.
 _BASE = 250_000_000
@@ -20,29 +21,43 @@ _TEXT_READER = 40_000_000
 _CELL = 16
 # A task's own state, a finished one that waits its turn, and a copy while they merge.
 _STATES_A_TASK = 3
-_CGROUP = Path("/sys/fs/cgroup")
+# What Dask adds to a process.
+_DASK = 60_000_000
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _cgroup_limit(*names: str) -> list[int]:
-    """The numbers in the first of these control files that sets a limit."""
-    for name in names:
-        try:
-            return [int(word) for word in (_CGROUP / name).read_text().split()]
-        except (OSError, ValueError):  # no such controller, or "max"
-            continue
-    return []
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _cgroup_limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in these control files, for this process's group and each above it that sets a limit.
+
+    `controller` is the folder of cgroups version 1, and empty for version 2. A container sees its own group
+    as the root; under systemd or Slurm the limit lies further down.
+    """
+    entries = [line.split(":", 2) for line in _words(_OWN_CGROUPS) if line.count(":") > 1]
+    own = Path(next((path for _, listed, path in entries if controller in listed.split(",")), "").lstrip("/"))
+    for group in (own, *own.parents):
+        words = [word for name in names for word in _words(_CGROUPS / controller / group / name)]
+        if words and all(map(str.isdecimal, words)):  # no limit is "max" or -1
+            yield list(map(int, words))
 
 
 def usable_memory() -> int:
     import psutil
 
-    return min([psutil.virtual_memory().total, *_cgroup_limit("memory.max", "memory/memory.limit_in_bytes")])
+    limits = [*_cgroup_limits("", "memory.max"), *_cgroup_limits("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)])
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _cgroup_limit("cpu.max") or _cgroup_limit("cpu/cpu.cfs_quota_us") + _cgroup_limit("cpu/cpu.cfs_period_us")
-    return min(cores, -(-quota[0] // quota[1])) if len(quota) == 2 and quota[0] > 0 else cores
+    quotas = [*_cgroup_limits("", "cpu.max"), *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cores, *(-(-quota[0] // quota[1]) for quota in quotas if len(quota) == 2)])
 
 
 @dataclass(frozen=True)
@@ -98,3 +113,35 @@ class Budget:
     def cache_allowance(self, spare: int) -> int:
         """Half of what is spare, since Arrow's buffers outweigh the values in them."""
         return spare // 2 if self.explicit else min(spare // 2, SMALL_DATA)
+
+
+@dataclass
+class ClusterBudget(Budget):
+    """`threads` are those of one worker. Choices rest on `fits`, as without a cluster, so results agree."""
+
+    local_workers: int = 0  # they share `memory` with this process
+    worker_memory: int | None = None  # the least that a worker of another cluster may use
+
+    def reserve(self, needs: Needs, way_out: str = "") -> int:
+        alone = Budget(self.memory, self.explicit, 1)
+        spare = alone.reserve(needs, way_out)
+        while self.threads > 1 and self._shortfall(needs):
+            self.threads -= 1
+        if shortfall := self._shortfall(needs):
+            raise LimitError(f"{shortfall} {way_out}".strip())
+        return spare
+
+    def _shortfall(self, needs: Needs) -> str | None:
+        each = needs.total(self.threads) - needs.solver + _DASK
+        together = self.local_workers * each + needs.total(0) + _DASK
+        if self.local_workers and together > self.memory:
+            return (
+                f"With {counted(self.local_workers, 'worker')} this job needs about {in_bytes(together)} of "
+                f"memory, and the budget is {in_bytes(self.memory)}. Raise --memory, or lower --workers."
+            )
+        if self.worker_memory and each > self.worker_memory:
+            return (
+                f"This job needs about {in_bytes(each)} of memory on each worker, and one may use only "
+                f"{in_bytes(self.worker_memory)}. Raise the workers' --memory-limit, and any --memory."
+            )
+        return None

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from streamlin import storage
-from streamlin.errors import DataError, UsageError
-from streamlin.files import check_writable
+from streamlin.errors import DataError, LimitError, StreamlinError, UsageError
+from streamlin.files import check_writable, remove_unfinished
 from streamlin.options import FitOptions, RunOptions, flag
 from streamlin.runners.scan import Progress
 from streamlin.sources import Source
@@ -31,10 +32,12 @@ class Saved:
 class Checkpoint:
     """Without a path it only remembers. What it is given must be storable, and never change afterwards.
 
-    As a context it saves when the job is interrupted. Whoever has the finished model safe calls `remove`.
+    As a context it saves when the job is cut short. Whoever has the finished model safe calls `remove`.
     """
 
-    def __init__(self, path: Path | None = None, every: float = _DEFAULT_SECONDS, saved: Saved | None = None) -> None:
+    def __init__(
+        self, path: Path | None = None, every: float = _DEFAULT_SECONDS, saved: Saved | None = None
+    ) -> None:
         self._path, self._every, self._saved = path, every, saved or Saved()
         self._written = time.monotonic()
         self.resumed = False
@@ -46,17 +49,33 @@ class Checkpoint:
         path = Path(run.checkpoint)
         check_writable(path, source.paths())
         if (fingerprint := source.fingerprint()) is None:
-            raise UsageError(f"--checkpoint needs data that can be recognised again, and {source.name} is a stream.")
+            raise UsageError(
+                f"--checkpoint needs data that can be recognised again, and {source.name} is a stream."
+            )
         resumed = path.exists()
         saved = storage.load(path, "checkpoint", Saved) if resumed else Saved(options, fingerprint)
         names = [option.name for option in fields(options)]
-        if changed := [flag(name) for name in names if getattr(saved.options, name) != getattr(options, name)]:
-            raise UsageError(f"{path} is from a fit with another {', '.join(changed)}. Delete it to start afresh.")
+        if changed := [
+            flag(name) for name in names if getattr(saved.options, name) != getattr(options, name)
+        ]:
+            raise UsageError(
+                f"{path} is from a fit with another {', '.join(changed)}. Delete it to start afresh."
+            )
         if saved.fingerprint != fingerprint:
-            raise DataError(f"{path} is from other data, or {source.name} has changed. Delete it to start afresh.")
-        checkpoint = cls(path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved)
+            raise DataError(
+                f"{path} is from other data or other reading options, or {source.name} has changed. "
+                "Delete it to start afresh."
+            )
+        remove_unfinished(path)
+        checkpoint = cls(
+            path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved
+        )
         checkpoint.resumed = resumed
         return checkpoint
+
+    @property
+    def saves(self) -> bool:
+        return self._path is not None
 
     def __enter__(self) -> Self:
         return self
@@ -64,13 +83,28 @@ class Checkpoint:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is not None and not issubclass(kind, Exception):
             self._save()
+        # After bad data, bad options or a limit, the user changes something that a checkpoint would refuse.
+        elif kind is not None and not issubclass(kind, DataError | UsageError | LimitError):
+            with suppress(StreamlinError):  # the first failure is the one to report
+                self._save()
+
+    @property
+    def has_file(self) -> bool:
+        return self._path is not None
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the next thing to be remembered will be written."""
+        return time.monotonic() - self._written >= self._every
 
     def recall(self, name: str, default: Any = None) -> Any:
         return self._saved.settled.get(name, default)
 
     def remember(self, name: str, value: Any) -> None:
         """Settle a value. It replaces the scan that it came from."""
-        self._keep(replace(self._saved, settled={**self._saved.settled, name: value}, activity=None, progress=None))
+        self._keep(
+            replace(self._saved, settled={**self._saved.settled, name: value}, activity=None, progress=None)
+        )
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:
         if name not in self._saved.settled:
@@ -94,7 +128,7 @@ class Checkpoint:
 
     def _keep(self, saved: Saved) -> None:
         self._saved = saved
-        if time.monotonic() - self._written >= self._every:
+        if self.is_due:
             self._save()
 
     def _save(self) -> None:

@@ -2,12 +2,43 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Self, TypeVar
+
+import pyarrow as pa
+
+from streamlin.sources import Split
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _StoppableSplit(Split):
+    inner: Split
+    stoppable: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return self.stoppable(self.inner.read(columns, batch_rows))
+
+
+def stoppable_splits(
+    splits: Iterable[Split], stoppable: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+) -> tuple[Split, ...]:
+    """Splits whose batches pass through `stoppable`, so that any work on them can be ended early."""
+    return tuple(
+        _StoppableSplit(
+            origin=each.origin,
+            part=each.part,
+            first_row=each.first_row,
+            rows=each.rows,
+            inner=each,
+            stoppable=stoppable,
+        )
+        for each in splits
+    )
 
 
 class Pool:
@@ -31,17 +62,24 @@ class Pool:
                 raise CancelledError
             yield item
 
-    def futures(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator["Future[Result]"]:
-        """In order. One more than the threads is in flight, so that none waits for the consumer."""
+    def futures(
+        self, function: Callable[[Item], Result], items: Iterable[Item], sharers: int = 1
+    ) -> Iterator["Future[Result]"]:
+        """In order. One more than the threads is in flight, so that none waits for the consumer.
+
+        Each of `sharers` callers that use the pool at once counts only its share of the threads.
+        """
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(self._executor.submit(function, item))
-            if len(pending) > self.threads:
+            if len(pending) > -(-self.threads // sharers):
                 yield pending.popleft()
         while pending:
             yield pending.popleft()
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], sharers: int = 1
+    ) -> Iterator[Result]:
         if self.threads == 1:
             return map(function, items)
-        return (future.result() for future in self.futures(function, items))
+        return (future.result() for future in self.futures(function, items, sharers))

@@ -11,9 +11,9 @@ from typing import Any
 from streamlin.features.block import Block
 from streamlin.features.encoder import Encoder, Piece
 from streamlin.features.tally import Tally
-from streamlin.sources import Split, gathered
+from streamlin.sources import Source, Split, gathered
 from streamlin.states.base import State
-from streamlin.storage import storable
+from streamlin.storage import digest, storable
 
 _CHUNK_BATCHES = 2
 # A split is cut into chunks if it is huge, or if it is large and too few others keep the cores busy.
@@ -37,6 +37,14 @@ class Scan:
     encoder: Encoder
     start: Callable[[], State]  # makes an empty state; it must pickle
 
+    def digest(self, source: Source) -> str:
+        """Of all that an unfinished scan must share with the one that resumes it.
+
+        The same command may not: `--memory` shapes the state, and text has other splits where it is spooled.
+        """
+        encoder, splits = self.encoder, [split.rows for split in source.splits]
+        return digest([self.start(), encoder.design, encoder.layout, encoder.batch_rows, splits])
+
     def absorb(self, chunk: Chunk) -> Scanned:
         state, total = self.start(), Tally()
         for block, tally in chunk:
@@ -47,7 +55,7 @@ class Scan:
 
 
 def pieces(splits: Iterable[Split], encoder: Encoder, join: bool = True) -> Iterator[Piece]:
-    """The rows of the splits in order. `join` gathers a stream's tiny batches, each of which costs a fixed time."""
+    """The splits' rows in order. `join` gathers a stream's tiny batches, which each cost a fixed time."""
     for split in splits:
         first_row, batches = split.first_row, split.read(encoder.inputs, encoder.batch_rows)
         for batch in gathered(batches, encoder.batch_rows) if join else batches:
@@ -66,7 +74,7 @@ def encoded(found: Iterable[Piece], encoder: Encoder) -> Chunk:
 
 @dataclass(frozen=True)
 class Leaf:
-    """One task: consecutive splits. Each chunk of it gets a state of its own, and they merge left to right."""
+    """One task: consecutive splits. Each chunk of it gets a state of its own; they merge left to right."""
 
     splits: tuple[Split, ...]
     chunked: bool

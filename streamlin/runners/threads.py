@@ -5,14 +5,12 @@ from concurrent.futures import wait
 from dataclasses import replace
 from itertools import islice
 
-from streamlin.runners.base import Result, Runner
+from streamlin.runners.base import TICK_SECONDS, Result, Runner
 from streamlin.runners.block_cache import BlockCache
 from streamlin.runners.budget import Budget
-from streamlin.runners.pool import Pool
+from streamlin.runners.pool import Pool, stoppable_splits
 from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
 from streamlin.sources import Source, Split
-
-_TICK_SECONDS = 0.25
 
 
 class ThreadRunner(Runner):
@@ -27,27 +25,27 @@ class ThreadRunner(Runner):
         self, work: Callable[[Sequence[Split]], Result], groups: Sequence[Sequence[Split]]
     ) -> Generator[Result, None, None]:
         with Pool(self.budget.threads if len(groups) > 1 else 1) as pool:
-            yield from pool.map(work, groups)
+            yield from pool.map(lambda group: work(stoppable_splits(group, pool.stoppable)), groups)
 
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
-        leaves, threads, resumed = plan_leaves(source.splits, scan.encoder.batch_rows), self.budget.threads, progress
+        leaves, threads = plan_leaves(source.splits, scan.encoder.batch_rows), self.budget.threads
         todo = range(progress.leaves, len(leaves))
-        latest: dict[int, tuple[int, Scanned | None]] = {todo.start: (resumed.chunks, resumed.partial)}
+        latest: dict[int, tuple[int, Scanned | None]] = {todo.start: (progress.chunks, progress.partial)}
         self._cache.prepare(source, scan.encoder)
         # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
-        with Pool(threads if len(leaves) < threads else 1) as helpers, Pool(threads) as readers:
+        with Pool(threads if len(todo) < threads else 1) as helpers, Pool(threads) as readers:
 
             def fold(index: int) -> Iterator[None]:
                 done, total = latest.get(index, (0, None))
                 chunks = islice(readers.stoppable(self._cache.chunks(index, leaves[index])), done, None)
-                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks)):
+                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), len(todo)):
                     done, total = done + 1, scanned if total is None else total.merge(scanned)
                     latest[index] = done, total
                     yield
 
             def watch(index: int) -> Iterator[None]:
                 future = next(futures)
-                while wait([future], _TICK_SECONDS).not_done:
+                while wait([future], TICK_SECONDS).not_done:
                     yield
                 future.result()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -41,6 +41,22 @@ class PartitionSplit(Split):
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         yield from self.with_table(self.partition.compute()).read(columns, batch_rows)
+
+
+def is_partition(split: Any) -> bool:
+    """Whether this is part of a collection, maybe one in a list of them."""
+    return isinstance(split, PartitionSplit) or (hasattr(split, "inner") and is_partition(split.inner))
+
+
+def deferred(split: Any) -> Delayed:
+    """For such a split, the task that gives the same split with its rows in memory."""
+    if isinstance(split, PartitionSplit):
+        return delayed(split.with_table)(split.partition)
+    return delayed(partial(_rewrapped, replace(split, inner=None)))(deferred(split.inner))
+
+
+def _rewrapped(wrapper: Any, inner: Split) -> Split:
+    return replace(wrapper, inner=inner)
 
 
 def _is_frame(collection: Any) -> bool:

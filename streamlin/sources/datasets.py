@@ -50,6 +50,16 @@ class ScanSplit(Split):
                     yield conform(batch, types, self.origin)
 
 
+def _anchored(fragment: ds.FileFragment) -> ds.FileFragment:
+    """With an absolute path, since a worker has another current folder."""
+    if not isinstance(fragment.filesystem, fs.LocalFileSystem) or Path(fragment.path).is_absolute():
+        return fragment
+    parquet = isinstance(fragment, ds.ParquetFileFragment)
+    chosen = {"row_groups": [group.id for group in fragment.row_groups]} if parquet else {}
+    path = str(Path(fragment.path).absolute())
+    return fragment.format.make_fragment(path, fragment.filesystem, fragment.partition_expression, **chosen)
+
+
 class DatasetSource(Source):
     def __init__(self, dataset: ds.Dataset) -> None:
         self._dataset = dataset
@@ -76,13 +86,14 @@ class DatasetSource(Source):
             )
             return
         for part, fragment in enumerate(fragments):
+            origin, fragment = fragment.path, _anchored(fragment)
             pieces = [(fragment, None)]
             if isinstance(fragment, ds.ParquetFileFragment):
                 pieces = [(group, group.row_groups[0].num_rows) for group in fragment.split_by_row_group()]
             start = 0
             for piece, rows in pieces:
                 yield ScanSplit(
-                    origin=fragment.path, part=part, first_row=start, rows=rows, scanned=piece, stored=stored
+                    origin=origin, part=part, first_row=start, rows=rows, scanned=piece, stored=stored
                 )
                 start += rows or 0
 

@@ -1,12 +1,15 @@
 """A temporary Arrow copy of data that is dear or impossible to read twice."""
 
 import os
+import platform
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,6 +17,7 @@ from streamlin.errors import DataError
 from streamlin.sources.base import Source, Split
 from streamlin.sources.columns import conform, make_batch, one_line, require_columns, slices
 from streamlin.sources.combined import reconcile
+from streamlin.sources.digest import digest_of
 from streamlin.sources.wrapper import WrappedSource
 
 _SPLIT_ROWS = 131_072
@@ -45,18 +49,46 @@ class SpooledSplit(Split):
             raise DataError(f"The temporary copy of {self.origin} is lost: {one_line(error)}.") from error
 
 
+def _locked(folder: str | Path) -> int | None:
+    """A descriptor that holds the folder's lock, unless another has it or the system has no such locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return descriptor
+            os.close(descriptor)
+    return None
+
+
 class _Folder:
-    """A private temporary folder that goes when it is removed or forgotten, or the process exits."""
+    """A private temporary folder that goes when it is removed or forgotten, or the process exits.
+
+    One that a killed process left goes when the next is made.
+    """
 
     def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="streamlin-")
-        self.remove = weakref.finalize(self, self._remove, self.path, os.getpid())
+        # Locks may not reach across a network, so each machine clears only its own folders.
+        prefix = f"streamlin-{digest_of(platform.node())[:8]}-"
+        for first_file in Path(tempfile.gettempdir()).glob(f"{prefix}*/0.arrows"):
+            if (lock := _locked(first_file.parent)) is not None:  # its owner was killed
+                self._remove(first_file.parent, lock, os.getpid())
+        self.path = os.path.abspath(tempfile.mkdtemp(prefix=prefix))
+        self.remove = weakref.finalize(self, self._remove, self.path, _locked(self.path), os.getpid())
+
+    def __getstate__(self) -> dict[str, str]:
+        """A copy on a worker may read the folder, but has no means to remove it."""
+        return {"path": self.path}
 
     @staticmethod
-    def _remove(path: str, owner: int) -> None:
+    def _remove(path: str | Path, lock: int | None, owner: int) -> None:
         # A forked child inherits the finalizer, but not the right to run it.
         if os.getpid() == owner:
             shutil.rmtree(path, ignore_errors=True)
+        if lock is not None:
+            os.close(lock)
 
 
 class SpooledSource(WrappedSource):

@@ -1,5 +1,6 @@
 import errno
 import gc
+import shutil
 import tempfile
 
 import numpy as np
@@ -35,11 +36,21 @@ def test_a_forgotten_spool_is_removed(scratch):
     assert not list(scratch.iterdir())
 
 
+def test_a_spool_that_a_killed_process_left_goes_with_the_next_but_a_live_one_stays(scratch):
+    with spool(open_source(TABLE), ["a"]) as live:
+        (folder,) = scratch.iterdir()
+        shutil.copytree(folder, f"{folder}-abandoned")
+        spool(open_source(TABLE), ["a"]).close()
+        assert list(scratch.iterdir()) == [folder]
+        assert count_rows(live) == 50
+
+
 def test_splits_keep_their_place_in_the_data():
     batches = pa.table({"row": np.arange(300_000)}).to_batches(1000)
     with spool(open_source(iter(batches)), ["row"]) as copy:
         assert copy.rows == 300_000
-        assert all(65_536 <= split.rows <= 262_144 for split in copy.splits)
+        assert all(65_536 <= split.rows <= 262_144 for split in copy.splits[:-1])
+        assert len(copy.splits) > 1
         for split in copy.splits:
             assert next(split.read(["row"], 1))["row"].to_pylist() == [split.first_row]
 

@@ -1,0 +1,87 @@
+"""What runs on a Dask worker.
+
+Arguments and results travel as pickles of our own. Dask then knows their size, does not search them for keys,
+and cannot hand a kernel an array that lies unaligned in a network buffer.
+"""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import cloudpickle
+from distributed import Reschedule, get_worker
+
+import streamlin
+from streamlin.runners.base import one_blas_thread
+from streamlin.runners.pool import stoppable_splits
+from streamlin.runners.scan import Leaf, Progress, Scanned
+from streamlin.sources import Split
+
+Item = TypeVar("Item")
+
+# By the key of a running task: how many chunks of its first leaf are done, and their state.
+_under_way: dict[Any, tuple[int, Scanned]] = {}
+
+
+def packed(value: Any) -> bytes:
+    return cloudpickle.dumps(value)
+
+
+def version() -> str:
+    return streamlin.__version__
+
+
+def can_read(path: str) -> bool:
+    return os.access(path, os.R_OK)
+
+
+def _ready(splits: Sequence[Split | None], partitions: Iterator[Split]) -> tuple[Split, ...]:
+    """The splits, with a computed partition in each gap. Reading them ends once the task is cancelled."""
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            # Dask cannot stop a thread. It ignores this, unless the task is wanted again by then.
+            if task.state == "cancelled":
+                raise Reschedule
+            yield item
+
+    return stoppable_splits([split or next(partitions) for split in splits], while_wanted)
+
+
+def work_on_group(work: bytes, group: bytes, *partitions: Split) -> bytes:
+    function, splits = pickle.loads(work), _ready(pickle.loads(group), iter(partitions))
+    with one_blas_thread():
+        return packed(function(splits))
+
+
+def scan_subtree(shared: bytes, own: bytes, *partitions: Split) -> bytes:
+    """The state of 2^k leaves. Some chunks of the first may be done already."""
+    scan, (leaves, done, total) = pickle.loads(shared), pickle.loads(own)
+    key, computed, progress = get_worker().get_current_task(), iter(partitions), Progress()
+    try:
+        with one_blas_thread():
+            for splits, chunked in leaves:
+                chunks = Leaf(_ready(splits, computed), chunked).chunks(scan.encoder)
+                for scanned in map(scan.absorb, islice(chunks, done, None)):
+                    done, total = done + 1, scanned if total is None else total.merge(scanned)
+                    if chunked and not progress.leaves:
+                        _under_way[key] = done, total
+                progress, done, total = progress.with_tree(total), 0, None
+        return packed(progress.result())
+    finally:
+        _under_way.pop(key, None)
+
+
+def merge(earlier: bytes, later: bytes) -> bytes:
+    with one_blas_thread():
+        return packed(pickle.loads(earlier).merge(pickle.loads(later)))
+
+
+def peek(key: Any, beyond: int) -> bytes | None:
+    """How far the task has come, if it runs here and has done more than `beyond` chunks."""
+    found = _under_way.get(key)
+    return packed(found) if found and found[0] > beyond else None
