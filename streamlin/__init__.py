@@ -8,11 +8,12 @@ from streamlin.errors import DataError, LimitError, StreamlinError, StreamlinWar
 if TYPE_CHECKING:
     from streamlin.api import fit, load
     from streamlin.model.model import Model
+    from streamlin.trainer import Trainer
 
-__all__ = ["DataError", "LimitError", "Model", "StreamlinError", "StreamlinWarning", "UsageError", "fit", "load"]
+__all__ = ["DataError", "LimitError", "Model", "StreamlinError", "StreamlinWarning", "Trainer", "UsageError", "fit", "load"]
 
 # Loaded on first use, so that `streamlin --help` does not wait for them.
-_HOMES = {"fit": "api", "load": "api", "Model": "model.model"}
+_HOMES = {"fit": "api", "load": "api", "Model": "model.model", "Trainer": "trainer"}
 
 
 def __getattr__(name: str) -> Any:

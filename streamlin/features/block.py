@@ -37,12 +37,12 @@ class Block:
         return len(self.weights)
 
     @cached_property
-    def _addresses(self) -> np.ndarray:
+    def addresses(self) -> np.ndarray:
         table = [(column.__array_interface__["data"][0], column.itemsize) for column in self.columns]
         return np.array(table, dtype=np.int64).reshape(-1, 2)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_addresses"}
+        return {name: value for name, value in vars(self).items() if name != "addresses"}
 
     @cached_property
     def weight(self) -> float:
@@ -52,13 +52,13 @@ class Block:
     def sums(self) -> np.ndarray:
         """The weighted sum of each dense column; not finite where it holds a NaN or an infinity."""
         sums = np.empty(len(self.columns))
-        dense.weighted_sums(self._addresses, self.weights, sums)
+        dense.weighted_sums(self.addresses, self.weights, sums)
         return sums
 
     def observed(self) -> tuple[np.ndarray, np.ndarray]:
         """For each dense column, the weight of the rows that have a value, and their mean."""
         sums, weights = self.sums.copy(), np.full(len(self.columns), self.weight)
-        for index in np.flatnonzero(np.isnan(sums)):
+        for index in np.flatnonzero(np.isnan(sums)).tolist():
             present = ~np.isnan(self.columns[index])
             sums[index] = self.weights[present] @ self.columns[index][present]
             weights[index] = self.weights[present].sum()
@@ -100,13 +100,13 @@ class Block:
     def centred(self, centre: np.ndarray) -> np.ndarray:
         """The dense part as float64, a row per column."""
         out = np.empty((len(self.columns), len(self)))
-        dense.centred(self._addresses, centre, out)
+        dense.centred(self.addresses, centre, out)
         return out
 
     def spread(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each dense column about its centre: the weighted sum, sum of squares, and the furthest value."""
         sums, squares, furthest = np.zeros((3, len(self.columns)))
-        dense.spread(self._addresses, centre, self.weights, dense.new_tile(1), sums, squares, furthest)
+        dense.spread(self.addresses, centre, self.weights, dense.new_tile(1), sums, squares, furthest)
         return sums, squares, np.sqrt(furthest)
 
     def scores(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ class Block:
         slopes = np.zeros((count, 1 if outputs == 1 else dense.padded(outputs)))
         slopes[:, :outputs] = coef[1 : 1 + count]
         out = np.empty((slopes.shape[1], -(-len(self) // dense.TILE_ROWS) * dense.TILE_ROWS))
-        dense.scores(self._addresses, centre, len(self), slopes, dense.new_tile(count), out)
+        dense.scores(self.addresses, centre, len(self), slopes, dense.new_tile(count), out)
         if self.tail.entries:
             sparse.add_scores(*self.tail.arrays, coef, out)
         scores = out[:outputs, : len(self)]
@@ -204,6 +204,6 @@ class Block:
         cross = np.zeros((dense.padded(len(sides)), dense.padded(count)))
         tiles = dense.new_tile(count), dense.new_tile(len(sides))
         dense.products(
-            self._addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram
+            self.addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram
         )
         return np.vstack([sides.sum(axis=1), cross[: len(sides), :count].T])

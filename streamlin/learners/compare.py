@@ -1,0 +1,69 @@
+"""LDA, least squares, the perceptron and SGD on one shared scan, ranked on a holdout."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any
+
+from streamlin.errors import DataError, LimitError, UsageError
+from streamlin.learners import one_pass, online_model
+from streamlin.learners.compare_options import COMPARE_OPTIONS, DEFAULT_HOLDOUT
+from streamlin.learners.job import Job
+from streamlin.learners.online import follow
+from streamlin.learners.training import train
+from streamlin.listener import Listener
+from streamlin.model.fitted import Fitted
+from streamlin.options import FitOptions, RunOptions, flag, refuse_leftovers
+from streamlin.sources import Source
+
+
+def compare(
+    source: Source,
+    keywords: dict[str, Any],
+    run: RunOptions,
+    listener: Listener,
+    deliver: Callable[[list[Fitted]], None] = lambda models: None,
+) -> list[Fitted]:
+    """The models, best first. `keywords` are those of FitOptions that all four honour."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name in (option.name for option in fields(FitOptions)):
+        if name in given and name not in COMPARE_OPTIONS:
+            raise UsageError(
+                f"{flag(name)} does not apply to all the models of compare; leave it out, or use fit."
+            )
+    refuse_leftovers({name: None for name in given if name not in COMPARE_OPTIONS}, "compare")
+    # As LDA's, so that hashed columns get few enough features for a matrix.
+    options = FitOptions(model="lda", **({"holdout": DEFAULT_HOLDOUT} | given))
+    return _ranked(
+        train(source, options, run, listener, _learn, deliver=lambda models: deliver(_ranked(models)))
+    )
+
+
+def _learn(job: Job) -> list[Fitted]:
+    shared = replace(job.options, hash_bits=job.design.hash_bits or job.options.hash_bits)
+    moments, refusal = None, None
+    try:
+        moments = one_pass.moments_start(job)()
+    except LimitError as error:
+        refusal = str(error)
+    online = replace(shared, model="logistic", solver="sgd"), replace(shared, model="perceptron")
+    course = follow(job, online, moments)
+    models = [online_model.solve(state, course.tally, job.design, course.passes) for state in course.states]
+    if course.moments is None:
+        job.warn(f"Left out lda and least-squares. {refusal or course.no_moments}")
+        return models
+    for name in ("lda", "least-squares"):
+        try:
+            options = replace(shared, model=name)
+            models.append(one_pass.solve(course.moments, course.tally, job.design, options, job.source.name))
+        except DataError as error:
+            job.warn(f"Left out {name}. {error}")
+    return models
+
+
+def _ranked(models: list[Fitted]) -> list[Fitted]:
+    def merit(model: Fitted) -> tuple[float, float]:
+        scores = model.report.holdout or {}
+        auc = scores.get("auc") if len(model.layout.classes) == 2 else None
+        return auc or 0.0, scores.get("accuracy") or 0.0
+
+    return sorted(models, key=merit, reverse=True)

@@ -1,0 +1,228 @@
+"""`Trainer`: a model that is fed one batch at a time."""
+
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from streamlin import storage
+from streamlin.api import announced
+from streamlin.errors import DataError, UsageError
+from streamlin.features.binding import bind
+from streamlin.features.design import Design
+from streamlin.features.encoder import Encoder
+from streamlin.features.layout import Column
+from streamlin.features.roles import assign_roles, choose_features
+from streamlin.features.tally import Tally
+from streamlin.features.targets import near_duplicates
+from streamlin.files import PathLike
+from streamlin.learners import one_pass, online_model
+from streamlin.learners.job import check_trainable
+from streamlin.learners.merging import design_difference
+from streamlin.learners.mixing import Plan, buffers
+from streamlin.model.model import Model
+from streamlin.options import ONE_PASS, FitOptions, flag, refuse_leftovers, take
+from streamlin.read_options import ReadOptions
+from streamlin.runners.base import one_blas_thread
+from streamlin.runners.budget import usable_memory
+from streamlin.sources import Source, open_source
+from streamlin.states.moments import Moments
+from streamlin.states.online import Online
+from streamlin.states.retyping import has_values, retyped
+from streamlin.wording import counted
+
+_NAME = "The data so far"
+_SAMPLE_WEIGHT = "sample_weight"
+_REFUSED = {
+    "class_weight": "it needs all the labels first. Pass sample_weight instead",
+    "holdout": "keep the test rows out of the batches, and give them to model().evaluate",
+    "passes": "it sees each batch once. Feed the batches again for another pass",
+}
+
+
+@storage.storable("trainer")
+@dataclass(frozen=True)
+class _Learnt:
+    options: FitOptions
+    tally: Tally
+    # These three come with the first row that is used.
+    design: Design | None = None
+    state: Moments | Online | None = None
+    blank: tuple[str, ...] = ()  # columns that have been null in every row, so that their kind is still open
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.state is not None:
+            empty, layout = self.design and self.design.empty_layout(), self.state.layout
+            if not empty or (empty.columns, empty.buckets, empty.response) != (
+                layout.columns,
+                layout.buckets,
+                layout.response,
+            ):
+                raise ValueError("the state does not match the design")
+
+    def with_columns(self, found: dict[str, Column]) -> "_Learnt":
+        """With the kinds that blank columns have turned out to be. Learning leaves this one unchanged."""
+        assert self.design and self.state
+        columns = tuple(found.get(c.name, c) if c.name in self.blank else c for c in self.design.columns)
+        if columns == self.design.columns:
+            return self
+        return replace(
+            self, design=replace(self.design, columns=columns), state=retyped(deepcopy(self.state), columns)
+        )
+
+
+class Trainer:
+    """Learns from batches as they come. The keywords are those of `fit` that need no second look at the rows.
+
+    `lda`, `least-squares` and `linear` give exactly the model of all the rows so far. `logistic` (by SGD) and
+    `perceptron` take a step for each row, so they depend on the order of the batches.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        if options.get("model") in (None, "logistic"):
+            if options.get("solver") in ("newton", "lbfgs", "gd"):
+                raise UsageError(
+                    f"Trainer fits logistic regression by SGD, as solver={options['solver']!r} reads the rows "
+                    "more than once. Give streamlin.fit the batches, or a function that returns them."
+                )
+            options["solver"] = "sgd" if options.get("solver") in (None, "auto") else options["solver"]
+        for name, reason in _REFUSED.items():
+            if options.get(name) is not None:
+                raise UsageError(f"Trainer cannot honour {name}: {reason}.")
+        if options.get("alpha") == "auto":
+            raise UsageError("Trainer cannot honour alpha='auto'. Give a number, or use streamlin.fit.")
+        self._learnt = _Learnt(take(FitOptions, options), Tally())
+        refuse_leftovers(options, "Trainer")
+
+    def __repr__(self) -> str:
+        return f"<streamlin.Trainer: {self._learnt.options.model}, {counted(self._learnt.tally.used, 'row')}>"
+
+    def partial_fit(self, data: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from a batch: a table, data frame or file, or X and y. After an error, it is as if it never came."""
+        if sample_weight is not None and self._learnt.options.weight is not None:
+            raise UsageError("The weights were given twice: as the weight column, and as sample_weight.")
+        extra = None if sample_weight is None else {_SAMPLE_WEIGHT: sample_weight}
+        with open_source(data, y, read=ReadOptions(), extra=extra) as source, one_blas_thread():
+            if source.rows != 0:
+                self._learnt = _after(self._learnt, source, weighted=extra is not None)
+        return self
+
+    def model(self) -> Model:
+        """The model of the rows so far. Training can go on, and does not change it."""
+        learnt = self._learnt
+        if learnt.design is None:
+            raise DataError("The trainer has no rows yet. Call partial_fit first.")
+        check_trainable(
+            _NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ()
+        )
+        with one_blas_thread():
+            if isinstance(learnt.state, Online):
+                fitted = online_model.solve(learnt.state, learnt.tally, learnt.design)
+            else:
+                assert learnt.state
+                fitted = one_pass.solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
+        warnings = (*learnt.warnings, *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
+        report = replace(fitted.report, notes=(*learnt.notes, *fitted.report.notes), warnings=warnings)
+        return announced(replace(fitted, report=report))
+
+    def merge(self, other: "Trainer") -> Self:
+        """Take in, exactly, the rows that another trainer has seen. The other is unchanged."""
+        if not isinstance(other, Trainer):
+            raise UsageError(f"A Trainer merges with another Trainer, not with a {type(other).__name__}.")
+        ours, theirs = self._learnt, other._learnt
+        for options in (ours.options, theirs.options):
+            if options.model not in ONE_PASS:
+                raise UsageError(
+                    f"A {options.model} trainer cannot be merged: its steps depend on the order of the rows, so "
+                    f"no merge gives the model of both. Feed one trainer, or use {', '.join(ONE_PASS)}."
+                )
+        names = [each.name for each in fields(FitOptions) if each.name != "seed"]
+        if differing := [flag(n) for n in names if getattr(ours.options, n) != getattr(theirs.options, n)]:
+            raise UsageError(f"The trainers cannot be merged: they differ in {', '.join(differing)}.")
+        merged = (
+            _merged(ours, theirs)
+            if ours.state and theirs.state
+            else deepcopy(theirs)
+            if theirs.state
+            else ours
+        )
+        self._learnt = replace(merged, options=ours.options, tally=ours.tally.merge(theirs.tally))
+        return self
+
+    def save(self, path: PathLike) -> None:
+        storage.save(path, "trainer", self._learnt)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Open a saved trainer, which goes on as if it had never stopped. No code in the file is ever run."""
+        trainer = cls()
+        trainer._learnt = storage.load(path, "trainer", _Learnt)
+        return trainer
+
+
+def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    options = learnt.options
+    roles = assign_roles(
+        source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False
+    )
+    design = replace(roles.design, weight=None) if weighted else roles.design
+    layout = design.empty_layout()
+    state = Moments.empty(layout) if options.model in ONE_PASS else Online(options, layout)
+    blank = tuple(column.name for column in design.columns if column.kind != "sparse")
+    return _Learnt(options, learnt.tally, design, state, blank, tuple(roles.notes), tuple(roles.warnings))
+
+
+def _typed(learnt: _Learnt, source: Source) -> _Learnt:
+    """Blank columns take the kind that this batch gives them."""
+    present = set(source.schema.names)
+    if not learnt.design or not (names := tuple(name for name in learnt.blank if name in present)):
+        return learnt
+    kinds = replace(learnt.options, features=(), exclude=())
+    columns, _, _ = choose_features(source, kinds, present - set(names), judge=False)
+    return learnt.with_columns({column.name: column for column in columns if column.kind != "sparse"})
+
+
+def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    """Whatever can fail in a batch that is one buffer does so before the state changes. Others work on a copy."""
+    learnt = _typed(before, source) if before.state else _begun(before, source, weighted)
+    design, state, tally, blank = learnt.design, learnt.state, learnt.tally, learnt.blank
+    assert design and state
+    reading = replace(design, weight=_SAMPLE_WEIGHT) if weighted else design
+    encoder, source = bind(Encoder(design=reading, layout=state.layout, batch_rows=1), source)
+    mixed = isinstance(state, Online) and learnt.options.shuffle
+    plan = Plan.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
+    with closing(buffers(plan, encoder)) as found:
+        for buffer in found:
+            if not buffer.last and state is before.state:
+                state = deepcopy(state)
+            if isinstance(state, Online):
+                state.room = state.room if state.room < float("inf") else usable_memory() / 4
+                state.update(buffer.blocks)
+            else:
+                for block in buffer.blocks:
+                    state.update(block)
+            tally = tally.merge(buffer.tally)
+            blank = tuple(
+                name for name in blank if not any(has_values(block, name) for block in buffer.blocks)
+            )
+    # Rows that were all skipped say too little to fix the roles and the labels' type.
+    return replace(learnt, state=state if tally.used else None, tally=tally, blank=blank)
+
+
+def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
+    assert ours.design and theirs.design
+    ours = ours.with_columns({column.name: column for column in theirs.design.columns})
+    assert ours.design
+    theirs = theirs.with_columns({column.name: column for column in ours.design.columns})
+    assert (
+        ours.design
+        and theirs.design
+        and isinstance(ours.state, Moments)
+        and isinstance(theirs.state, Moments)
+    )
+    if difference := design_difference(ours.design, theirs.design):
+        raise UsageError(f"The trainers cannot be merged: {difference}.")
+    state = ours.state.merge(theirs.state.with_columns(ours.design.columns))
+    return replace(ours, state=state, blank=tuple(name for name in ours.blank if name in theirs.blank))
