@@ -139,7 +139,7 @@ class Assembly:
             for values in block.columns[span]:
                 check_finite(values, column.name, self._rows)
             missing = np.array([np.isnan(values) for values in block.columns[span]])
-            whole = missing.all(axis=0)
+            whole = np.logical_and.reduce(missing)
             self._flag(column.name, None, whole)
             for element in range(column.width):
                 self._flag(column.name, element, missing[element] & ~whole)

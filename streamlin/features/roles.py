@@ -82,8 +82,8 @@ def find_column(name: str, source: Source, option: str) -> str:
 
 def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, bool]:
     """The columns that names or globs choose, each with whether it was named outright."""
-    names, chosen = source.schema.names, {}
-    known = set(names)
+    names, known = source.schema.names, set(source.schema.names)
+    chosen: dict[str, bool] = {}
     for pattern in patterns:
         found = [] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
         for name in found:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlin.errors import DataError
 from streamlin.learners.frame import Frame
-from streamlin.learners.paths import alphas_below, best_of
+from streamlin.learners.paths import Path, alphas_below, best_of
 from streamlin.options import FitOptions
 from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import Factor, factor
@@ -90,22 +90,16 @@ class NormalEquations:
         return (fitted - self.right) / self.weight
 
 
-def cross_validate(
-    folds: Sequence[Moments], whole: Moments, options: FitOptions
-) -> tuple[float, tuple[dict[str, float], ...]]:
+def cross_validate(folds: Sequence[Moments], whole: Moments, options: FitOptions) -> tuple[float, Path]:
     """The best alpha, and the path. Each fold is scored by a fit that took even its scales from the others."""
     folds = [fold for fold in folds if fold.weight]
     if len(folds) < 2:
         raise DataError("There are too few rows to choose --alpha by cross-validation. Give a number.")
     equations = NormalEquations.of(whole, options, penalised=True)
-    alphas = alphas_below(
-        equations.null_gradient(), equations.frame, options.l1_ratio, whole.weight, _CANDIDATES
-    )
-    if not options.l1_ratio and whole.layout.response:
-        # A ridge shrinks by the same factor whatever the units of y.
-        alphas = alphas_below(
-            equations.frame.spread[equations.frame.free, None], equations.frame, 0, whole.weight, _CANDIDATES
-        )
+    frame = equations.frame
+    # A ridge shrinks by the same factor whatever the units of y, so its path follows the features alone.
+    gradient = equations.null_gradient() if options.l1_ratio else frame.spread[frame.free, None]
+    alphas = alphas_below(gradient, frame, options.l1_ratio, whole.weight, _CANDIDATES)
     errors = np.zeros(len(alphas))
     for held in folds:
         rest = reduce(Moments.merge, [fold for fold in folds if fold is not held]).settled()

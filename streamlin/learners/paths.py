@@ -10,6 +10,8 @@ from streamlin.learners.frame import Frame
 _LEAST_L1_RATIO = 0.01
 _LEAST_SPAN = 1e3
 
+Path = tuple[dict[str, float], ...]
+
 
 def alphas_below(
     gradient: np.ndarray, frame: Frame, l1_ratio: float, weight: float, count: int
@@ -23,7 +25,7 @@ def alphas_below(
 
 def best_of(
     alphas: Sequence[float], losses: Iterable[float], thetas: Iterable[np.ndarray]
-) -> tuple[float, tuple[dict[str, float], ...]]:
+) -> tuple[float, Path]:
     path = tuple(
         {"alpha": alpha, "loss": float(loss), "nonzeros": int(np.count_nonzero(theta[1:]))}
         for alpha, loss, theta in zip(alphas, losses, thetas, strict=True)

@@ -99,7 +99,7 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
     holdouts: Sequence[dict[str, Any] | None] = [None] * len(models)
     if job.design.holdout is not None:
         holdouts = import_module("streamlin.learners.holdout").score_holdout(job, models)
-    facts = {
+    facts: dict[str, Any] = {
         "warnings": tuple(job.warnings),
         "resumed": job.checkpoint.resumed,
         "seconds": time.perf_counter() - started,

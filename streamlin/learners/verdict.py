@@ -31,16 +31,7 @@ def judged(
     if separation:
         warnings.append(separation)
     elif not converged:
-        distance = (
-            f": the estimated distance from the optimum is {search.distance:.2g} standard errors"
-            * bool(search.distance < np.inf)
-        )
-        advice = (
-            "No step helps any more; try another --solver."
-            if search.status == "stalled"
-            else "Raise --passes."
-        )
-        warnings.append(f"Not converged after {counted(passes, 'pass')}{distance}. {advice}")
+        warnings.append(f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search)}")
     hessian = search.hessian if converged else None
     report = Report(
         solver=standing.solver,
@@ -68,6 +59,16 @@ def judged(
         class_shares=likelihood.shares,
         report=report,
         std_error=None if hessian is None else likelihood.std_error(hessian),
+    )
+
+
+def _what_is_missing(search: Search) -> str:
+    if search.status == "stalled":
+        return "No step lowers the loss any more; try another --solver."
+    if search.distance == np.inf:
+        return "Raise --passes."
+    return (
+        f"The last step was {search.decrement:,.3g} standard errors long, and is unconfirmed. Raise --passes."
     )
 
 

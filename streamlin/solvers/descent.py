@@ -49,7 +49,12 @@ class Descent:
             slope=slope,
             history=history,
         )
-        search = replace(stepped(search, problem, self.learning_rate), distance=distance, strikes=strikes)
+        search = replace(
+            stepped(search, problem, self.learning_rate),
+            decrement=distance,
+            distance=distance,
+            strikes=strikes,
+        )
         if strikes < _STRIKES:
             return _within_orthant(search, problem)
         drifting = not problem.penalised and distance < _FAINT

@@ -57,7 +57,8 @@ class DiagonalPreconditioner:
         self, curvature: np.ndarray, scatter: np.ndarray, means: np.ndarray, ridge: np.ndarray
     ) -> None:
         is_diagonal = np.count_nonzero(curvature) == len(curvature)
-        strengths, self._axes = (curvature.diagonal(), None) if is_diagonal else np.linalg.eigh(curvature)
+        strengths, axes = (curvature.diagonal(), None) if is_diagonal else np.linalg.eigh(curvature)
+        self._axes: np.ndarray | None = axes
         self.diagonal, self._means = np.outer(strengths, scatter) + ridge, means
 
     def solve(self, rows: np.ndarray, free: np.ndarray | None) -> np.ndarray:

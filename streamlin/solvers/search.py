@@ -74,10 +74,10 @@ class Search:
 def stepped(search: Search, problem: Problem, step: float = 1.0) -> Search:
     """The trial along the direction. Where a rare level has next to no curvature, a full step would be wild."""
     assert search.point is not None and search.direction is not None
-    largest = step * np.abs(search.direction[problem.is_offset]).max(initial=0)
-    if largest > search.radius:
-        step, search = step * search.radius / largest, replace(search, radius=2 * search.radius)
-    return replace(search, trial=search.point + step * search.direction, step=step)  # type: ignore[operator]
+    largest, radius = step * np.abs(search.direction[problem.is_offset]).max(initial=0), search.radius
+    if largest > radius:
+        step, radius = step * radius / largest, 2 * radius
+    return replace(search, trial=search.point + step * search.direction, step=step, radius=radius)
 
 
 def backtracked(search: Search, value: float) -> Search:
