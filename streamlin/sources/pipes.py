@@ -2,6 +2,7 @@
 
 import io
 import sys
+import weakref
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,22 @@ from streamlin.sources.columns import reported_as
 from streamlin.sources.ipc import piped_tables
 from streamlin.sources.streams import StreamSource
 from streamlin.sources.tables import TableSource
+
+_PIECE_BYTES = 1 << 16
+
+
+class _Interruptible:
+    """A buffered `read` loops in C, where a Ctrl-C that comes between two pieces waits for the next."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def read(self, size: int) -> bytes:
+        pieces = []
+        while size and (piece := self._stream.read1(min(size, _PIECE_BYTES))):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
 
 class _Replayed(io.RawIOBase):
@@ -39,8 +56,11 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
     if location == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("'-' reads standard input, but nothing is piped in. Pipe data in, or name a file.")
     with reported_as(f"{origin} cannot be read"):
-        raw = sys.stdin.buffer if location == "-" else pa.PythonFile(open(location, "rb"))  # noqa: SIM115
-        replayed = _Replayed(raw)
+        raw = sys.stdin.buffer if location == "-" else open(location, "rb")  # noqa: SIM115
+        interruptible = _Interruptible(raw)
+        if location != "-":
+            weakref.finalize(interruptible, raw.close)
+        replayed = _Replayed(interruptible)
         if codec := formats.codec_of(replayed.start):
             replayed = _Replayed(formats.unpacked(pa.PythonFile(replayed, mode="r"), codec))
     stream = pa.PythonFile(replayed, mode="r")
