@@ -61,7 +61,7 @@ class _Fit:
             self._plan_for(pilot.layout)
         # The other solvers start from the null model, whose gradient the first pass gives for nothing.
         useful = self._plan.solver == "newton" or self._options.alpha == "auto"
-        self._pilot = pilot if useful and len(self._layout.classes) > 1 else None
+        self._pilot = pilot if useful and pilot is not None and _has_every_class(pilot) else None
 
     def run(self) -> Fitted:
         options, spent = self._options, 0
@@ -176,6 +176,10 @@ class _Fit:
         self._plan = plan_fit(options, layout, self._rows, self._tail_entries, self._job.needs(), budget)
         self._job.runner.keep_blocks(budget.cache_allowance(budget.reserve(self._plan.needs, _WAY_OUT)))
         return self._plan
+
+
+def _has_every_class(block: Block) -> bool:
+    return bool(np.count_nonzero(np.bincount(block.labels)) == len(block.layout.classes) > 1)
 
 
 def _scan_block(block: Block, number: int, start: Callable[[], State], layout: Layout) -> Scanned:

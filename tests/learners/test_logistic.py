@@ -122,6 +122,14 @@ def test_one_sorted_row_group_gives_no_pilot_and_still_the_optimum(tmp_path, tal
     assert distance(model, *optimum) < 1e-6
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_class_that_the_pilot_misses(seed):
+    frame = messy(rows=300)
+    frame.loc[7, "y"] = 2
+    model = streamlin.fit(frame, seed=seed, alpha=0.01)
+    assert objective_and_violation(model, frame, 0.01, 0)[1] < 1e-10
+
+
 def test_auto_leaves_a_dear_hessian_to_lbfgs():
     rng = np.random.default_rng(0)
     matrix, labels = rng.normal(size=(600, 300)), rng.integers(0, 10, 600)
