@@ -89,8 +89,16 @@ def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
     wanted = set(positions)
     if not wanted:
         return []
-    named = zip(public_positions(layout).tolist(), feature_names(layout), strict=True)
-    return [name for position, name in named if position in wanted]
+    runs = [run for run in _runs(layout) if len(run[3])]
+    found: list[Feature] = []
+    for number, (first, column, part, levels) in enumerate(runs, 1):
+        # A name depends only on earlier ones, so the last run, perhaps millions long, is not spelt out.
+        offsets = (
+            range(len(levels)) if number < len(runs) else sorted(position - first for position in wanted)
+        )
+        found += [Feature(first + at, column, part, levels[at]) for at in offsets if 0 <= at < len(levels)]
+    named = zip(found, distinct(map(_name, found)), strict=True)
+    return [name for feature, name in named if feature.position in wanted]
 
 
 def reference_positions(layout: Layout) -> list[int]:
