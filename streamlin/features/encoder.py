@@ -181,7 +181,7 @@ class Encoder:
 
 
 def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -> str:
-    """Advice to map labels to two classes by a rule. A sorted file may so far have shown either class alone."""
+    """Advice to map labels to two classes by a rule. A sorted file may have shown only one so far."""
 
     def leaning(label: Level) -> float:
         first, second = (SequenceMatcher(None, str(label).lower(), str(c).lower()).ratio() for c in classes)

@@ -63,7 +63,9 @@ def evaluate(
     found = [*unseen_warnings(scanned.tally), *_one_sided(results, encoder)]
     for warning in found:
         listener.warn(warning)
-    results |= {"threshold": None if threshold is None else float(threshold), "warnings": [*warnings, *found]}
+    results |= {"warnings": [*warnings, *found]}
+    if threshold is not None:
+        results["threshold"] = float(threshold)
     if report is not None:
         page.write_report(report, fitted, source.name, results, scanned.state)
     return results

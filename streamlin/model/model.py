@@ -151,8 +151,10 @@ class Model:
         shape: Callable[[np.ndarray], np.ndarray],
     ) -> np.ndarray:
         """`shape` of each batch's scores, end to end."""
-        from streamlin.model.streaming import Follower, Scoring, cluster_for, scored
+        from streamlin.model.streaming import Follower, Scoring, cluster_for, plain_block, scored
 
+        if not options and (block := plain_block(self._fitted.layout, data)) is not None:
+            return np.ascontiguousarray(shape(scorer.scores(block)))
         run, read = _parsed(caller, options)
         with (
             _opened(data, None, read, stacklevel=5) as (source, listener),

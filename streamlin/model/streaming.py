@@ -10,8 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.features.binding import bind
+from streamlin.features.block import Block
 from streamlin.features.encoder import Encoder, Piece, batch_rows_for
+from streamlin.features.layout import Layout
 from streamlin.features.roles import matching
+from streamlin.features.tail import Tail
 from streamlin.features.tally import Tally
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
@@ -28,6 +31,7 @@ from streamlin.states.metrics_scorer import Scorer
 # A task holds its results until their turn comes. A split with more than this goes a batch at a time.
 _TASK_BYTES = 32 << 20
 _TASK_BATCHES = 2
+_PLAIN_CELLS, _PLAIN_SIZE = 1 << 18, 1e100
 _VALUE_BYTES, _KEPT_BYTES = 8, 32
 
 Result = TypeVar("Result")
@@ -100,7 +104,9 @@ class Scoring:
         largest = max((split.rows or 0 for split in source.splits), default=0)
         held = min(_TASK_BYTES, self.row_bytes * max(largest, self.encoder.batch_rows))
         budget.reserve(Needs(Needs.of(source, self.encoder).reading + 2 * held))
-        with Pool(budget.threads) as pool:
+        # Working ahead would hold back the answers to a live feed until more of it came.
+        live = not (source.repeatable or source.parsed)
+        with Pool(1 if live else budget.threads) as pool:
             for results in pool.map(
                 lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)
             ):
@@ -113,8 +119,22 @@ class Scoring:
             if rows is not None and rows * self.row_bytes <= _TASK_BYTES and source.repeatable:
                 yield pieces(group, self.encoder)
             else:
-                # A live stream's batches are answered as they come.
                 yield from ([piece] for piece in pieces(group, self.encoder, join=source.repeatable))
+
+
+def plain_block(layout: Layout, data: object) -> Block | None:
+    """A small array of ordinary numbers is a block as it stands, without Arrow's cost for each column."""
+    if type(data) is not np.ndarray or data.ndim != 2 or data.dtype.kind not in "fiu":
+        return None
+    if not 0 < data.size <= _PLAIN_CELLS or data.shape[1] != len(layout.columns):
+        return None
+    if any(column.kind != "number" for column in layout.columns):
+        return None
+    rows, columns = len(data), np.zeros((layout.dense, len(data)))
+    columns[: data.shape[1]] = data.T
+    if not np.abs(columns).max() < _PLAIN_SIZE:  # also if any is NaN
+        return None
+    return Block(layout, list(columns), Tail.empty(rows), np.zeros(rows, np.int32), np.ones(rows))
 
 
 @contextmanager
