@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 DONE, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
-# Imports make some 300,000 objects and no garbage. At the default of 700, the collector visits them often.
+# Imports make many objects and no garbage. At the default of 700, the collector visits them again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -21,7 +21,7 @@ def run() -> NoReturn:
     @atexit.register
     def leave() -> None:
         """Skip taking the interpreter apart, which is slow and trips over a thread that waits for input."""
-        for stream in filter(None, (sys.stdout, sys.stderr)):
+        for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
         os._exit(status)
@@ -46,5 +46,8 @@ def _prepare_process() -> None:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by 2>&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

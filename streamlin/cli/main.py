@@ -31,7 +31,7 @@ class _Main(click.Group):
         except (StreamlinError, OSError) as error:
             if isinstance(error.__cause__ or error, BrokenPipeError):
                 ctx.exit(DONE)  # the reader, such as `head`, has all that it wants
-            _end(ctx, BAD_USAGE if isinstance(error, UsageError) else FAILED, f"Error: {error}")
+            _end(ctx, BAD_USAGE if isinstance(error, UsageError) else FAILED, f"Error: {_reason(error)}")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
@@ -42,6 +42,12 @@ class _Main(click.Group):
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         write_examples(formatter, self.epilog)
+
+
+def _reason(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
 
 
 def _end(ctx: click.Context, status: int, message: str) -> NoReturn:

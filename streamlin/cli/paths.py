@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from streamlin import storage
-from streamlin.errors import UsageError
+from streamlin.errors import DataError, UsageError
 from streamlin.files import check_writable
 from streamlin.options import take
 from streamlin.read_options import ReadOptions
@@ -41,10 +41,23 @@ def open_data(data: Sequence[str], keywords: dict[str, Any]) -> Iterator["Source
         yield source
 
 
+def _is_data(path: str) -> bool:
+    from streamlin.sources.formats import format_by_ending
+
+    return os.path.isfile(path) and format_by_ending(path) is not None
+
+
 def load_model(path: str) -> "Fitted":
     from streamlin.model.fitted import Fitted
 
-    fitted: Fitted = storage.load(path, "model", Fitted)
+    try:
+        fitted: Fitted = storage.load(path, "model", Fitted)
+    except DataError as error:
+        if not _is_data(path):
+            raise
+        raise DataError(
+            f"{path} is data, not a streamlin model. Name first the file that fit saved."
+        ) from error
     return fitted
 
 
@@ -52,5 +65,7 @@ def check_model_output(output: str, inputs: Sequence[str | Path], checkpoint: st
     if output == "-":
         raise UsageError("A model is saved to a file, not to standard output. Name one with -o.")
     check_writable(output, inputs)
+    if _is_data(output):  # as after `-o *.parquet`
+        raise UsageError(f"{output} holds data, which the model would replace; name another output file.")
     if checkpoint is not None and os.path.realpath(checkpoint) == os.path.realpath(output):
         raise UsageError(f"{output} cannot be both the model and the checkpoint; name another file for one.")

@@ -16,7 +16,7 @@ class _Figures(ProgressColumn):
     _time_left = TimeRemainingColumn(compact=True)
 
     def render(self, task: Task) -> Text:
-        parts = [f"{_short(task.completed)} rows"]
+        parts = [f"{_short(task.completed)} rows"] if task.completed else []
         if speed := task.finished_speed or task.speed:
             parts.append(f"{_short(speed)} rows/s")
         if task.time_remaining is not None:

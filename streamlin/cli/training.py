@@ -63,10 +63,10 @@ def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> 
     """,
 )  # fmt: skip
 def inspect(data: list[str], as_json: bool, **keywords: Any) -> None:
-    """Show the columns, their roles and the plan of a fit; train nothing.
+    """Show the columns, their roles and the plan of a fit.
 
-    It reads footers and a sample, so it is quick on data of any size. It takes the options of fit, and
-    needs no target.
+    It trains nothing and reads only footers and a sample, so it is quick on data of any size. It takes
+    the options of fit, and needs no target.
     """
     options, run = take(FitOptions, keywords), take(RunOptions, keywords)
     with open_data(data, keywords) as source, Reporter() as reporter:

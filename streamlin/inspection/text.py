@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from streamlin.features.head import JUDGED_ROWS
 from streamlin.model.typesetting import joined, paragraph, shortened, table, visible, width_of
 from streamlin.wording import counted, in_bytes, listed
 
@@ -75,7 +76,7 @@ def _remarks(findings: dict[str, Any]) -> list[str]:
     remarks = [f"Left out {listed(names)}: {reason}." for reason, names in reasons.items()]
     if findings["sorted_by"]:
         remarks.append(f"The rows look sorted or grouped by {listed(findings['sorted_by'])}.")
-    elif findings["sample"]["rows"]:
+    elif findings["sample"]["rows"] >= JUDGED_ROWS:
         remarks.append("The rows do not look sorted.")
     return [line for remark in remarks for line in _wrapped(remark)]
 

@@ -34,6 +34,8 @@ from tests.cli.driving import refusal, run
         ("fit data.streamlin", 1, "data.streamlin"),
         ("inspect data.parquet --target nothing", 1, "no column 'nothing'"),
         ("show data.parquet", 1, "not a streamlin model"),
+        ("show link", 1, "not a streamlin model file"),
+        ("predict data.parquet data.streamlin", 1, "Name first"),
         ("show absent", 1, "Cannot read absent"),
         ("show data.streamlin --top 3 --json", 2, "--top"),
         ("predict data.streamlin stray.csv", 1, "'age'"),
@@ -45,6 +47,7 @@ from tests.cli.driving import refusal, run
         ("merge data.streamlin data.streamlin -o both", None, "logistic"),
         # Outputs
         ("fit data.parquet -o data.parquet", 2, "is an input"),
+        ("fit data.parquet -o stray.csv", 2, "holds data"),
         ("fit data.parquet -o link", 2, "is an input"),
         ("fit data.parquet -o absent/m", 2, "does not exist"),
         ("fit data.parquet -o .", 2, "is a folder"),
