@@ -1,9 +1,11 @@
 """What every fit goes through, before and after its learner."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -20,7 +22,10 @@ from streamlin.model.fitted import Fitted
 from streamlin.options import ONE_PASS, ONLINE, FitOptions, RunOptions
 from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.opening import open_runner
+from streamlin.runners.scan import Scan
 from streamlin.sources import Source
+from streamlin.states.moments import TooWide
+from streamlin.states.summary import Summary
 
 Learner = Callable[[Job], Sequence[Fitted]]
 
@@ -45,6 +50,10 @@ def train(
     Without `judge`, no column is left out or hashed for its content.
     """
     started = time.perf_counter()
+    if run.checkpoint is not None and os.path.exists(run.checkpoint):
+        # A file can hold only classes that are loaded, and any learner may have written this one.
+        for module in ("compare", "holdout", "logistic", "online"):
+            import_module(f"streamlin.learners.{module}")
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
@@ -81,11 +90,25 @@ def _learnt(job: Job, assigned: Roles, learner: Learner, may_hash: bool) -> Sequ
         if job.options.class_weight:
             job.encoder = balanced(job)
         try:
-            return learner(job)
+            return _learnt_unless_crowded(job, learner, may_hash)
         except TooManyLevels as error:
             if not (may_hash and job.source.repeatable):
                 raise
             job.checkpoint.start_over(crowded=(*crowded, *error.columns))
+
+
+def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequence[Fitted]:
+    """A matrix runs out of room before a category reaches the limit on levels, so the large ones are counted."""
+    try:
+        return learner(job)
+    except TooWide as error:
+        if may_hash and job.source.repeatable and (large := error.args[1]):
+            columns = tuple(c for c in job.design.columns if c.name in large or job.design.nulls == "drop")
+            encoder = Encoder.for_training(replace(job.design, columns=columns))
+            job.runner.scan(
+                job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener
+            )
+        raise
 
 
 def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started: float) -> list[Fitted]:

@@ -55,7 +55,7 @@ class Runner(ABC):
     ) -> Scanned:
         """`activity` names the scan to the listener, and is its key in the checkpoint."""
         checkpoint = checkpoint or Checkpoint()
-        key = f"{activity} {scan.digest(source)}" if checkpoint.saves else activity
+        key = f"{activity} {scan.digest(source)}" if checkpoint.has_file else activity
         progress = checkpoint.progress_of(key) or Progress()
         listener.begin(activity, source.rows)
         if told := progress.rows:

@@ -73,10 +73,6 @@ class Checkpoint:
         checkpoint.resumed = resumed
         return checkpoint
 
-    @property
-    def saves(self) -> bool:
-        return self._path is not None
-
     def __enter__(self) -> Self:
         return self
 

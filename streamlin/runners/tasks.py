@@ -4,9 +4,12 @@ Arguments and results travel as pickles of our own. Dask then knows their size, 
 and cannot hand a kernel an array that lies unaligned in a network buffer.
 """
 
+import ctypes
 import os
 import pickle
+import platform
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -20,6 +23,10 @@ from streamlin.runners.scan import Leaf, Progress, Scanned
 from streamlin.sources import Split
 
 Item = TypeVar("Item")
+
+# glibc's numbers for two settings of its allocator, and the default of the second.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _DEFAULT_MMAP_BYTES = -1, -3, 128 << 10
+_KEPT_HEAP_BYTES = 64 << 20
 
 # By the key of a running task: how many chunks of its first leaf are done, and their state.
 _under_way: dict[Any, tuple[int, Scanned]] = {}
@@ -35,6 +42,27 @@ def version() -> str:
 
 def can_read(path: str) -> bool:
     return os.access(path, os.R_OK)
+
+
+@contextmanager
+def _heap_kept() -> Iterator[None]:
+    """Dask's nanny has glibc give freed memory back at once, so each batch would fault its arrays in again.
+
+    While a task reads, the limits are those that glibc would reach by itself.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not trim.isdecimal() or "MALLOC_MMAP_THRESHOLD_" in os.environ or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_TRIM_THRESHOLD, _KEPT_HEAP_BYTES)
+    mallopt(_MMAP_THRESHOLD, _KEPT_HEAP_BYTES // 2)
+    try:
+        yield
+    finally:
+        if get_worker().state.executing_count <= 1:
+            mallopt(_TRIM_THRESHOLD, int(trim))
+            mallopt(_MMAP_THRESHOLD, _DEFAULT_MMAP_BYTES)
 
 
 def _ready(splits: Sequence[Split | None], partitions: Iterator[Split]) -> tuple[Split, ...]:
@@ -54,7 +82,7 @@ def _ready(splits: Sequence[Split | None], partitions: Iterator[Split]) -> tuple
 
 def work_on_group(work: bytes, group: bytes, *partitions: Split) -> bytes:
     function, splits = pickle.loads(work), _ready(pickle.loads(group), iter(partitions))
-    with one_blas_thread():
+    with one_blas_thread(), _heap_kept():
         return packed(function(splits))
 
 
@@ -63,7 +91,7 @@ def scan_subtree(shared: bytes, own: bytes, *partitions: Split) -> bytes:
     scan, (leaves, done, total) = pickle.loads(shared), pickle.loads(own)
     key, computed, progress = get_worker().get_current_task(), iter(partitions), Progress()
     try:
-        with one_blas_thread():
+        with one_blas_thread(), _heap_kept():
             for splits, chunked in leaves:
                 chunks = Leaf(_ready(splits, computed), chunked).chunks(scan.encoder)
                 for scanned in map(scan.absorb, islice(chunks, done, None)):

@@ -6,7 +6,7 @@ import pytest
 from distributed import Client
 
 from streamlin.runners.local_cluster import local_cluster
-from tests.runners.scanning import table
+from tests.runners.scanning import BATCH_ROWS, table
 
 
 @pytest.fixture(scope="package")
@@ -22,6 +22,20 @@ def client(cluster):
     tend()
     client.wait_for_workers(2)
     return client
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr("streamlin.features.encoder._BATCH_ROWS", (BATCH_ROWS, BATCH_ROWS))
+
+
+@pytest.fixture
+def small_buffers(monkeypatch):
+    """Online learners take a pass in many steps, and offer each to the checkpoint."""
+    monkeypatch.setattr("streamlin.learners.mixing._SMALL_CELLS", 0)
+    monkeypatch.setattr("streamlin.learners.mixing._LANE_ROWS", (BATCH_ROWS, BATCH_ROWS))
+    monkeypatch.setattr("streamlin.learners.mixing._LANES", (2, 2))
+    monkeypatch.setattr("streamlin.learners.online_course._COPY_SHARE", 0)
 
 
 @pytest.fixture

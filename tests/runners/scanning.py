@@ -8,15 +8,30 @@ import pyarrow as pa
 
 from streamlin.features.encoder import Encoder
 from streamlin.features.roles import assign_roles
+from streamlin.learners.training import train
 from streamlin.listener import SILENT, Listener
-from streamlin.options import FitOptions, RunOptions
+from streamlin.options import FitOptions, RunOptions, take
+from streamlin.read_options import ReadOptions
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
 from streamlin.sources import open_source
 from streamlin.states.moments import Moments
+from streamlin.storage import digest
 
 ROWS = 12_000
 BATCH_ROWS = 256
+AS_FOUND = ReadOptions()
+EXACT = {
+    "lda": {"model": "lda"},
+    "least-squares": {"model": "least-squares", "alpha": "auto"},
+    "linear": {"model": "linear", "target": "b"},
+    "newton": {"solver": "newton", "passes": 3},
+    "lbfgs": {"solver": "lbfgs", "passes": 4},
+    "gd": {"solver": "gd", "passes": 3},
+    "balanced, with a holdout": {"class_weight": "balanced", "holdout": 0.2, "passes": 2},
+    "alpha by validation": {"alpha": "auto", "passes": 4},
+}
+ONLINE = {"sgd": {"solver": "sgd", "passes": 2}, "perceptron": {"model": "perceptron", "passes": 2}}
 
 
 def table(rows=ROWS, seed=0):
@@ -64,3 +79,17 @@ class Recorder(Listener):
         if rows:
             self.steps.append(rows)
             self.then(sum(self.steps))
+
+
+def fitted(data, listener=SILENT, read=AS_FOUND, deliver=lambda models: None, **options):
+    fit, run = take(FitOptions, options), take(RunOptions, options)
+    assert not options
+    with open_source(data, read=read) as source:
+        (model,) = train(source, fit, run, listener, deliver=deliver)
+    return model
+
+
+def model_bits(model):
+    """All that its file holds, but for the time taken and whether it was resumed."""
+    report = replace(model.report, seconds=0.0, resumed=False)
+    return model.theta.tolist(), digest(replace(model, report=report))
