@@ -42,7 +42,7 @@ def _heading(findings: dict[str, Any]) -> list[str]:
     if not sample["whole"]:
         some = f"{sample['rows']:,} rows"
         where = f"{some} from {sample['places']} places" if sample["places"] > 1 else f"the first {some}"
-        lines += _wrapped(f"Nulls, levels, classes, order and the plan are from a sample: {where}.")
+        lines += _wrapped(f"All that follows is judged on a sample: {where}.")
     return lines
 
 

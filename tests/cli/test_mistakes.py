@@ -23,6 +23,7 @@ from tests.cli.driving import refusal, run
         ("fit data.parquet --target 'income > 1e9'", 1, "one class only"),
         ("fit data.parquet --nulls error", 1, "column 'age', row"),
         ("fit data.parquet --memory 1MB", 1, "Raise --memory"),
+        ("fit header.csv", 1, "header.csv has no rows"),
         ("fit stray.csv", 1, "--na 'oops'"),
         ("fit data.parquet --target 'income >'", 2, "is not a rule"),
         ("fit data.parquet --model svm", 2, "one of logistic, lda"),
@@ -65,6 +66,7 @@ from tests.cli.driving import refusal, run
 def test_one_message_and_no_file_is_touched(model, folder, line, status, named):
     Path("cut.parquet").write_bytes(Path("data.parquet").read_bytes()[:-100])
     Path("stray.csv").write_text("x,y\n" + "1.5,a\n2.5,b\n" * 30 + "oops,a\n")
+    Path("header.csv").write_text("a,b\n\n")
     Path("link").symlink_to("data.parquet")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert named in refusal(line, status)

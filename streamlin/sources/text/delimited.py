@@ -161,6 +161,8 @@ class Survey:
             cells_per_row=self.cells_per_row,
             doubt=header.doubt(top, origin) if verdict is None else None,
         )
+        if verdict and not len(samples[0].cells) and not any(b.data.strip() for b in split.blocks(peek=True)):
+            split = replace(split, rows=0)
         return self._typed(split, samples, top, kinds)
 
     def _typed(
