@@ -24,6 +24,8 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     def found_in(source: Source) -> dict[str, str]:
         names = matched(list(kinds), source)
         if target is not None and target not in names and source.label_column is not None:
+            # Labels given beside the data are no feature, whatever they are called.
+            names = {name: found for name, found in names.items() if found != source.label_column}
             names[target] = source.label_column
         return names
 

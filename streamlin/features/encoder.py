@@ -95,6 +95,11 @@ class Encoder:
                 labels[np.isnan(response)] = -1
             else:
                 labels, classes = self._labels(target)
+                if np.inf in classes or -np.inf in classes:
+                    row = np.isin(
+                        labels, [c for c, label in enumerate(classes) if abs(label) == np.inf]
+                    ).argmax()
+                    raise rows.error(column_of(self.design.target), row, "an infinite value is no label.")
             if self.design.weight is not None:
                 weights = self._weights(columns[self.design.weight], labels >= 0, rows)
             kept, tally = self._choose(columns, labels, weights, piece.part, rows)

@@ -1,6 +1,5 @@
 """Models side by side, ranked on the holdout that they share."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,14 +21,12 @@ def ranking_metric(models: Sequence[Fitted]) -> str:
 
 
 def ranked(models: Sequence[Fitted]) -> list[Fitted]:
-    """The best first. Of equals, the one with the better probabilities."""
-    metric = ranking_metric(models)
+    """The best first: by AUC, and then by accuracy."""
 
-    def badness(model: Fitted) -> tuple[float, float]:
-        loss = _holdout(model).get("log_loss")
-        return -(_holdout(model).get(metric) or 0.0), math.inf if loss is None else loss
+    def merit(model: Fitted) -> list[float]:
+        return [_holdout(model).get(key) or 0.0 for key in ("auc", "accuracy")]
 
-    return sorted(models, key=badness)
+    return sorted(models, key=merit, reverse=True)
 
 
 def comparison_json(models: Sequence[Fitted]) -> dict[str, Any]:

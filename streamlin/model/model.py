@@ -203,11 +203,18 @@ class Model:
         check_writable(path)
         storage.save(path, "model", self._fitted)
 
-    def export(self, to: str, *, dialect: str | None = None, table: str | None = None) -> str | bytes:
+    def export(
+        self,
+        to: str,
+        *,
+        dialect: str | None = None,
+        table: str | None = None,
+        keep: str | Sequence[str] | None = None,
+    ) -> str | bytes:
         """A scorer that needs no streamlin: text for "sql" and "json", bytes for "onnx"."""
         from streamlin.model.exports import export
 
-        return export(self._fitted, to, dialect=dialect, table=table)
+        return export(self._fitted, to, dialect=dialect, table=table, keep=keep)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

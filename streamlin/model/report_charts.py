@@ -120,7 +120,12 @@ def training(fitted: Fitted, axes: Axes) -> None:
     passes, values = np.array(fitted.report.curve).T
     measures = {"sgd": "Progressive log loss", "perceptron": "Progressive error rate"}
     axes.plot(passes, values, "o-" if len(passes) <= 30 else "-", color=COLOURS[0], markersize=4.5)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if 0 < 100 * passes[0] < passes[-1]:  # an online learner does most of its learning in its first rows
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Passes", ylabel=measures.get(fitted.report.solver, "Objective"))
 
 

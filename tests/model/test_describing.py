@@ -59,8 +59,8 @@ def test_json_has_the_promised_keys_and_no_nan(table):
     model = streamlin.fit(table, target="plan", features=FEATURES, alpha=0)
     found = model.to_dict()
     assert json.loads(json.dumps(found, allow_nan=False)) == found
-    promised = "model solver target classes rows skipped_rows passes converged alpha l1_ratio seconds warnings resumed"
-    assert set(promised.split()) <= fit_json(model._fitted).keys() <= found.keys()
+    promised = "model solver target classes rows skipped_rows passes converged alpha l1_ratio seconds"
+    assert {*promised.split(), "warnings", "resumed"} <= fit_json(model._fitted).keys() <= found.keys()
     assert "holdout" not in found
     assert (found["features"], found["coef"]) == (model.feature_names_, model.coef_.tolist())
     np.testing.assert_array_equal(np.array(found["std_error"], float), model.std_error_)

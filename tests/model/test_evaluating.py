@@ -114,6 +114,8 @@ def test_y_is_not_mistaken_for_a_feature_of_that_name():
     data = {"x": points[:, 0], "y": points[:, 1], "side": points.sum(axis=1) > 0}
     model = streamlin.fit(data, target="side")
     assert model.evaluate(points, data["side"]) == model.evaluate(data)
+    with pytest.raises(DataError, match="needs: 'y'"):
+        model.evaluate({"x": data["x"]}, data["side"])
 
 
 def test_a_model_of_a_rule_takes_the_rules_column_or_its_outcomes(table):

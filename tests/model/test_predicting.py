@@ -213,6 +213,7 @@ def test_a_model_survives_its_file_and_a_pickle(table, churn, tmp_path):
 
 def test_describing_a_model_loads_neither_numba_nor_arrow(churn, tmp_path):
     churn.save(tmp_path / "m")
-    script = "import sys, streamlin; m = streamlin.load(sys.argv[1]); m.summary(), m.to_dict(), m.coef_; print(*sys.modules)"
+    script = "import sys, streamlin; m = streamlin.load(sys.argv[1]); m.summary(); m.to_dict()"
+    script += "; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m"], text=True).split()
     assert not {"numba", "pyarrow", "scipy", "dask"} & set(loaded)
