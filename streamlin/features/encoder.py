@@ -89,8 +89,9 @@ class Encoder:
         response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
         if self.side != "score" and batch.num_rows:
             target = columns[column_of(self.design.target)]
+            classes: list[Level] = []
             if self.design.response:
-                response, classes = arrays.floats(target), []
+                response = arrays.floats(target)
                 check_finite(response, column_of(self.design.target), rows)
                 labels[np.isnan(response)] = -1
             else:

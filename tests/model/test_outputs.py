@@ -148,6 +148,14 @@ def test_a_bad_output_is_refused_before_any_row_is_read(name, keep, message, tmp
     assert len(list(tmp_path.rglob("*"))) == 3
 
 
+def test_a_kept_column_that_widens_is_never_rounded(tmp_path):
+    batches = [{"x0": [0.0], "price": [1]}, {"x0": [0.0], "price": [1.5]}]
+    with pytest.raises(DataError, match=r"'price' begins as int64.*Write CSV"):
+        written(made([1]), iter(batches), tmp_path / "out.parquet", keep=["price"])
+    written(made([1]), iter(batches), tmp_path / "out.csv", keep=["price"])
+    assert pacsv.read_csv(tmp_path / "out.csv")["price"].to_pylist() == [1, 1.5]
+
+
 def test_a_cluster_writes_a_folder_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr("streamlin.model.outputs._PART_ROWS", 200)
     x, path, model = np.linspace(-3, 3, 1000), tmp_path / "x.parquet", made([1])
