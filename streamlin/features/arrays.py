@@ -137,6 +137,10 @@ def level_codes(array: pa.Array) -> tuple[np.ndarray, list[Level]]:
         codes, used = level_codes(array.indices)
         entries, levels = level_codes(plain(array.dictionary).take(to_arrow(np.array(used, dtype=np.int64))))
         return np.append(entries, np.int32(-1))[codes], levels
+    if pa.types.is_decimal(kind):
+        # Warehouses store identifiers as decimals, with more digits than a float holds.
+        codes, texts = level_codes(array.cast(pa.string()))
+        return codes, [int(text) if text.lstrip("-").isdecimal() else float(text) for text in texts]
     if is_number(kind):
         values = floats(array)
         present = ~np.isnan(values)

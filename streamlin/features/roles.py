@@ -109,7 +109,12 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     if not columns:
         reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
-    if options.hash_bits is not None and not any(column.kind in ("hashed", "category") for column in columns):
+    categories = [column.name for column in columns if column.kind in ("category", "hashed")]
+    # Classes are categories already, so naming their column does no harm.
+    labels = [target] if isinstance(target, str) and options.model != "linear" else []
+    _check_honoured(options.categorical, [*categories, *labels], source, "--categorical")
+    _check_honoured(options.hash, categories, source, "--hash")
+    if options.hash_bits is not None and not categories:
         raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
     design = Design(
         columns=tuple(columns),
@@ -122,9 +127,16 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
         holdout=holdout,
         seed=options.seed,
     )
-    typed = _with_levels(source, [column.name for column in columns if column.kind in ("category", "hashed")])
+    typed = _with_levels(source, categories)
     check_target(typed, design, judge)
     return Roles(design, typed, left_out, guessed, tuple(auto_hashed))
+
+
+def _check_honoured(patterns: Sequence[str], categories: Sequence[str], source: Source, option: str) -> None:
+    """A glob may match more than it can apply to; a name may not."""
+    chosen = matching(patterns, source, option)
+    if idle := [name for name, outright in chosen.items() if outright and name not in categories]:
+        raise UsageError(f"{option} names {listed(idle)}, which is no feature or cannot be a category.")
 
 
 def _with_levels(source: Source, categories: Sequence[str]) -> Source:

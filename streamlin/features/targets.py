@@ -119,8 +119,6 @@ def check_target(source: Source, design: Design, judge: bool) -> None:
         return
     head = Head(source, [name])
     _, values = arrays.level_codes(head[name])
-    if any(np.isinf(value) for value in values if isinstance(value, float)):
-        raise DataError(f"{source.name}: the target {name!r} holds an infinite value.")
     whole_limit = 100 if judge and pa.types.is_floating(kind) else np.inf
     if len(values) > (10 if _has_fractions(values) else whole_limit) or (
         judge and head.is_distinct(name, 0.95)
