@@ -25,6 +25,12 @@ def deviations(layout: Layout, centre: np.ndarray, sums: np.ndarray, squares: np
     return np.sqrt(np.where(variances > noise, variances, 0))
 
 
+def constant_within_classes(squares: np.ndarray, class_sums: np.ndarray) -> np.ndarray:
+    """For each coordinate, whether the class means account for all of its sum of squares."""
+    seen = class_sums[:, class_sums[0] > 0]
+    return squares - seen**2 @ (1 / seen[0]) <= _TAIL_ROUNDING * squares
+
+
 @dataclass(frozen=True)
 class Frame:
     """A linear map from the free coefficients, in raw units and in the order of their columns, to theta."""
@@ -105,6 +111,14 @@ class Frame:
 
     def named(self, positions: Iterable[int]) -> str:
         return listed(names_at(self.layout, positions))
+
+    def leak_warnings(self, squares: np.ndarray, class_sums: np.ndarray) -> list[str]:
+        perfect = np.flatnonzero(constant_within_classes(squares, class_sums) & (self.spread > 0))
+        if not len(perfect):
+            return []
+        return [
+            f"Perfect predictor: {self.named(perfect)} varies between classes and not within them. Check for a leak."
+        ]
 
     def warnings(self, factored: Factor | None = None) -> list[str]:
         """About constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""

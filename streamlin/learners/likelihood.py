@@ -45,7 +45,8 @@ class Likelihood:
         self.frame = frame if self._factored is None else frame.without(self._factored.dependent)
 
     def warnings(self) -> list[str]:
-        return self._whole_frame.warnings(self._factored)
+        leaks = self.frame.leak_warnings(self.summary.squares, self.summary.class_sums)
+        return [*self._whole_frame.warnings(self._factored), *leaks]
 
     def problem(self, penalty: Penalty, tolerance: float) -> Problem:
         sizes, rows = np.tile(self.frame.sizes, self.basis.shape[1]), self.summary.rows

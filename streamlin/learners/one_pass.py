@@ -82,8 +82,9 @@ def _least_squares(
     equations = NormalEquations.of(moments, options, penalised=alpha > 0)
     solution, frame = equations.solve(alpha, options.l1_ratio), equations.frame
     parts: dict[str, Any] = {"theta": equations.theta(solution.coefficients), "spread": frame.spread}
-    reason = None
+    reason, warnings = None, frame.warnings(solution.factored)
     if options.model != "linear":
+        warnings += frame.leak_warnings(2 * moments.half.diagonal(), moments.class_sums)
         reason = "Class indicators do not have the constant variance that they assume; use --model logistic --alpha 0."
     elif alpha or solution.factored is None:
         reason = "A penalty biases the coefficients; fit with --alpha 0."
@@ -99,7 +100,7 @@ def _least_squares(
         l1_ratio=options.l1_ratio,
         objective=equations.objective(solution.coefficients, alpha, options.l1_ratio),
         path=path,
-        warnings=tuple(frame.warnings(solution.factored)),
+        warnings=tuple(warnings),
         no_inference=reason,
     )
     return parts

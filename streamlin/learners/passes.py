@@ -10,6 +10,7 @@ from streamlin.errors import DataError
 from streamlin.features.block import Block
 from streamlin.features.layout import Layout
 from streamlin.features.tally import Tally
+from streamlin.learners.frame import constant_within_classes
 from streamlin.learners.likelihood import Likelihood, Penalty
 from streamlin.learners.planning import GRAM_WIDTH, Plan
 from streamlin.options import FitOptions
@@ -26,6 +27,7 @@ from streamlin.storage import storable
 # Sums about a centre this many deviations from the mean have lost too many digits to be moved there.
 _FAR = 1e4
 _NUDGE = 1e-3
+_LEAK_ROWS = 4096
 
 
 @storable("standing")
@@ -107,7 +109,7 @@ class Passes:
         by_newton, insist = plan.solver == "newton", self.options.solver == "newton"
         needs_moments = not (by_newton and starts) or self.penalties(1.0)[0] == Penalty(0, 0)
         width = (plan.side_limit if by_newton else GRAM_WIDTH) * needs_moments
-        survey = partial(Summary.empty, layout, not starts, width)
+        survey = partial(Summary.empty, layout, not starts or _may_leak(pilot), width)
         derive = [
             partial(Derivatives.empty, start, 1 + by_newton, plan.side_limit, insist) for start in starts
         ]
@@ -179,6 +181,15 @@ class Passes:
     def _curve(self, earlier: tuple[float, ...], search: Search) -> tuple[float, ...]:
         value = self._likelihood.null_loss if search.point is None else search.value
         return (*earlier, value / self._likelihood.summary.rows)
+
+
+def _may_leak(pilot: Block | None) -> bool:
+    """Class means would tell a perfect predictor but cost time, so a few rows say whether there can be one."""
+    if pilot is None:
+        return True
+    few = Summary.empty(pilot.layout, dense_by_class=True)
+    few.update(pilot.take(np.arange(0, len(pilot), len(pilot) // _LEAK_ROWS + 1)))
+    return bool(constant_within_classes(few.squares, few.class_sums)[1 : 1 + few.layout.dense].any())
 
 
 def _running(standing: Standing) -> list[int]:
