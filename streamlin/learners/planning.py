@@ -41,7 +41,7 @@ def plan_fit(
     vector, validating = 8 * width * outputs, options.alpha == "auto"
     if options.method in ONE_PASS:
         needs = replace(needs, state=vector, solver=_MATRIX_COPIES * vector)
-        return _with_matrices("direct", width, FOLDS if validating else 1, 1, needs, budget, insist=True)
+        return _with_matrices("direct", layout, FOLDS if validating else 1, 1, needs, budget, insist=True)
     if options.method in ONLINE:
         return Plan(options.method, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
     candidates = PATH_CANDIDATES if validating else 1
@@ -49,7 +49,7 @@ def plan_fit(
     if options.solver in ("auto", "newton"):
         pairs, insist = count_pairs(outputs), options.solver == "newton"
         matrices = candidates * pairs + (options.alpha == 0)
-        newton = _with_matrices("newton", width, matrices, outputs, needs, budget, insist)
+        newton = _with_matrices("newton", layout, matrices, outputs, needs, budget, insist)
         row_work = pairs * (layout.dense + tail_entries) ** 2 / 2
         cheap = row_work <= _ROW_WORK or row_work * (rows or math.inf) <= _PASS_WORK
         if insist or (cheap and width <= newton.side_limit and budget.fits(newton.needs)):
@@ -62,12 +62,12 @@ def plan_fit(
 
 
 def _with_matrices(
-    solver: str, width: int, matrices: int, outputs: int, needs: Needs, budget: Budget, insist: bool
+    solver: str, layout: Layout, matrices: int, outputs: int, needs: Needs, budget: Budget, insist: bool
 ) -> Plan:
-    """For a state of so many matrices of side `width`, and a solve on one of side `width` × `outputs`."""
-    limit = (MAX_MATRIX_SIDE if insist else _AUTO_SIDE) // outputs
+    """For a state of so many matrices as wide as the layout, and a solve on one `outputs` times as wide."""
+    width, limit = layout.width, (MAX_MATRIX_SIDE if insist else _AUTO_SIDE) // outputs
     if insist:
-        check_side(width, limit)
+        check_side(layout, limit)
     solving = _MATRIX_COPIES * outputs**2
     room = max(budget.memory - needs.total(1), 0) / (8 * (matrices * needs.copies(1) + solving))
     needs = replace(

@@ -106,7 +106,10 @@ def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequen
             columns = tuple(c for c in job.design.columns if c.name in large or job.design.nulls == "drop")
             encoder = Encoder.for_training(replace(job.design, columns=columns))
             job.runner.scan(
-                job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener
+                job.source,
+                Scan(encoder, partial(Summary.empty, encoder.layout)),
+                "Counting levels",
+                job.listener,
             )
         raise
 

@@ -120,7 +120,7 @@ class Derivatives:
         if wider is layout and not shift.any():
             return self
         if self.insist:
-            check_side(wider.width, self.side_limit)
+            check_side(wider, self.side_limit)
         gradient = None if self.gradient is None else layout.moved(self.gradient, wider, "f-")
         outgrown = wider.width > max(self.side_limit, layout.width)
         halves = None if self.halves is None or outgrown else layout.moved(self.halves, wider, "-ff")

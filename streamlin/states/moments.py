@@ -18,11 +18,22 @@ if TYPE_CHECKING:
 WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer features (--exclude, --hash, --hash-bits)."
 
 
-def check_side(width: int, limit: int) -> None:
-    if width > limit:
-        raise LimitError(
-            f"This method holds square matrices of all the features. There are {width - 1:,} or more, and room "
-            f"for {max(limit - 1, 0):,} (within --memory, and a side of {MAX_MATRIX_SIDE:,}). {WAY_OUT}"
+class TooWide(LimitError):
+    """Its arguments are the message, and the categories whose levels take a good share of the room."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def check_side(layout: Layout, limit: int) -> None:
+    if layout.width > limit:
+        large = [
+            name for (name, part), at in layout.groups.items() if part == "level" and 10 * len(at) > limit
+        ]
+        raise TooWide(
+            f"This method holds square matrices of all the features. There are {layout.width - 1:,} or more, and "
+            f"room for {max(limit - 1, 0):,} (within --memory, and a side of {MAX_MATRIX_SIDE:,}). {WAY_OUT}",
+            large,
         )
 
 
@@ -59,7 +70,7 @@ class Moments:
     @classmethod
     def empty(cls, layout: Layout, side_limit: int = MAX_MATRIX_SIDE) -> Moments:
         width = layout.width
-        check_side(width, side_limit)
+        check_side(layout, side_limit)
         half, class_sums = np.zeros((width, width)), np.zeros((width, len(layout.classes)))
         return cls(layout, np.zeros(layout.dense), np.zeros(layout.dense), half, class_sums, side_limit)
 
@@ -90,7 +101,7 @@ class Moments:
 
     def about(self, centre: np.ndarray, wider: Layout) -> Moments:
         """A copy about another centre, in a layout that has all of this one's features and classes."""
-        check_side(wider.width, self.side_limit)
+        check_side(wider, self.side_limit)
         half = self.layout.moved(self.half, wider, "ff")
         class_sums = self.layout.moved(self.class_sums, wider, "fc")
         copy = Moments(wider, self.centre, self.present, half, class_sums, self.side_limit)

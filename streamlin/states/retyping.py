@@ -61,7 +61,7 @@ def retyped(state: Moments | Online, columns: tuple[Column, ...]) -> Moments | O
         return state
     move = _Move(state.layout, columns)
     if isinstance(state, Moments):
-        check_side(move.layout.width, state.side_limit)
+        check_side(move.layout, state.side_limit)
         half, sums = move.coordinates(move.coordinates(state.half.T).T), move.coordinates(state.class_sums)
         return Moments(
             move.layout, move.dense(state.centre), move.dense(state.present), half, sums, state.side_limit
