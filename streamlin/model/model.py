@@ -153,9 +153,10 @@ class Model:
         """`shape` of each batch's scores, end to end."""
         from streamlin.model.streaming import Follower, Scoring, cluster_for, plain_block, scored
 
-        if not options and (block := plain_block(self._fitted.layout, data)) is not None:
-            return np.ascontiguousarray(shape(scorer.scores(block)))
+        only_threads = options.keys() <= {"threads"}
         run, read = _parsed(caller, options)
+        if only_threads and (block := plain_block(self._fitted.layout, data)) is not None:
+            return np.ascontiguousarray(shape(scorer.scores(block)))
         with (
             _opened(data, None, read, stacklevel=5) as (source, listener),
             cluster_for(run, source) as cluster,
