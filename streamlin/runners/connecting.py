@@ -1,5 +1,6 @@
 """From the options to a Dask runner whose cluster is known to be fit for the job."""
 
+import logging
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -55,7 +56,7 @@ def _join(run: RunOptions, cleanup: ExitStack) -> DaskRunner:
         raise UsageError(
             "--threads does not apply to a running cluster, whose workers have their own; leave it out."
         )
-    client = run.client if run.scheduler is None else cleanup.enter_context(closing(_connect(run.scheduler)))
+    client = run.client if run.scheduler is None else cleanup.enter_context(_connection(run.scheduler))
     if not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise UsageError(f"client= must be an open, synchronous distributed.Client, not {client!r}.")
     _check_versions(client)
@@ -66,6 +67,18 @@ def _join(run: RunOptions, cleanup: ExitStack) -> DaskRunner:
     return DaskRunner(
         client, ClusterBudget(whole.memory, whole.explicit, threads, 0, min(limits, default=None))
     )
+
+
+@contextmanager
+def _connection(address: str) -> Iterator[Client]:
+    # A lost scheduler gets one message of ours, without the tracebacks of Dask's attempts to reconnect.
+    logger = logging.getLogger("distributed.client")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with closing(_connect(address)) as client:
+            yield client
+    finally:
+        logger.disabled = was_disabled
 
 
 def _connect(address: str) -> Client:

@@ -1,6 +1,7 @@
 """Dask DataFrames and Arrays: a split for each partition, which a worker turns into an Arrow table."""
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ import dask
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed, delayed
+from dask.optimization import cull
 
 from streamlin.errors import DataError
 from streamlin.sources.attached import label_name, length_mismatch
@@ -40,7 +42,7 @@ class PartitionSplit(Split):
         return partial(_computed_split, self.origin, self.part)
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        yield from self.with_table(self.partition.compute()).read(columns, batch_rows)
+        yield from deferred(self).compute().read(columns, batch_rows)
 
 
 def is_partition(split: Any) -> bool:
@@ -51,8 +53,14 @@ def is_partition(split: Any) -> bool:
 def deferred(split: Any) -> Delayed:
     """For such a split, the task that gives the same split with its rows in memory."""
     if isinstance(split, PartitionSplit):
-        return delayed(split.with_table)(split.partition)
+        return delayed(split.with_table)(_alone(split.partition))
     return delayed(partial(_rewrapped, replace(split, inner=None)))(deferred(split.inner))
+
+
+def _alone(partition: Delayed) -> Delayed:
+    """With only the tasks that it needs, or each partition would take the whole collection's graph along."""
+    graph = ChainMap(*partition.dask.layers.values())
+    return Delayed(partition.key, cull(graph, [partition.key])[0])
 
 
 def _rewrapped(wrapper: Any, inner: Split) -> Split:

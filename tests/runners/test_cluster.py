@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 from threadpoolctl import threadpool_info
 
 from streamlin import DataError, LimitError, StreamlinError, UsageError
@@ -29,6 +30,7 @@ from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Progress, plan_leaves
 from streamlin.runners.subtrees import TASK_BATCHES, Dealer
 from streamlin.sources import open_source, spool
+from streamlin.sources.dask_collections import deferred
 from streamlin.states.moments import Moments
 from streamlin.states.summary import Summary
 from tests.runners.scanning import BATCH_ROWS, ROWS, Recorder, bits, moments_scan, scanned, table
@@ -190,6 +192,12 @@ def test_a_relative_path_is_the_callers_and_not_the_workers(files, client, monke
     assert bits(scanned(opened("tiny.parquet"), client=client)) == bits(scanned(files["tiny"]))
 
 
+def test_a_lost_cluster_is_one_error(files, client):
+    own = Client(client.scheduler.address, set_as_default=False)
+    with pytest.raises(StreamlinError, match=r"cluster was lost.*--checkpoint"):
+        scanned(files["tiny"], None, Recorder(lambda rows: own.close()), client=own)
+
+
 def test_a_closed_port_is_refused(files):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -252,6 +260,7 @@ def collections():
     return {
         "empty partitions": (holed, None, kept),
         "a list of frames": ([holed, frame], None, kept + ROWS),
+        "a shuffled frame": (frame.repartition(npartitions=3).set_index("b").reset_index(), None, ROWS),
         "an array": (x, y, ROWS),
         "unknown sizes": (holed[["a", "b"]].values, holed.y.values, kept),
     }
@@ -263,6 +272,17 @@ def test_dask_collections_give_the_bits_of_threads(client, name):
     result = scanned(data, y, client=client)
     assert result.tally.used == rows
     assert bits(result) == bits(scanned(data, y, threads=2))
+
+
+def test_a_partition_travels_without_the_rest_of_its_collection():
+    def tasks_of_one(partitions):
+        frame = dd.from_pandas(table().to_pandas(), npartitions=partitions).map_partitions(abs_of_a)
+        return len(deferred(open_source(frame).splits[0]).dask)
+
+    def abs_of_a(rows):
+        return rows.assign(a=rows.a.abs())
+
+    assert tasks_of_one(100) == tasks_of_one(3)
 
 
 def test_a_collection_runs_on_the_default_client_and_a_file_does_not(files, default_client):
