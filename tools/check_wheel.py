@@ -70,7 +70,7 @@ def build_wheel(environment: Environment, scratch: Path) -> Path:
 
 
 def lowest_versions(environment: Environment, scratch: Path) -> Path:
-    """A constraints file that pins each of our requirements at its oldest release."""
+    """A constraints file that pins each of our requirements at its oldest release with a wheel."""
     requirements = [*PROJECT["dependencies"]]
     for extra in EXTRAS:
         requirements += PROJECT["optional-dependencies"][extra]
@@ -79,7 +79,8 @@ def lowest_versions(environment: Environment, scratch: Path) -> Path:
     tools = Environment(scratch / "tools", sys.executable)
     tools.install("uv")
     tools.run(
-        *("-m", "uv", "pip", "compile", "--quiet", "--resolution", "lowest-direct", "--no-deps"),
+        *("-m", "uv", "pip", "compile", "--quiet", "--resolution", "lowest-direct"),
+        *("--only-binary", ":all:", "--no-deps"),
         *("--no-header", "--no-annotate", "--python", environment.python, "--output-file", pins, wanted),
     )
     print(pins.read_text(encoding="utf-8"), flush=True)
