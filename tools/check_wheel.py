@@ -19,6 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+# The pip of Python 3.11 takes no git URL without a host.
+GIT_URL = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
 EXTRAS = ("sklearn", "report", "onnx")
 
 
@@ -106,7 +108,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="streamlin-wheel-") as folder:
         scratch = Path(folder)
         environment = Environment(scratch / "environment", options.python)
-        url = f"git+{ROOT.as_uri()}" if options.git else build_wheel(environment, scratch).as_uri()
+        url = GIT_URL if options.git else build_wheel(environment, scratch).as_uri()
         constraints = ["--constraint", lowest_versions(environment, scratch)] if options.lowest else []
         # -I keeps tools/ and the current folder off the path.
         use = ("-I", ROOT / "tools" / "use_installed.py")
