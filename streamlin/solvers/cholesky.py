@@ -36,6 +36,7 @@ def factor(
     """Inverse Cholesky in the order given, on the matrix scaled by `variances` (default: its diagonal).
 
     With a `floor`, a dependent column is kept, and that share of its variance stands in for its residual's.
+    That residual's covariances are rounding, which the floor would magnify, so later columns ignore it.
     """
     variances = matrix.diagonal() if variances is None else variances
     scale = np.where(variances > 0, 1 / np.sqrt(np.where(variances > 0, variances, 1)), 0)
@@ -45,6 +46,7 @@ def factor(
         stop = min(start + _BLOCK, size)
         columns = matrix[:stop, start:stop] * scale[:stop, None] * scale[start:stop]
         known = root[:start, :start] @ columns[:start]
+        known[dependent[:start]] = 0
         residuals = np.hstack([-known.T @ root[:start, :start], np.eye(stop - start)])
         remaining = columns[start:] - known.T @ known
         root[start:stop, :stop], dependent[start:stop] = _orthonormal(residuals, remaining, limit, floor)
@@ -65,7 +67,7 @@ def _orthonormal(
             return rows, dependent
     mixes, lengths = np.zeros((size, size)), residuals @ residuals.T
     for column in range(size):
-        shared = mixes[:column] @ products[:, column]
+        shared = np.where(dependent[:column], 0, mixes[:column] @ products[:, column])
         mix = -shared @ mixes[:column]
         mix[column] = 1
         variance, length = products[column, column] - shared @ shared, mix @ lengths @ mix
