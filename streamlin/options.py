@@ -1,4 +1,4 @@
-"""The options of a fit, declared once: the command line, `fit`, `Trainer` and the estimators all read them here."""
+"""The options of a fit, declared once for the command line, `fit`, `Trainer` and the estimators."""
 
 import csv
 import difflib
@@ -44,7 +44,7 @@ def _number(low: float, high: float = math.inf, *, above: bool = False, auto: bo
         if auto and value == "auto":
             return "auto"
         try:
-            number = float(value)
+            number = math.nan if isinstance(value, bool) else float(value)
         except (TypeError, ValueError):
             number = math.nan
         if not (low <= number <= high and math.isfinite(number)) or (above and number == low):
@@ -57,7 +57,7 @@ def _number(low: float, high: float = math.inf, *, above: bool = False, auto: bo
 def _whole(low: int, high: int = 2**63 - 1) -> Parser:
     def parse(value: Any) -> int:
         whole = isinstance(value, numbers.Integral) or (isinstance(value, str) and value.isdecimal())
-        if not (whole and low <= int(value) <= high):
+        if isinstance(value, bool) or not (whole and low <= int(value) <= high):
             raise ValueError(f"a whole number from {low}" + f" to {high}" * (high < 2**63 - 1))
         return int(value)
 
@@ -65,7 +65,7 @@ def _whole(low: int, high: int = 2**63 - 1) -> Parser:
 
 
 def _switch(value: Any) -> bool:
-    if value not in (True, False):
+    if getattr(value, "ndim", 0) or value not in (True, False):
         raise ValueError("True or False")
     return bool(value)
 
@@ -74,6 +74,12 @@ def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("a column's name")
     return value
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a file's path")
+    return os.fspath(value)
 
 
 def column_names(value: Any) -> tuple[str, ...]:
@@ -144,7 +150,8 @@ class FitOptions:
     )  # fmt: skip
     solver: str = _option(
         "auto", _choice(*SOLVERS), "NAME",
-        "For logistic: auto (default; newton while the Hessian is cheap, else lbfgs), newton, lbfgs, gd or sgd.",
+        "For logistic: auto (default; newton while the Hessian is cheap, else lbfgs), newton, lbfgs, gd "
+        "or sgd.",
         (*_FULL_BATCH, "sgd"),
     )  # fmt: skip
     target: str | None = _option(
@@ -244,7 +251,7 @@ class RunOptions:
     scheduler: str | None = _option(None, str, "ADDRESS", "Run on this Dask cluster.")
     workers: int | None = _option(None, _whole(1), "N", "Run on a new local Dask cluster of N processes.")
     client: Any = _option(None, lambda client: client, None, "A Dask client to run on; Python only.")
-    checkpoint: str | None = _option(None, os.fspath, "FILE", "Save progress here, and resume from it.")
+    checkpoint: str | None = _option(None, _path, "FILE", "Save progress here, and resume from it.")
     checkpoint_every: float | None = _option(
         None, _number(0), "SECONDS", "Time between checkpoints. Default: 60."
     )
