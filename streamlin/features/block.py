@@ -104,7 +104,7 @@ class Block:
         return out
 
     def spread(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each dense column about its centre: the weighted sum, sum of squares, and the furthest value."""
+        """For each dense column about its centre: the weighted sum, sum of squares and furthest value."""
         sums, squares, furthest = np.zeros((3, len(self.columns)))
         dense.spread(self.addresses, centre, self.weights, dense.new_tile(1), sums, squares, furthest)
         return sums, squares, np.sqrt(furthest)
@@ -132,7 +132,7 @@ class Block:
             sparse.add_sums(*self.tail.arrays, sides, sums)
 
     def add_gram(self, centre: np.ndarray, sides: np.ndarray, half: np.ndarray) -> np.ndarray:
-        """half + halfᵀ grows by Zᵀ diag(sides[0]) Z. Returns the dense rows of Zᵀ sidesᵀ, which come nearly free."""
+        """half + halfᵀ grows by Zᵀ diag(sides[0]) Z. Returns the dense rows of Zᵀ sidesᵀ, a by-product."""
         weights, stop = sides[0], 1 + len(self.columns)
         roots = _NO_ROOTS if (weights[:1] == 1).all() and (weights == 1).all() else np.sqrt(weights)
         by_blas = len(self.columns) >= _BLAS_COLUMNS

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from streamlin.sources import Kind
 
 _READ_AS: "dict[str, Kind]" = {
-    "number": "number", "bool": "bool", "vector": "vector", "sparse": "sparse", "date": "time", "time": "time",
+    "number": "number", "bool": "bool", "vector": "vector", "sparse": "sparse",
+    "date": "time", "time": "time",
 }  # fmt: skip
 
 

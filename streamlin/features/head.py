@@ -42,7 +42,7 @@ class Head:
         return bool(counts.sum() >= JUDGED_ROWS and len(counts) >= share * counts.sum())
 
     def is_crowded(self, name: str) -> bool:
-        """Whether so many levels occur only once that the whole column is sure to pass the limit (Chao's bound)."""
+        """Whether so many levels occur only once that the column is sure to pass the limit (Chao's bound)."""
         counts = self.counts(name)
         once, twice = int((counts == 1).sum()), int((counts == 2).sum())
         to_come = once * (once - 1) / (2 * (twice + 1))

@@ -1,7 +1,7 @@
 """Where each feature and class lives in an array.
 
-A row's coordinates are, in order: the constant 1, the dense values, the hash buckets, the sparse range, and one
-indicator per key. Keys and classes are found while reading, so two layouts meet by name and never by position.
+A row's coordinates are, in order: the constant 1, the dense values, the hash buckets, the sparse range, and
+one indicator per key. Keys and classes are found while reading, so layouts meet by name, never by position.
 """
 
 from collections.abc import Iterable, Sequence
@@ -45,7 +45,8 @@ class TooManyLevels(LimitError):
         self.columns = columns
 
     def __str__(self) -> str:
-        return f"There are more than {MAX_LEVELS:,} levels in {listed(self.columns)}; name it in --hash or --exclude."
+        names = listed(self.columns)
+        return f"There are more than {MAX_LEVELS:,} levels in {names}; name it in --hash or --exclude."
 
 
 @storable("layout")
@@ -187,7 +188,7 @@ class Layout:
         return array
 
     def recentre(self, sums: np.ndarray, shift: np.ndarray) -> None:
-        """Turn sums over rows (features on the first axis) into those about a centre that lies `shift` further.
+        """Turn sums over rows (features on the first axis) into those about a centre `shift` further.
 
         A missing value sits at the centre, so it moves along: z' = z − shift × (1 − missing).
         """

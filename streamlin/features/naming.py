@@ -22,7 +22,7 @@ def level_text(level: Level) -> str:
 
 
 def _runs(layout: Layout) -> Iterator[tuple[int, str, str, range | list[Level]]]:
-    """Features at consecutive positions, as (first position, column, part, levels); a sparse range is one run."""
+    """Runs of features, as (first position, column, part, levels); a sparse range is one run."""
     for column in layout.columns:
         name = column.name
         if column.kind == "vector":

@@ -1,4 +1,4 @@
-"""From a schema, the first rows and the options to a design: which columns are features, and of which kind."""
+"""From a schema, the first rows and the options to a design: which columns are features, of what kind."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -46,8 +46,8 @@ class Roles:
         messages = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
         if self.auto_hashed:
             messages.append(
-                f"Hashed {listed(self.auto_hashed)} into 2^{self.design.hash_bits} features, for having more than "
-                f"{MAX_LEVELS:,} levels. See --hash-bits."
+                f"Hashed {listed(self.auto_hashed)} into 2^{self.design.hash_bits} features, for having "
+                f"more than {MAX_LEVELS:,} levels. See --hash-bits."
             )
         return messages
 
@@ -220,8 +220,13 @@ def _uselessness(field: pa.Field, column: Column, head: Head, judge: bool) -> st
         return "a pandas index"
     if not judge or head.rows < JUDGED_ROWS:
         return None
-    if pa.types.is_integer(field.type) and np.mean(np.diff(arrays.floats(head[field.name])) == 1) >= 0.99:
+    if pa.types.is_integer(field.type) and _counts_rows(head[field.name]):
         return "it only counts the rows"
     if column.kind == "category" and column.levels_are == "text" and head.is_distinct(field.name, 0.99):
         return "it differs in nearly every row"
     return None
+
+
+def _counts_rows(array: pa.Array) -> bool:
+    values = arrays.raw(array) if pa.types.is_integer(array.type) else arrays.floats(array)
+    return bool(np.mean(np.diff(values) == 1) >= 0.99)

@@ -125,7 +125,8 @@ def check_target(source: Source, design: Design, judge: bool) -> None:
     ):
         raise DataError(
             f"{source.name}: the target {name!r} looks continuous, with {len(values):,} values in its first "
-            f"{head.rows:,} rows. Use --model linear, or a rule such as --target '{name} > {np.median(values):g}'."
+            f"{head.rows:,} rows. Use --model linear, or a rule such as "
+            f"--target '{name} > {np.median(values):g}'."
         )
 
 

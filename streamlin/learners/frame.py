@@ -25,6 +25,11 @@ def deviations(layout: Layout, centre: np.ndarray, sums: np.ndarray, squares: np
     return np.sqrt(np.where(variances > noise, variances, 0))
 
 
+def constant_warnings(layout: Layout, positions: Iterable[int]) -> list[str]:
+    names = names_at(layout, positions)
+    return [f"Constant, so given coefficient 0: {listed(names)}."] if names else []
+
+
 def constant_within_classes(squares: np.ndarray, class_sums: np.ndarray) -> np.ndarray:
     """For each coordinate, whether the class means account for all of its sum of squares."""
     seen = class_sums[:, class_sums[0] > 0]
@@ -117,7 +122,8 @@ class Frame:
         if not len(perfect):
             return []
         return [
-            f"Perfect predictor: {self.named(perfect)} varies between classes and not within them. Check for a leak."
+            f"Perfect predictor: {self.named(perfect)} varies between classes and not within them. "
+            "Check for a leak."
         ]
 
     def warnings(self, factored: Factor | None = None) -> list[str]:
@@ -126,7 +132,7 @@ class Frame:
         constants = self.constants[
             (self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)
         ]
-        messages = [f"Constant, so given coefficient 0: {self.named(constants)}."] if len(constants) else []
+        messages = constant_warnings(self.layout, constants)
         if factored is None:
             return messages
         references = reference_positions(self.layout)
