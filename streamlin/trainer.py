@@ -19,7 +19,8 @@ from streamlin.files import PathLike
 from streamlin.learners import one_pass, online_model
 from streamlin.learners.job import check_trainable
 from streamlin.learners.merging import design_difference
-from streamlin.learners.mixing import Plan, buffers
+from streamlin.learners.mixing import Mixer, Plan
+from streamlin.model.fitted import Fitted
 from streamlin.model.model import Model
 from streamlin.options import ONE_PASS, FitOptions, flag, refuse_leftovers, take
 from streamlin.read_options import ReadOptions
@@ -76,16 +77,16 @@ class _Learnt:
 class Trainer:
     """Learns from batches as they come. The keywords are those of `fit` that need no second look at the rows.
 
-    `lda`, `least-squares` and `linear` give exactly the model of all the rows so far. `logistic` (by SGD) and
-    `perceptron` take a step for each row, so they depend on the order of the batches.
+    `lda`, `least-squares` and `linear` give exactly the model of all the rows so far. `logistic` (by SGD)
+    and `perceptron` take a step for each row, so they depend on the order of the batches.
     """
 
     def __init__(self, **options: Any) -> None:
         if options.get("model") in (None, "logistic"):
             if options.get("solver") in ("newton", "lbfgs", "gd"):
                 raise UsageError(
-                    f"Trainer fits logistic regression by SGD, as solver={options['solver']!r} reads the rows "
-                    "more than once. Give streamlin.fit the batches, or a function that returns them."
+                    f"Trainer fits logistic regression by SGD, as solver={options['solver']!r} reads the "
+                    "rows more than once. Give streamlin.fit the batches, or a function that returns them."
                 )
             options["solver"] = "sgd" if options.get("solver") in (None, "auto") else options["solver"]
         for name, reason in _REFUSED.items():
@@ -100,7 +101,7 @@ class Trainer:
         return f"<streamlin.Trainer: {self._learnt.options.model}, {counted(self._learnt.tally.used, 'row')}>"
 
     def partial_fit(self, data: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from a batch: a table, data frame or file, or X and y. After an error, it is as if it never came."""
+        """Learn from a batch: a table, data frame or file, or X and y. One that fails changes nothing."""
         if sample_weight is not None and self._learnt.options.weight is not None:
             raise UsageError("The weights were given twice: as the weight column, and as sample_weight.")
         extra = None if sample_weight is None else {_SAMPLE_WEIGHT: sample_weight}
@@ -135,8 +136,8 @@ class Trainer:
         for options in (ours.options, theirs.options):
             if options.model not in ONE_PASS:
                 raise UsageError(
-                    f"A {options.model} trainer cannot be merged: its steps depend on the order of the rows, so "
-                    f"no merge gives the model of both. Feed one trainer, or use {', '.join(ONE_PASS)}."
+                    f"A {options.model} trainer cannot be merged: its steps depend on the order of the rows, "
+                    f"so no merge gives the model of both. Feed one trainer, or use {', '.join(ONE_PASS)}."
                 )
         names = [each.name for each in fields(FitOptions) if each.name != "seed"]
         if differing := [flag(n) for n in names if getattr(ours.options, n) != getattr(theirs.options, n)]:
@@ -162,6 +163,13 @@ class Trainer:
         return trainer
 
 
+def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
+    """A trainer that goes on from a fit, given the state that the fit ended in."""
+    trainer, tally = Trainer(), Tally(fitted.report.rows, weightless=fitted.report.skipped_rows)
+    trainer._learnt = _Learnt(fitted.options, tally, fitted.design, state)
+    return trainer
+
+
 def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     options = learnt.options
     roles = assign_roles(
@@ -185,7 +193,7 @@ def _typed(learnt: _Learnt, source: Source) -> _Learnt:
 
 
 def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
-    """Whatever can fail in a batch that is one buffer does so before the state changes. Others work on a copy."""
+    """A batch of one buffer can only fail before the state changes. A larger one is learnt by a copy."""
     learnt = _typed(before, source) if before.state else _begun(before, source, weighted)
     design, state, tally, blank = learnt.design, learnt.state, learnt.tally, learnt.blank
     assert design and state
@@ -193,8 +201,8 @@ def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
     encoder, source = bind(Encoder(design=reading, layout=state.layout, batch_rows=1), source)
     mixed = isinstance(state, Online) and learnt.options.shuffle
     plan = Plan.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
-    with closing(buffers(plan, encoder)) as found:
-        for buffer in found:
+    with closing(Mixer(plan, encoder)) as mixer:
+        for buffer in mixer:
             if not buffer.last and state is before.state:
                 state = deepcopy(state)
             if isinstance(state, Online):

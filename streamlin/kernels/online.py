@@ -1,7 +1,7 @@
-"""What the kernels of SGD and the perceptron share: rows laid out one by one, and the arrays that they update.
+"""What SGD and the perceptron share: rows laid out one by one, and the arrays that they update.
 
-`head` holds the dense block as [output, plane, coordinate]. `table` has a row for each coordinate of the tail:
-four shared fields, then three for each output, so that with two classes a feature is one cache line.
+`head` holds the dense block as [output, plane, coordinate]. `table` has a row for each coordinate of the
+tail: four shared fields, then three for each output, so with two classes a feature is one cache line.
 """
 
 from typing import Any
@@ -116,6 +116,9 @@ def lay_out(
         rows = min(TILE_ROWS, len(out) - start)
         for j in range(len(columns)):
             source, scaled = columns[j, 0], doubles_at(np.int64(tile.ctypes.data) + 8 * STRIDE * (1 + j))
+            # The next tile's rows are fetched a part at a time, or writing them would wait for memory.
+            for offset in range(j * TILE_ROWS, (j + 1) * TILE_ROWS, LINE):
+                prefetch(out, (start + TILE_ROWS) * width + offset)
             if columns[j, 1] == 4:
                 _scale(singles_at(source + 4 * start), fill[j], shift[j], factor[j], rows, scaled)
             else:

@@ -17,7 +17,7 @@ from streamlin.kernels.simd import LANES, load, multiply_add, splat, store
 from streamlin.kernels.simd_math import divide, greater, lesser, multiply, subtract
 from streamlin.kernels.sparse import value_at
 
-# The head keeps its coefficients, as all share a rate; the table keeps the root of each one's squared gradients.
+# The head keeps its coefficients, as all share a rate; the table keeps the root of the squared gradients.
 PULL, COEF, ROOT = 0, 1, 1
 # `rates` has a row for each output: its squared gradients, their root, and the area at which it began.
 GRADIENTS, GRADIENTS_ROOT, BORN, RATE_FIELDS = range(4)
@@ -93,7 +93,7 @@ def learn(
     weights: ndarray, head: ndarray, table: ndarray, rates: ndarray, counters: ndarray, by_class: ndarray,
     units: ndarray, settings: ndarray, outputs: int, scores: ndarray, coefs: ndarray,
 ) -> None:  # fmt: skip
-    """A step for each row in `order`, in which the labels and weights come. `coefs` has room for a row's tail."""
+    """A step for each row in `order`, as are the labels and weights. `coefs` has room for a row's tail."""
     width = dense.shape[1]
     per_column, per_rate, per_tail_rate = 1.0 / width, 1.0 / settings[o.RATE], 1.0 / settings[o.TAIL_RATE]
     for step in range(len(order)):
@@ -122,24 +122,26 @@ def learn(
         penalty = _penalty(counters, settings)
         l1, l2 = penalty * settings[o.L1], splat(penalty * settings[o.L2])
         for output in range(outputs):
-            push = weight * scores[output]
+            push, before = weight * scores[output], rates[output, GRADIENTS_ROOT]
+            # The rate allows for this row's largest possible gradient, so it need not wait for the score.
+            most = weight * weight * size
             if size > o.FAR:
                 # One wild value must not stall the shared rate for good.
-                allowed = max(o.FAR * weight * weight, 0.1 * rates[output, GRADIENTS])
-                push *= min(1.0, math.sqrt(allowed / size) / abs(push))
+                most = min(most, max(o.FAR * weight * weight, 0.1 * rates[output, GRADIENTS]))
+                push = math.copysign(min(abs(push), math.sqrt(most / size)), push)
+            rates[output, GRADIENTS_ROOT] = root = max(before, math.sqrt(rates[output, GRADIENTS] + most))
             rates[output, GRADIENTS] += push * push * size
-            root = math.sqrt(rates[output, GRADIENTS])
-            added, rates[output, GRADIENTS_ROOT] = (root - rates[output, GRADIENTS_ROOT]) * per_rate, root
+            added = (root - before) * per_rate
             stiffness, at = splat((settings[o.OFFSET] + root) * per_rate), o.PLANES * output * width
             for j in range(0, width, LANES):
-                pull = multiply_add(splat(push), load(dense, x + j), load(head, at + PULL * width + j))
-                pull = multiply_add(splat(added), load(head, at + COEF * width + j), pull)
+                pull, coef = load(head, at + PULL * width + j), load(head, at + COEF * width + j)
+                pull = multiply_add(splat(push), load(dense, x + j), multiply_add(splat(added), coef, pull))
                 store(head, at + PULL * width + j, pull)
                 unit = load(units, j)
                 if l1 > 0:
                     within = greater(lesser(pull, multiply(splat(l1), unit)), multiply(splat(-l1), unit))
                     pull = subtract(pull, within)
-                coef = divide(pull, multiply_add(l2, multiply(unit, unit), stiffness))
+                coef = multiply(pull, divide(splat(1.0), multiply_add(l2, multiply(unit, unit), stiffness)))
                 store(head, at + COEF * width + j, coef)
                 mean = at + o.AVERAGE * width + j
                 store(head, mean, multiply_add(splat(share), coef, load(head, mean)))

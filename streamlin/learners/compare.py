@@ -32,7 +32,8 @@ def compare(
             )
     refuse_leftovers({name: None for name in given if name not in COMPARE_OPTIONS}, "compare")
     # As LDA's, so that hashed columns get few enough features for a matrix.
-    options = FitOptions(model="lda", **({"holdout": DEFAULT_HOLDOUT} | given))
+    given.setdefault("holdout", DEFAULT_HOLDOUT)
+    options = FitOptions(model="lda", **given)
     return _ranked(
         train(source, options, run, listener, _learn, deliver=lambda models: deliver(_ranked(models)))
     )

@@ -1,14 +1,13 @@
 """Reading data in an order that is fit to learn from, though it may be sorted.
 
-The splits are dealt into lanes, each a stretch of the data. A buffer takes the same share of every lane, so it
-is a stratified sample of the whole, and the learner shuffles it. All this follows from the data and the seed.
+The splits are dealt into lanes, each a stretch of the data. A buffer takes the same share of every lane, so
+it is a stratified sample of the whole, and the learner shuffles it. All follows from the data and the seed.
 """
 
 import math
 import random
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate
@@ -24,16 +23,17 @@ from streamlin.sources.attached import AttachedSplit
 from streamlin.sources.matrices import MatrixSplit
 from streamlin.sources.tables import TableSplit
 
-# Each lane holds a reader open for every column.
+# Each lane holds a reader open for every column. One of many strings takes twice the memory.
 _OPEN_COLUMNS, _LANES = 240, (2, 16)
-_BUFFER_CELLS, _LANE_ROWS = 1 << 22, (256, 16_384)
-_SMALL_CELLS = 1 << 23
+_BUFFER_CELLS, _LANE_ROWS = 1 << 22, (256, 32_768)
+_MOST_ROWS, _SMALL_CELLS = 1 << 18, 1 << 23
 _SHORTEST_CUT = 1024
 # What a row takes, in doubles: its label, weight and place, and by kind of column (else 1).
 _ROW_CELLS, _CELLS = 8, {"date": 2, "time": 3, "sparse": 64}
 
 # How far a lane has come: the splits that it has finished, and the rows of the next.
 Place = tuple[int, int]
+Encoded = list[tuple[Block | None, Tally]]
 
 
 class Buffer(NamedTuple):
@@ -50,7 +50,8 @@ def _row_cells(layout: Layout) -> int:
 
 
 def most_lanes(layout: Layout) -> int:
-    return min(max(_OPEN_COLUMNS // max(len(layout.columns), layout.dense), _LANES[0]), _LANES[1])
+    columns = max(len(layout.columns), layout.dense) + sum(c.kind == "hashed" for c in layout.columns)
+    return min(max(_OPEN_COLUMNS // columns, _LANES[0]), _LANES[1])
 
 
 def small_rows(layout: Layout) -> int:
@@ -68,8 +69,10 @@ class Plan:
     def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int) -> Self:
         """`seed` should differ from pass to pass."""
         lanes, small = most_lanes(layout), small_rows(layout)
-        lane_rows = min(max(_BUFFER_CELLS // (lanes * _row_cells(layout)), _LANE_ROWS[0]), _LANE_ROWS[1])
-        batch_rows = 1 << lane_rows.bit_length() - 1
+        lane_rows = min(
+            max(min(_BUFFER_CELLS // _row_cells(layout), _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1]
+        )
+        batch_rows = 1 << round(math.log2(lane_rows))
         buffer_rows, rows = lanes * batch_rows, _rows(splits)
         if rows is not None and rows <= small:
             return cls((tuple(splits),), buffer_rows, small + 1)
@@ -86,11 +89,13 @@ class Plan:
             return cls((tuple(splits),), batch_rows, small + 1 if rows is None else buffer_rows)
         return cls(tuple(map(tuple, shuffled_stretches(splits, lanes, seed))), batch_rows, buffer_rows)
 
+    @property
+    def rows(self) -> int | None:
+        return _rows([split for lane in self.lanes for split in lane])
+
     def buffer_bytes(self, layout: Layout, learners: int) -> int:
         """Two buffers of blocks, one being read and one being learnt, and each learner's rows."""
-        rows = min(
-            self.buffer_rows, _rows([split for lane in self.lanes for split in lane]) or self.buffer_rows
-        )
+        rows = min(self.buffer_rows, self.rows or self.buffer_rows)
         return rows * (12 + 8 * learners) * (_row_cells(layout) + _ROW_CELLS // 2)
 
 
@@ -127,9 +132,9 @@ def _cut(split: Split, start: int, most: int) -> Split:
 
 
 class _Lane:
-    def __init__(self, splits: Sequence[Split], encoder: Encoder, place: Place) -> None:
+    def __init__(self, splits: Sequence[Split], place: Place, encoder: Encoder) -> None:
         self.place, self.finished, self.size = place, not splits, _rows(splits)
-        self._splits = splits
+        self._splits, self._batch_rows = splits, encoder.batch_rows
         self._read = sum(split.rows or 0 for split in splits[: place[0]]) + place[1]
         self._pieces = self._remaining(encoder)
 
@@ -145,8 +150,11 @@ class _Lane:
         self.place, self.finished = (len(self._splits), 0), True
 
     def take(self, share: float | None, rows: int) -> Iterator[Piece]:
-        """Up to that share of the lane if sizes are known, else about that many more rows."""
-        goal = self._read + rows if share is None else share * (self.size or 0) if share < 1 else math.inf
+        """Up to that share of the lane, to the nearest batch, if sizes are known; else `rows` more."""
+        if share is None:
+            goal: float = self._read + rows
+        else:
+            goal = share * (self.size or 0) - self._batch_rows / 2 if share < 1 else math.inf
         while self._read < goal and (piece := next(self._pieces, None)):
             self._read += piece.batch.num_rows
             yield piece
@@ -155,43 +163,65 @@ class _Lane:
         self._pieces.close()
 
 
-def _encode(found: Iterator[Piece] | list[Piece], encoder: Encoder) -> list[tuple[Block | None, Tally]]:
+def _encode(found: Iterable[Piece], encoder: Encoder) -> Encoded:
     return list(encoded(found, encoder))
 
 
-def buffers(
-    plan: Plan, encoder: Encoder, threads: int = 1, done: int = 0, places: Sequence[Place] = ()
-) -> Generator[Buffer, None, None]:
-    """The buffers after the first `done`, which left the lanes at `places`. Each is read while the last is used."""
-    encoder = replace(encoder, batch_rows=plan.batch_rows)
-    lanes = [_Lane(lane, encoder, places[at] if places else (0, 0)) for at, lane in enumerate(plan.lanes)]
-    rows = _rows([split for lane in plan.lanes for split in lane])
-    with ExitStack() as cleanup:
-        for lane in lanes:
-            cleanup.callback(lane.close)
-        if pool := ThreadPoolExecutor(threads, "streamlin") if threads > 1 else None:
-            cleanup.callback(pool.shutdown, cancel_futures=True)
+class Mixer:
+    """The buffers after the first `done`, which left the lanes at `places`. Close it after use."""
 
-        def begin(number: int) -> list[Callable[[], list[tuple[Block | None, Tally]]]]:
-            share = None if rows is None else number * plan.buffer_rows / max(rows, 1)
-            takes = [lane.take(share, plan.buffer_rows // len(lanes)) for lane in lanes]
-            if pool is None:
-                return [partial(_encode, take, encoder) for take in takes]
-            if len(lanes) == 1 and rows is None:  # a caller's own iterator may be tied to its thread
-                return [pool.submit(_encode, [piece], encoder).result for piece in takes[0]]
-            return [pool.submit(_encode, take, encoder).result for take in takes]
+    def __init__(
+        self, plan: Plan, encoder: Encoder, threads: int = 1, done: int = 0, places: Sequence[Place] = ()
+    ) -> None:
+        self._plan, self._encoder, self._done = plan, replace(encoder, batch_rows=plan.batch_rows), done
+        starts = places or [(0, 0)] * len(plan.lanes)
+        self._lanes = [_Lane(*each, self._encoder) for each in zip(plan.lanes, starts, strict=True)]
+        self._rows = plan.rows
+        self._pool = ThreadPoolExecutor(threads, "streamlin") if threads > 1 else None
+        self._coming: list[Callable[[], Encoded]] | None = None
+        self._last = False
 
-        number, last = done + 1, False
-        coming = begin(number)
-        while not last:
-            found = [each for result in coming for each in result()]
-            places, last = tuple(lane.place for lane in lanes), all(lane.finished for lane in lanes)
-            layout = reduce(Layout.union, (block.layout for block, _ in found if block), encoder.layout)
-            if layout is not encoder.layout:
-                encoder = replace(encoder, layout=layout)
-            number += 1
-            coming = [] if last else begin(number)
-            blocks = [block.within(layout) for block, _ in found if block]
-            tally = reduce(Tally.merge, (tally for _, tally in found), Tally())
-            del found
-            yield Buffer(blocks, tally, places, last)
+    def __iter__(self) -> Iterator[Buffer]:
+        while not self._last:
+            yield self._next()
+
+    def run(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Do the tasks on the threads, which then read the next buffer while the caller learns."""
+        results = [self._pool.submit(task).result if self._pool else task for task in tasks]
+        self._read_ahead()
+        for result in results:
+            result()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        for lane in self._lanes:
+            lane.close()
+
+    def _read_ahead(self) -> None:
+        if self._coming is not None or self._last:
+            return
+        buffer_rows, pool, encoder = self._plan.buffer_rows, self._pool, self._encoder
+        share = None if self._rows is None else (self._done + 1) * buffer_rows / max(self._rows, 1)
+        takes = [lane.take(share, buffer_rows // len(self._lanes)) for lane in self._lanes]
+        if pool is None:
+            self._coming = [partial(_encode, take, encoder) for take in takes]
+        elif len(takes) == 1 and self._rows is None:  # a caller's own iterator may be tied to its thread
+            self._coming = [pool.submit(_encode, [piece], encoder).result for piece in takes[0]]
+        else:
+            self._coming = [pool.submit(_encode, take, encoder).result for take in takes]
+
+    def _next(self) -> Buffer:
+        self._read_ahead()
+        found = [each for result in self._coming or () for each in result()]
+        self._coming, self._done = None, self._done + 1
+        self._last = all(lane.finished for lane in self._lanes)
+        layout = reduce(Layout.union, (block.layout for block, _ in found if block), self._encoder.layout)
+        if layout is not self._encoder.layout:
+            self._encoder = replace(self._encoder, layout=layout)
+        return Buffer(
+            [block.within(layout) for block, _ in found if block],
+            reduce(Tally.merge, (tally for _, tally in found), Tally()),
+            tuple(lane.place for lane in self._lanes),
+            self._last,
+        )

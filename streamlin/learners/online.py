@@ -1,10 +1,10 @@
-"""SGD logistic regression and the perceptron: one step a row, in an order that is mixed however the data lies."""
+"""SGD logistic regression and the perceptron: one step a row, in a mixed order."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from streamlin.learners.job import Job
-from streamlin.learners.mixing import most_lanes, small_rows
+from streamlin.learners.mixing import Plan, most_lanes, small_rows
 from streamlin.learners.online_course import Course, Keeper, plan_pass, run_here
 from streamlin.learners.online_model import solve
 from streamlin.model.fitted import Fitted
@@ -33,10 +33,11 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
         Keeper(job),
         Course(tuple(Online(each, job.encoder.layout) for each in learners), moments),
     )
-    course.plan = f"{len(job.source.splits)} splits, {job.source.rows} rows" + ", in rounds" * remote
+    course.source_rows, plan = job.source.rows if job.options.shuffle else None, plan_pass(job, 0)
+    course.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
-    needs = _needs(job, len(learners), copies, moments)
+    needs = _needs(job, plan, len(learners), copies, moments)
     job.runner.budget.reserve(needs, WAY_OUT)
     for state in course.states:
         state.room = table_bytes(state.layout) + (job.runner.budget.memory - needs.total(1)) / copies
@@ -66,9 +67,9 @@ def _make_mixable(job: Job, remote: bool) -> None:
         job.source = job.cleanup.enter_context(spool(source, job.encoder.inputs, job.listener.advance))
 
 
-def _needs(job: Job, learners: int, copies: int, moments: Moments | None) -> Needs:
+def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | None) -> Needs:
     """Every lane is open at once, however few threads read them."""
-    plan, layout = plan_pass(job, 0), job.encoder.layout
+    layout = job.encoder.layout
     lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
     held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
     return Needs(reading=0, solver=held + (4 * moments.half.nbytes if moments else 0))

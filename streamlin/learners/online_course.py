@@ -13,9 +13,9 @@ from streamlin.features.layout import Layout, TooManyLevels
 from streamlin.features.tally import Tally
 from streamlin.kernels.online import LOSS
 from streamlin.learners.job import Job, check_trainable
-from streamlin.learners.mixing import Buffer, Place, Plan, buffers, small_rows
+from streamlin.learners.mixing import Buffer, Mixer, Place, Plan, small_rows
 from streamlin.states.moments import Moments
-from streamlin.states.online import Online
+from streamlin.states.online import Online, RunAll, run_in_turn
 from streamlin.states.online_chain import outputs_for
 from streamlin.storage import storable
 
@@ -33,6 +33,7 @@ class Course:
     states: tuple[Online, ...]
     moments: Moments | None = None
     no_moments: str | None = None  # why they were given up
+    source_rows: int | None = None  # where known, and where the first rows are a fair sample of them
     tally: Tally = field(default_factory=Tally)  # of the first pass
     passes: int = 0  # that are over
     finished: bool = False
@@ -46,9 +47,11 @@ class Course:
     def layout(self) -> Layout:
         return self.states[0].layout
 
-    def absorb(self, blocks: Sequence[Block], tally: Tally) -> None:
+    def absorb(self, blocks: Sequence[Block], tally: Tally, run: RunAll = run_in_turn) -> None:
         for state in self.states:
-            state.update(blocks)
+            if self.source_rows and tally.used and state.chain is None:
+                state.expected_rows = self.source_rows * tally.used / tally.read
+            state.update(blocks, run)
         self.rows += tally.read
         if self.passes:
             return
@@ -155,11 +158,9 @@ def _read_pass(job: Job, course: Course, keeper: Keeper) -> Buffer | None:
     begin_pass(job, course)
     plan, threads = plan_pass(job, course.passes), job.runner.budget.threads
     try:
-        with closing(
-            buffers(plan, encoder_for(job, course), threads, course.buffers, course.places)
-        ) as found:
-            for buffer in found:
-                course.absorb(buffer.blocks, buffer.tally)
+        with closing(Mixer(plan, encoder_for(job, course), threads, course.buffers, course.places)) as mixer:
+            for buffer in mixer:
+                course.absorb(buffer.blocks, buffer.tally, mixer.run)
                 course.buffers, course.places = course.buffers + 1, buffer.places
                 job.listener.advance(buffer.tally.read)
                 if not buffer.last:

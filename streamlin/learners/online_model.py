@@ -10,13 +10,16 @@ from streamlin.features.layout import Layout
 from streamlin.features.naming import reference_positions
 from streamlin.features.tally import Tally
 from streamlin.kernels import online as o
+from streamlin.learners.frame import constant_warnings
 from streamlin.model.fitted import Fitted, Report
+from streamlin.options import FitOptions
 from streamlin.states.online import Online
 
 _EXACT = "an exact method, which does not depend on the order (--model logistic with --solver auto)"
 # Cohen's kappa between each label and the next: 1 where the rows are sorted by it, 0 where they are mixed.
 _SORTED_KAPPA = 0.1
 _FAR_SHARE = 0.05
+_ROUNDING = 1e-13
 
 
 def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitted:
@@ -32,22 +35,27 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
     table, total = chain.table[: layout.width], chain.counters[o.WEIGHT]
     spread = np.sqrt(np.maximum(table[:, o.SQUARES] / total - (table[:, o.SUM] / total) ** 2, 0))
     spread[1 : 1 + layout.dense] += scaling.spread
+    spread = state.layout.moved(spread, layout, "f")
+    constants = _zero_constants(
+        theta, spread, state.layout.moved(table[:, o.SUM] / total, layout, "f"), layout, options
+    )
     shares = chain.by_class[ranks, o.CLASS_WEIGHT]
     weight, loss = state.first_pass_so_far
+    default_alpha = 0.0 if chain.is_perceptron else 1 / weight
     report = Report(
         solver=options.method,
         rows=tally.used,
         skipped_rows=tally.skipped,
         held_out_rows=tally.other_side,
         passes=passes,
-        alpha=options.alpha if options.alpha is not None else 0.0 if chain.is_perceptron else 1 / weight,  # type: ignore[arg-type]
+        alpha=default_alpha if options.alpha is None else float(options.alpha),
         l1_ratio=options.l1_ratio,
         progressive_loss=loss / weight,
         curve=tuple((rows / tally.used, mean) for rows, mean in state.curve),
         no_inference="The perceptron has no likelihood."
         if chain.is_perceptron
         else "SGD stops near the optimum and has no Hessian; use --solver newton --alpha 0.",
-        warnings=tuple(_warnings(state)),
+        warnings=(*constant_warnings(layout, constants), *_warnings(state)),
     )
     return Fitted(
         design=design,
@@ -55,7 +63,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         options=options,
         centre=np.nan_to_num(scaling.centre),
         theta=theta,
-        spread=state.layout.moved(spread, layout, "f"),
+        spread=spread,
         class_shares=shares / shares.sum(),
         report=report,
     )
@@ -70,6 +78,19 @@ def _theta(state: Online, ranks: list[int]) -> np.ndarray:
         theta[:stop] /= np.where(reach > 0, reach, 1)[:, None]
     scaling.restore(head, theta)
     return theta[:, ranks] if len(ranks) > 2 else theta if ranks == [0, 1] else 0.0 - theta
+
+
+def _zero_constants(
+    theta: np.ndarray, spread: np.ndarray, means: np.ndarray, layout: Layout, options: FitOptions
+) -> list[int]:
+    """The constant columns. An indicator that is always on gives its part of the intercept back."""
+    if not options.intercept:
+        return []
+    always = layout.keys_start + np.flatnonzero(means[layout.keys_start :] > 1 - _ROUNDING)
+    theta[0] += theta[always].sum(axis=0)
+    theta[always] = 0
+    dense = slice(1, 1 + layout.dense)
+    return [*(1 + np.flatnonzero((spread[dense] == 0) & ~theta[dense].any(axis=1))), *always]
 
 
 def _choose_among_equals(theta: np.ndarray, state: Online, layout: Layout) -> None:
@@ -105,7 +126,7 @@ def _warnings(state: Online) -> list[str]:
         )
     if far_rows > _FAR_SHARE * rows and (options.standardize or not chain.is_perceptron):
         warnings.append(
-            f"{far_rows / rows:.0%} of the rows lie far outside the first rows, which set the scaling, so this "
-            f"model may be poor. Shuffle the rows, or use {_EXACT}."
+            f"{far_rows / rows:.0%} of the rows lie far outside the first rows, which set the scaling, so "
+            f"this model may be poor. Shuffle the rows, or use {_EXACT}."
         )
     return warnings

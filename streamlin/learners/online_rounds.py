@@ -1,4 +1,4 @@
-"""SGD and the perceptron on a cluster: each round, groups of splits go on from one state, and are averaged."""
+"""SGD and the perceptron on a cluster: in each round, groups go on from one state, and are averaged."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,7 +11,7 @@ from streamlin.features.encoder import Encoder
 from streamlin.features.layout import TooManyLevels
 from streamlin.features.tally import Tally
 from streamlin.learners.job import Job
-from streamlin.learners.mixing import Plan, buffers, most_lanes, shuffled_stretches
+from streamlin.learners.mixing import Mixer, Plan, most_lanes, shuffled_stretches
 from streamlin.learners.online_course import Course, Keeper, begin_pass, encoder_for
 from streamlin.sources import Split
 from streamlin.states.moments import Moments
@@ -58,8 +58,8 @@ class _Work:
     def __call__(self, splits: Sequence[Split]) -> Course:
         course = deepcopy(self.start)
         plan = Plan.of(splits, self.encoder.layout, course.states[0].options.shuffle, self.seed)
-        with closing(buffers(plan, self.encoder)) as found:
-            for buffer in found:
+        with closing(Mixer(plan, self.encoder)) as mixer:
+            for buffer in mixer:
                 course.absorb(buffer.blocks, buffer.tally)
         for state in course.states:
             state.flush()

@@ -1,10 +1,12 @@
-"""The state of SGD or the perceptron. It depends on the order of the rows, so it has `update` but no `merge`."""
+"""The state of SGD or the perceptron. It depends on the order of the rows, so it has no `merge`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -23,7 +25,15 @@ WAY_OUT = "Or have fewer features (--exclude, --hash-bits)."
 _FIRST_ROWS, _FIRST_CELLS = (256, 10_000), 1 << 21
 _FIRST_POINT = 16  # of the curve, which has one whenever the rows have doubled
 # AdaGrad's rates, for standardised columns and for a tail with one entry a row.
-_RATE, _TAIL_RATE = 0.5, 0.5
+_RATE, _TAIL_RATE = 1.0, 0.75
+
+
+RunAll = Callable[[Sequence[Callable[[], None]]], None]
+
+
+def run_in_turn(tasks: Sequence[Callable[[], None]]) -> None:
+    for task in tasks:
+        task()
 
 
 def table_bytes(layout: Layout) -> int:
@@ -48,6 +58,7 @@ class Online:
     scaling: Scaling | None = None
     chain: Chain | None = None
     met: tuple[Level, ...] = ()  # the classes, as the chain counts them
+    expected_rows: float | None = None  # in a pass, where that can be told before it is over
     first_pass: tuple[float, float] | None = None  # its weight and summed loss, once it is over
     curve: tuple[tuple[float, float], ...] = ()  # rows, and the mean progressive loss up to there
 
@@ -81,13 +92,16 @@ class Online:
         counters = self.started[0].counters
         return self.first_pass or (float(counters[o.WEIGHT]), float(counters[o.LOSS]))
 
-    def update(self, blocks: Sequence[Block]) -> None:
-        """Learn from the rows of all the blocks, shuffled together unless the options forbid it."""
+    def update(self, blocks: Sequence[Block], run: RunAll = run_in_turn) -> None:
+        """Learn from the rows of all the blocks, shuffled together unless the options forbid it.
+
+        `run` may spread the work that comes before the steps over threads.
+        """
         for block in blocks:
             self.widen(block.layout)
         blocks = [block.within(self.layout) for block in blocks]
         if self.chain is not None:
-            self._learn(blocks, self._order(sum(map(len, blocks))))
+            self._learn(blocks, self._order(sum(map(len, blocks))), run)
             return
         blocks = [self.held, *blocks] if self.held else blocks
         rows = sum(map(len, blocks))
@@ -102,6 +116,7 @@ class Online:
     def flush(self) -> None:
         """Learn from the rows that are held, though they are few."""
         if self.held:
+            self.expected_rows = self.expected_rows or len(self.held)
             self._start([self.held])
 
     def end_pass(self) -> None:
@@ -117,8 +132,9 @@ class Online:
             return
         if table_bytes(wider) > self.room:
             raise LimitError(
-                f"The coefficients of {wider.width - 1:,} features and {len(wider.classes):,} classes need about "
-                f"{in_bytes(table_bytes(wider))}, which the memory budget has no room for. Raise --memory. {WAY_OUT}"
+                f"The coefficients of {wider.width - 1:,} features and {len(wider.classes):,} classes need "
+                f"about {in_bytes(table_bytes(wider))}, which the memory budget has no room for. "
+                f"Raise --memory. {WAY_OUT}"
             )
         if self.chain and old.keys and wider.keys_start != old.keys_start:
             self.chain.move_table(slice(old.width), old.positions_in(wider), wider.width)
@@ -152,6 +168,8 @@ class Online:
             settings[o.ALPHA] = options.alpha
         elif self.first_pass:
             settings[o.ALPHA] = 1 / self.first_pass[0]
+        elif self.expected_rows:
+            settings[o.ALPHA] = 1 / (self.expected_rows * scaling.row_weight)
         else:  # alpha is 1 / the weight so far, and it multiplies the chain's clock
             clock, weight = chain.counters[[o.CLOCK, o.WEIGHT]]
             settings[o.LEAST_PENALTY] = clock / weight if weight else 1.0
@@ -186,14 +204,20 @@ class Online:
             self.chain.start_intercepts(slice(None), intercepts, self.settings())
         self._learn(blocks, order)
 
-    def _learn(self, blocks: Sequence[Block], order: np.ndarray) -> None:
+    def _learn(self, blocks: Sequence[Block], order: np.ndarray, run: RunAll = run_in_turn) -> None:
         if not blocks:
             return
         chain, scaling = self.started
         if len(self._dense) < len(order):
             self._dense = np.zeros((0, 0))  # freed before the next is taken
             self._dense = aligned_zeros(len(order) + len(order) // 16, scaling.width)
-        scaling.lay_out(blocks, self._dense)
+        starts = accumulate(map(len, blocks), initial=0)
+        run(
+            [
+                partial(scaling.lay_out, block, self._dense[at:])
+                for block, at in zip(blocks, starts, strict=False)
+            ]
+        )
         tails = [block.tail for block in blocks]
         tail = Tail.stacked(tails) if any(each.entries for each in tails) else Tail.empty(len(order))
         if late := scaling.late_tail(blocks, order):

@@ -136,7 +136,7 @@ class Chain:
     def coefficients(
         self, coordinates: int, settings: np.ndarray, average: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Those of a laid-out row and those of the tail, with a column for each output. The chain is unchanged."""
+        """Those of a laid-out row and those of the tail, a column an output. The chain is unchanged."""
         area = self.counters[o.AREA] - self.rates[:, sgd.BORN]
         has_l1 = settings[o.L1] > 0 and max(settings[o.ALPHA], settings[o.LEAST_PENALTY]) > 0
 

@@ -17,7 +17,7 @@ from streamlin.storage import check_shape, storable
 
 # Whitening costs p² a row, which past this is more than the step itself.
 _WHITENED_COLUMNS = 128
-_TINY = 1e-150
+_TINY, _UNSPANNED = 1e-150, 1e-11
 
 
 def padded_width(columns: int) -> int:
@@ -110,20 +110,18 @@ class Scaling:
         typical = first.weight / len(first), first.tail.entries / len(first)
         return cls(centre, centred, active, spread, factor, matrix, units, float(options.intercept), *typical)
 
-    def lay_out(self, blocks: Sequence[Block], out: np.ndarray) -> None:
-        """The active columns of the blocks, one after another, a row at a time."""
+    def lay_out(self, block: Block, out: np.ndarray) -> None:
+        """The active columns, a row at a time, at the start of `out`."""
         active = np.flatnonzero(self.active)
         tile = aligned_zeros(self.width * online.STRIDE)
         tile[: online.TILE_ROWS] = self.constant
-        maps, start = (self.centre[active], self.shift[active], self.factor[active], self.matrix), 0
-        for block in blocks:
-            online.lay_out(block.addresses[active], *maps, tile, out[start : start + len(block)])
-            start += len(block)
+        maps = (self.centre[active], self.shift[active], self.factor[active], self.matrix)
+        online.lay_out(block.addresses[active], *maps, tile, out[: len(block)])
 
     def late_tail(self, blocks: Sequence[Block], order: np.ndarray) -> Tail | None:
         """The late columns' distances from their shift, where there are any."""
         positions, columns = [], []
-        for index in np.flatnonzero(~self.active):
+        for index in np.flatnonzero(~self.active).tolist():
             values = np.concatenate([block.columns[index] for block in blocks], dtype=np.float64)
             missing = np.isnan(values)
             if np.isnan(self.centre[index]) and not missing.all():
@@ -141,7 +139,7 @@ class Scaling:
         return Tail(starts, np.array(positions, np.int32)[places], values[rows, places])
 
     def restore(self, head: np.ndarray, theta: np.ndarray) -> None:
-        """Complete theta, which has the late columns already, from a laid-out row's coefficients (a column an output)."""
+        """Complete theta, which has the tail already, from the coefficients of a laid-out row."""
         active = np.flatnonzero(self.active)
         plain = self.matrix @ head if len(self.matrix) else head
         theta[1 + active] = plain[1 : 1 + len(active)] * self.factor[active, None]
@@ -150,9 +148,9 @@ class Scaling:
 
 
 def _whitening(scaled: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A basis in which the rows are white and the L2 penalty is still diagonal, and the penalty's units there."""
+    """A basis in which the rows are white and the L2 penalty is still diagonal, and its units there."""
     variances, axes = np.linalg.eigh(scaled @ scaled.T)
-    # A direction that these few rows hardly span may be spanned by later ones.
-    white = axes / np.sqrt(np.maximum(variances, 0) + 1 / scaled.shape[1])
+    # A direction that these rows do not span may be spanned by later ones, so it is not stretched.
+    white = axes / np.sqrt(np.where(variances > _UNSPANNED, variances, 1.0))
     _, new_units, turn = np.linalg.svd(units[:, None] * white)
     return white @ turn.T, new_units

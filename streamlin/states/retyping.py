@@ -16,7 +16,7 @@ from streamlin.states.online_scaling import is_centred
 
 def has_values(block: Block, name: str) -> bool:
     position = block.layout.groups.get((name, "missing"), {}).get(None)
-    return position is None or np.count_nonzero(block.tail.positions == position) < len(block)
+    return position is None or int(np.count_nonzero(block.tail.positions == position)) < len(block)
 
 
 class _Move:
@@ -56,7 +56,7 @@ class _Move:
 
 
 def retyped(state: Moments | Online, columns: tuple[Column, ...]) -> Moments | Online:
-    """A state with these columns. The old one is unchanged, but they may share arrays that learning changes."""
+    """A state with these columns. It may share arrays, which learning changes, with the old one."""
     if columns == state.layout.columns:
         return state
     move = _Move(state.layout, columns)
@@ -73,7 +73,9 @@ def retyped(state: Moments | Online, columns: tuple[Column, ...]) -> Moments | O
         scaling,
         centre=move.dense(scaling.centre, np.where(centred, np.nan, 0.0)),
         centred=centred,
-        **{name: move.dense(getattr(scaling, name)) for name in ("active", "spread", "factor")},
+        active=move.dense(scaling.active),
+        spread=move.dense(scaling.spread),
+        factor=move.dense(scaling.factor),
     )
     return replace(
         state, layout=move.layout, scaling=scaling, chain=replace(chain, table=move.coordinates(chain.table))
