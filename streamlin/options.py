@@ -250,7 +250,7 @@ class RunOptions:
     )
     scheduler: str | None = _option(None, str, "ADDRESS", "Run on this Dask cluster.")
     workers: int | None = _option(None, _whole(1), "N", "Run on a new local Dask cluster of N processes.")
-    client: Any = _option(None, lambda client: client, None, "A Dask client to run on; Python only.")
+    client: Any = _option(None, lambda client: client, None, "A Dask client to run on; Python only.")  # noqa: RUF009
     checkpoint: str | None = _option(None, _path, "FILE", "Save progress here, and resume from it.")
     checkpoint_every: float | None = _option(
         None, _number(0), "SECONDS", "Time between checkpoints. Default: 60."
