@@ -50,6 +50,7 @@ def train(
     Without `judge`, no column is left out or hashed for its content.
     """
     started = time.perf_counter()
+    command = "fit" if learner is _learn else "compare"
     if run.checkpoint is not None and os.path.exists(run.checkpoint):
         # A file can hold only classes that are loaded, and any learner may have written this one.
         for module in ("compare", "holdout", "logistic", "online"):
@@ -57,7 +58,7 @@ def train(
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
-        checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source))
+        checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source, command))
         assigned = assign_roles(source, options, judge)
         job = Job(
             source=assigned.source,

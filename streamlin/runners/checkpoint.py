@@ -27,6 +27,7 @@ class Saved:
     settled: dict[str, Any] = field(default_factory=dict)
     activity: str | None = None
     progress: Progress | None = None
+    command: str = "fit"
 
 
 class Checkpoint:
@@ -43,7 +44,7 @@ class Checkpoint:
         self.resumed = False
 
     @classmethod
-    def open(cls, run: RunOptions, options: FitOptions, source: Source) -> Self:
+    def open(cls, run: RunOptions, options: FitOptions, source: Source, command: str = "fit") -> Self:
         if run.checkpoint is None:
             return cls()
         path = Path(run.checkpoint)
@@ -53,7 +54,13 @@ class Checkpoint:
                 f"--checkpoint needs data that can be recognised again, and {source.name} is a stream."
             )
         resumed = path.exists()
-        saved = storage.load(path, "checkpoint", Saved) if resumed else Saved(options, fingerprint)
+        saved = (
+            storage.load(path, "checkpoint", Saved)
+            if resumed
+            else Saved(options, fingerprint, command=command)
+        )
+        if saved.command != command:
+            raise UsageError(f"{path} is from {saved.command!r}, not {command!r}. Delete it to start afresh.")
         names = [option.name for option in fields(options)]
         if changed := [
             flag(name) for name in names if getattr(saved.options, name) != getattr(options, name)
@@ -109,7 +116,7 @@ class Checkpoint:
         return value
 
     def start_over(self, **settled: Any) -> None:
-        self._keep(Saved(self._saved.options, self._saved.fingerprint, settled))
+        self._keep(replace(self._saved, settled=settled, activity=None, progress=None))
 
     def progress_of(self, activity: str) -> Progress | None:
         return self._saved.progress if activity == self._saved.activity else None

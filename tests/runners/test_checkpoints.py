@@ -11,9 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamlin import DataError, StreamlinError, UsageError, storage
+from streamlin.learners.compare import compare
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
+from streamlin.options import RunOptions
 from streamlin.read_options import ReadOptions
+from streamlin.sources import open_source
 from tests.runners.scanning import EXACT, ONLINE, ROWS, fitted, model_bits, table
 
 pytestmark = pytest.mark.usefixtures("small_batches", "small_buffers")
@@ -54,7 +57,8 @@ def test_every_learner_resumes_within_and_between_passes_to_the_same_bits(files,
     assert not expected.report.resumed
     between = [at for at, call in enumerate(whole.calls, 1) if isinstance(call, str)]
     within = [len(whole.calls) * share // 100 + 1 for share in (25, 65)]
-    for at in {between[-1], *within, len(whole.calls)}:
+    points = {between[-1], *within, len(whole.calls)}
+    for at in between[-2:] if name == "alpha by validation" else points:  # twenty fits at once
         interrupted(files["several"], at, **options, threads=1, checkpoint=path)
         rest = Interrupter()
         resumed = fitted(files["several"], rest, **options, threads=1, checkpoint=path)
@@ -123,6 +127,18 @@ def test_other_options_and_other_data_are_refused_and_the_checkpoint_stays(files
     with pytest.raises(DataError, match=r"data\.csv has changed"):
         fitted(data, model="lda", checkpoint=path)
     assert path.read_bytes() == saved
+
+
+def test_compare_resumes_its_own_checkpoint_and_fit_does_not(files, path):
+    def compared(listener, **run):
+        return compare(open_source(files["tiny"]), {}, RunOptions(**run), listener)
+
+    with pytest.raises(KeyboardInterrupt):
+        compared(Interrupter(8), checkpoint=path)
+    with pytest.raises(UsageError, match="is from 'compare', not 'fit'"):
+        fitted(files["tiny"], model="lda", holdout=0.2, checkpoint=path)
+    resumed, expected = compared(Listener(), checkpoint=path), compared(Listener())
+    assert list(map(model_bits, resumed)) == list(map(model_bits, expected))
 
 
 def test_data_in_memory_is_recognised_by_its_content_and_a_stream_is_refused(path):

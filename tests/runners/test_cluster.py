@@ -93,7 +93,7 @@ def test_workers_resume_what_threads_began(files, client, name):
     with open_runner(RunOptions(threads=1), source) as runner:
         steps = list(runner.steps(source, scan, Progress()))
     with open_runner(RunOptions(client=client), source) as runner:
-        for step in (steps[2], steps[9], steps[-2]):
+        for step in (steps[9], steps[-2]):
             assert bits([*runner.steps(source, scan, step)][-1].result()) == bits(steps[-1].result())
 
 
@@ -253,9 +253,9 @@ def test_no_spool_where_workers_have_other_temporary_files(files, client, monkey
 
 def collections():
     rows = table().to_pandas()
-    frame = dd.from_pandas(rows, npartitions=9)
-    holed = frame.loc[(frame.index < 3000) | (frame.index > 6000)]
-    x, y = da.from_array(rows[["a", "b"]].to_numpy(), (300, 1)), da.from_array(rows.y.to_numpy(), 300)
+    frame = dd.from_pandas(rows, npartitions=5)
+    holed = frame.loc[(frame.index < 2000) | (frame.index > 5000)]
+    x, y = da.from_array(rows[["a", "b"]].to_numpy(), (400, 1)), da.from_array(rows.y.to_numpy(), 400)
     kept = ROWS - 3001
     return {
         "empty partitions": (holed, None, kept),

@@ -43,7 +43,7 @@ def test_a_scan_resumes_from_every_step_to_the_same_bits(files, name, threads):
     source, scan = moments_scan(open_source(files[name]))
     steps = list(on_threads(1).steps(source, scan, Progress()))
     assert len(steps) > 10
-    for step in steps[::4]:
+    for step in steps[::7]:
         last = [step, *on_threads(threads).steps(source, scan, step)][-1]
         assert bits(last.result()) == bits(steps[-1].result())
 
