@@ -161,12 +161,12 @@ class Encoder:
     def _choose(
         self, columns: Mapping[str, pa.Array], labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
     ) -> tuple[np.ndarray, Tally]:
-        kept, design = labels >= 0, self.design
-        counts = {"unlabelled": len(kept) - int(np.count_nonzero(kept))}
+        kept, design = np.ones(len(labels), bool), self.design
+        counts: dict[str, int] = {}
 
         def drop(reason: str, mask: np.ndarray) -> None:
             counts[reason] = counts.get(reason, 0) + int(np.count_nonzero(kept & mask))
-            kept[mask] = False
+            np.logical_and(kept, ~mask, out=kept)
 
         if isinstance(design.holdout, Rule) and self.side != "all":
             held = rule_codes(design.holdout, columns[design.holdout.column]) == 1
@@ -174,6 +174,7 @@ class Encoder:
         elif isinstance(design.holdout, float) and self.side != "all":
             held = uniform(design.seed, "holdout", part, _numbers(rows)) < design.holdout
             drop("other_side", held == (self.side == "train"))
+        drop("unlabelled", labels < 0)
         if design.weight is not None:
             drop("weightless", weights == 0)
         for column in design.columns if design.nulls != "impute" else ():

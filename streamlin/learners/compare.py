@@ -11,6 +11,7 @@ from streamlin.learners.job import Job
 from streamlin.learners.online import follow
 from streamlin.learners.training import train
 from streamlin.listener import Listener
+from streamlin.model.comparison import ranked
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions, flag, refuse_leftovers
 from streamlin.sources import Source
@@ -34,8 +35,8 @@ def compare(
     # As LDA's, so that hashed columns get few enough features for a matrix.
     given.setdefault("holdout", DEFAULT_HOLDOUT)
     options = FitOptions(model="lda", **given)
-    return _ranked(
-        train(source, options, run, listener, _learn, deliver=lambda models: deliver(_ranked(models)))
+    return ranked(
+        train(source, options, run, listener, _learn, deliver=lambda models: deliver(ranked(models)))
     )
 
 
@@ -59,12 +60,3 @@ def _learn(job: Job) -> list[Fitted]:
         except DataError as error:
             job.warn(f"Left out {name}. {error}")
     return models
-
-
-def _ranked(models: list[Fitted]) -> list[Fitted]:
-    def merit(model: Fitted) -> tuple[float, float]:
-        scores = model.report.holdout or {}
-        auc = scores.get("auc") if len(model.layout.classes) == 2 else None
-        return auc or 0.0, scores.get("accuracy") or 0.0
-
-    return sorted(models, key=merit, reverse=True)

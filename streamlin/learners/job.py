@@ -73,5 +73,5 @@ def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[L
     if len(classes) < 2 and not design.response:
         raise DataError(
             f"{name}: the target {str(design.target)!r} has one class only, {classes[0]!r}, in the "
-            f"{counted(tally.used, 'row')} used. A classifier needs two or more."
+            f"{counted(tally.used, 'row')} used. A classifier needs two or more; see --target."
         )

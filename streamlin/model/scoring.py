@@ -75,9 +75,9 @@ def output_names(fitted: Fitted) -> list[str]:
     return ["prediction", *(["score"] if len(labels) == 2 else [f"score_{label}" for label in labels])]
 
 
-def unseen_warnings(tally: Tally) -> list[str]:
+def unseen_warnings(tally: Tally, where: str = "") -> list[str]:
     return [
-        f"Column {column!r} has {counted(count, 'value')} never seen in training, which the model ignores."
+        f"Column {column!r} has {counted(count, 'value')}{where} never seen in training, which the model ignores."
         for column, count in sorted(tally.unseen.items())
         if count
     ]

@@ -41,7 +41,7 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
     if top is not None and total > top:
         positions = strongest(fitted, top)
         names = named(fitted, positions)
-        title += f": the {top:,} of {total:,} with the largest effect ({_EFFECT})"
+        title += f": the {top:,} of {total:,} with the largest effect ({_EFFECT}); --all lists every one"
     else:
         names = feature_names(fitted.layout)
     names = list(map(visible, names))

@@ -33,12 +33,13 @@ class ThreadRunner(Runner):
         latest: dict[int, tuple[int, Scanned | None]] = {todo.start: (progress.chunks, progress.partial)}
         self._cache.prepare(source, scan.encoder)
         # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
-        with Pool(threads if len(todo) < threads else 1) as helpers, Pool(threads) as readers:
+        readers_at_once = len(todo) if source.repeatable else 1
+        with Pool(threads if readers_at_once < threads else 1) as helpers, Pool(threads) as readers:
 
             def fold(index: int) -> Iterator[None]:
                 done, total = latest.get(index, (0, None))
                 chunks = islice(readers.stoppable(self._cache.chunks(index, leaves[index])), done, None)
-                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), len(todo)):
+                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), readers_at_once):
                     done, total = done + 1, scanned if total is None else total.merge(scanned)
                     latest[index] = done, total
                     yield
@@ -50,8 +51,8 @@ class ThreadRunner(Runner):
                 future.result()
 
             futures = readers.futures(lambda index: sum(1 for _ in fold(index)), todo)
-            # A caller's own iterator may be tied to its thread, so a single leaf is read on that thread.
-            drive = fold if len(leaves) == 1 or threads == 1 else watch
+            # A caller's own iterator may be tied to its thread, and only there can a signal end a wait on a pipe.
+            drive = fold if len(leaves) == 1 or threads == 1 or not source.repeatable else watch
             for index in todo:
                 for _ in drive(index):
                     chunks, partial = latest.get(index, (0, None))
