@@ -137,11 +137,14 @@ def lay_out(
 
 @inline
 def fetch_ahead(
-    step: int, order: ndarray, dense: ndarray, starts: ndarray, positions: ndarray, table: ndarray
-) -> None:
+    step: int, order: ndarray, dense: ndarray, starts: ndarray, positions: ndarray, labels: ndarray,
+    weights: ndarray, table: ndarray,
+) -> None:  # fmt: skip
     """Shuffled rows and hashed features miss the cache. Each stage asks for what the next will read."""
     last, width = len(order) - 1, dense.shape[1]
     row = order[min(step + 12, last)]
+    prefetch(labels, row)
+    prefetch(weights, row)
     for offset in range(0, min(width, 32 * LINE), LINE):
         prefetch(dense, row * width + offset)
     if len(positions):

@@ -80,11 +80,12 @@ def learn(
     weights: ndarray, head: ndarray, table: ndarray, rates: ndarray, counters: ndarray, by_class: ndarray,
     units: ndarray, settings: ndarray, outputs: int, scores: ndarray, measured: ndarray,
 ) -> None:  # fmt: skip
-    """A step for each row in `order`, as are the labels and weights. `measured` has room for a row's tail."""
+    """A step for each row in `order`. `measured` has room for a row's tail."""
     width, rate, flat = dense.shape[1], _decay_rate(settings), doubles_at(np.int64(head.ctypes.data))
     for step in range(len(order)):
-        fetch_ahead(step, order, dense, starts, positions, table)
-        row, label, weight = order[step], labels[step], weights[step]
+        fetch_ahead(step, order, dense, starts, positions, labels, weights, table)
+        row = order[step]
+        label, weight = labels[row], weights[row]
         first, stop = (starts[row], starts[row + 1]) if len(positions) else (0, 0)
         due, x = _due(counters, settings), row * width
         for output in range(outputs):

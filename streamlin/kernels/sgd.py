@@ -93,12 +93,13 @@ def learn(
     weights: ndarray, head: ndarray, table: ndarray, rates: ndarray, counters: ndarray, by_class: ndarray,
     units: ndarray, settings: ndarray, outputs: int, scores: ndarray, coefs: ndarray,
 ) -> None:  # fmt: skip
-    """A step for each row in `order`, as are the labels and weights. `coefs` has room for a row's tail."""
+    """A step for each row in `order`. `coefs` has room for a row's tail."""
     width = dense.shape[1]
     per_column, per_rate, per_tail_rate = 1.0 / width, 1.0 / settings[o.RATE], 1.0 / settings[o.TAIL_RATE]
     for step in range(len(order)):
-        fetch_ahead(step, order, dense, starts, positions, table)
-        row, label, weight = order[step], labels[step], weights[step]
+        fetch_ahead(step, order, dense, starts, positions, labels, weights, table)
+        row = order[step]
+        label, weight = labels[row], weights[row]
         first, stop = (starts[row], starts[row + 1]) if len(positions) else (0, 0)
         area, penalty, x = counters[o.AREA], _penalty(counters, settings), row * width
         for output in range(outputs):

@@ -222,8 +222,8 @@ class Online:
         tail = Tail.stacked(tails) if any(each.entries for each in tails) else Tail.empty(len(order))
         if late := scaling.late_tail(blocks, order):
             tail = late.beside(tail)
-        labels, newcomers = self._ranked(np.concatenate([block.labels for block in blocks]).take(order))
-        weights = np.concatenate([block.weights for block in blocks]).take(order)
+        labels, newcomers = self._ranked(np.concatenate([block.labels for block in blocks]), order)
+        weights = np.concatenate([block.weights for block in blocks])
         rows, seen = Rows(order, self._dense, tail, labels, weights), int(chain.counters[o.ROWS])
         doublings = (1 << power for power in range(seen.bit_length(), (seen + len(order)).bit_length()))
         points, start = {point - seen for point in doublings if point >= _FIRST_POINT}, 0
@@ -235,11 +235,11 @@ class Online:
                 self.meet(newcomers[stop])
             start = stop
 
-    def _ranked(self, codes: np.ndarray) -> tuple[np.ndarray, dict[int, Level]]:
+    def _ranked(self, codes: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, dict[int, Level]]:
         """The labels as the chain will count them, and the step at which each new class comes."""
         classes, newcomers = self.layout.classes, {}
         if len(classes) > len(self.met):
-            found, steps = np.unique(codes, return_index=True)
+            found, steps = np.unique(codes[order], return_index=True)
             pairs = sorted(zip(steps.tolist(), found.tolist(), strict=True))
             known = set(self.met)
             newcomers = {step: classes[code] for step, code in pairs if classes[code] not in known}

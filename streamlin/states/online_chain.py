@@ -19,7 +19,7 @@ _SETTLED_CELLS = 1 << 19
 
 
 class Rows(NamedTuple):
-    """The labels and weights come in the order of learning; `order` has the row of each in the other two."""
+    """Laid-out rows, and the order in which to learn them."""
 
     order: np.ndarray
     dense: np.ndarray
@@ -85,8 +85,8 @@ class Chain:
         state = (self.head, self.table, self.rates, self.counters, self.by_class, units, settings)
         stride = max(_CALL_WORK // (self.outputs * (len(units) + longest)), 1)
         for start in steps[::stride]:
-            part = slice(start, min(start + stride, steps.stop))
-            data = (rows.order[part], rows.dense, *rows.tail.arrays, rows.labels[part], rows.weights[part])
+            order = rows.order[start : min(start + stride, steps.stop)]
+            data = (order, rows.dense, *rows.tail.arrays, rows.labels, rows.weights)
             (perceptron if self.is_perceptron else sgd).learn(*data, *state, self.outputs, *scratch)
 
     def start_intercepts(self, outputs: slice, intercepts: np.ndarray, settings: np.ndarray) -> None:

@@ -225,3 +225,13 @@ def test_compare_leaves_out_matrices_that_are_too_large(keywords):
     models = compare(open_source(iter(table.to_batches(1000))), keywords, RunOptions(memory="1GB"), SILENT)
     assert {model.options.method for model in models} == {"perceptron", "sgd"}
     assert any("Left out lda and least-squares" in warning for warning in models[0].report.warnings)
+
+
+@pytest.mark.filterwarnings("ignore:On a cluster")
+def test_worker_processes_give_what_rounds_on_threads_give(tmp_path, monkeypatch, remote):
+    pytest.importorskip("distributed")
+    monkeypatch.undo()  # the workers have the real buffers
+    path = written(mixed_table(20_000, 3), tmp_path, 300)
+    on_workers = streamlin.fit(path, solver="sgd", passes=1, workers=2)
+    remote()
+    assert_identical(on_workers, streamlin.fit(path, solver="sgd", passes=1))
