@@ -21,6 +21,7 @@ from streamlin.runners.scan import encoded, pieces
 from streamlin.sources import Split
 from streamlin.sources.attached import AttachedSplit
 from streamlin.sources.matrices import MatrixSplit
+from streamlin.sources.parquet import RowGroupSplit
 from streamlin.sources.tables import TableSplit
 
 # Each lane holds a reader open for every column. One of many strings takes twice the memory.
@@ -66,9 +67,11 @@ class Plan:
     buffer_rows: int
 
     @classmethod
-    def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int) -> Self:
+    def of(
+        cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, lanes: int | None = None
+    ) -> Self:
         """`seed` should differ from pass to pass."""
-        lanes, small = most_lanes(layout), small_rows(layout)
+        lanes, small = lanes or most_lanes(layout), small_rows(layout)
         lane_rows = min(
             max(min(_BUFFER_CELLS // _row_cells(layout), _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1]
         )
@@ -112,6 +115,13 @@ def shuffled_stretches(splits: Sequence[Split], count: int, seed: int) -> list[l
         runs[(2 * end - size) * count // (2 * total)].append(split)
     draws = random.Random(seed)
     return [sorted(run, key=lambda _: draws.random()) for run in runs if run]
+
+
+def dictionary_bytes(split: Split, columns: Sequence[str]) -> int:
+    """What a Parquet reader of the split holds in dictionaries, each as stored and as decoded."""
+    while hasattr(split, "inner"):
+        split = split.inner
+    return 2 * split.dictionary_bytes(columns) if isinstance(split, RowGroupSplit) else 0
 
 
 def _in_memory(split: Split) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamlin.learners.job import Job
-from streamlin.learners.mixing import Plan, most_lanes, small_rows
+from streamlin.learners.mixing import Plan, dictionary_bytes, most_lanes, small_rows
 from streamlin.learners.online_course import Course, Keeper, plan_pass, run_here
 from streamlin.learners.online_model import solve
 from streamlin.model.fitted import Fitted
@@ -29,18 +29,20 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     remote = job.runner.remote and not job.source.local
     _make_mixable(job, remote)
     remote = remote and not job.source.local
-    keeper, course = (
-        Keeper(job),
-        Course(tuple(Online(each, job.encoder.layout) for each in learners), moments),
-    )
-    course.source_rows, plan = job.source.rows if job.options.shuffle else None, plan_pass(job, 0)
-    course.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
+    course = Course(tuple(Online(each, job.encoder.layout) for each in learners), moments)
+    course.source_rows = job.source.rows if job.options.shuffle else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
-    needs = _needs(job, plan, len(learners), copies, moments)
+    for lanes in range(most_lanes(job.encoder.layout), 0, -1):
+        course.lanes = lanes
+        plan = plan_pass(job, course)
+        if job.runner.budget.fits(needs := _needs(job, plan, len(learners), copies, moments)):
+            break
+    course.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
     job.runner.budget.reserve(needs, WAY_OUT)
     for state in course.states:
         state.room = table_bytes(state.layout) + (job.runner.budget.memory - needs.total(1)) / copies
+    keeper = Keeper(job)
     course = keeper.resumed(course)
     if remote:
         from streamlin.learners.online_rounds import run_remotely
@@ -71,5 +73,6 @@ def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | 
     """Every lane is open at once, however few threads read them."""
     layout = job.encoder.layout
     lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
+    lane += sum(dictionary_bytes(split, job.encoder.inputs) for split in job.source.splits[:1])
     held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
     return Needs(reading=0, solver=held + (4 * moments.half.nbytes if moments else 0))

@@ -34,6 +34,7 @@ class Course:
     moments: Moments | None = None
     no_moments: str | None = None  # why they were given up
     source_rows: int | None = None  # where known, and where the first rows are a fair sample of them
+    lanes: int | None = None  # the most that the memory allows
     tally: Tally = field(default_factory=Tally)  # of the first pass
     passes: int = 0  # that are over
     finished: bool = False
@@ -123,10 +124,9 @@ def _copied(course: Course) -> Course:
     return deepcopy(course, {id(layout): layout for layout in layouts})  # those never change
 
 
-def plan_pass(job: Job, number: int) -> Plan:
-    return Plan.of(
-        job.source.splits, job.encoder.layout, job.options.shuffle, job.options.seed + (number << 64)
-    )
+def plan_pass(job: Job, course: Course) -> Plan:
+    seed = job.options.seed + (course.passes << 64)
+    return Plan.of(job.source.splits, job.encoder.layout, job.options.shuffle, seed, course.lanes)
 
 
 def encoder_for(job: Job, course: Course) -> Encoder:
@@ -156,7 +156,7 @@ def run_here(job: Job, course: Course, keeper: Keeper) -> None:
 def _read_pass(job: Job, course: Course, keeper: Keeper) -> Buffer | None:
     """Returns the data, if it is all in one buffer."""
     begin_pass(job, course)
-    plan, threads = plan_pass(job, course.passes), job.runner.budget.threads
+    plan, threads = plan_pass(job, course), job.runner.budget.threads
     try:
         with closing(Mixer(plan, encoder_for(job, course), threads, course.buffers, course.places)) as mixer:
             for buffer in mixer:

@@ -57,7 +57,7 @@ class _Work:
 
     def __call__(self, splits: Sequence[Split]) -> Course:
         course = deepcopy(self.start)
-        plan = Plan.of(splits, self.encoder.layout, course.states[0].options.shuffle, self.seed)
+        plan = Plan.of(splits, self.encoder.layout, course.states[0].options.shuffle, self.seed, course.lanes)
         with closing(Mixer(plan, self.encoder)) as mixer:
             for buffer in mixer:
                 course.absorb(buffer.blocks, buffer.tally)

@@ -43,6 +43,20 @@ class RowGroupSplit(Split):
     file: DataFile
     row_group: int
 
+    def dictionary_bytes(self, columns: Sequence[str]) -> int:
+        """The unpacked size of these columns' dictionary pages, judged from the footer."""
+        group, wanted, total = _footer(self.file).metadata.row_group(self.row_group), set(columns), 0.0
+        for chunk in map(group.column, range(group.num_columns)):
+            if chunk.has_dictionary_page and wanted & {
+                chunk.path_in_schema,
+                chunk.path_in_schema.split(".")[0],
+            }:
+                packed = min(
+                    max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size
+                )
+                total += packed * chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)
+        return int(total)
+
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = _footer(self.file)
         names = list(columns)

@@ -235,3 +235,25 @@ def test_worker_processes_give_what_rounds_on_threads_give(tmp_path, monkeypatch
     on_workers = streamlin.fit(path, solver="sgd", passes=1, workers=2)
     remote()
     assert_identical(on_workers, streamlin.fit(path, solver="sgd", passes=1))
+
+
+def test_a_tight_budget_opens_fewer_readers(tmp_path, monkeypatch):
+    """Each reader holds its row group's dictionaries, which here are all its values."""
+    rows = np.arange(400_000)
+    path = written(pa.table({"x": np.sin(rows), "y": rows % 2}), tmp_path, 100_000)
+    assert open_source(path).splits[0].dictionary_bytes(["x"]) == pytest.approx(800_000, rel=0.05)
+    opened, most, read = set(), [], RowGroupSplit.read
+
+    def watched(split, *arguments):
+        opened.add(split.row_group)
+        most.append(len(opened))
+        try:
+            yield from read(split, *arguments)
+        finally:
+            opened.discard(split.row_group)
+
+    monkeypatch.setattr(RowGroupSplit, "read", watched)
+    for memory, readers in [("1GB", 4), ("257MB", 2)]:
+        most.clear()
+        assert streamlin.fit(path, solver="sgd", memory=memory)._fitted.report.rows == len(rows)
+        assert max(most) == readers
