@@ -51,7 +51,5 @@ def draw_chart(runs: Mapping[str, GroupRun], path: Path) -> None:
         axes.invert_yaxis()
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-    figure.supxlabel(
-        "Whole-process time and peak memory. Shorter is better; each panel has its own scale.", size=9
-    )
+    figure.supxlabel("Whole-process time and peak memory. Shorter is better; each panel has its own scale.", size=9)
     figure.savefig(path, dpi=110)

@@ -88,9 +88,7 @@ def start_up() -> Group:
     for small in group.add_all([lda("tall-small"), logistic("tall-small")]):
         text = f"Small fit, {small.label}: time against importing Numba and PyArrow"
         group.expect(text, time_ratio(small, heavy), "≤", 2.5)
-    first = group.add(
-        replace(fit("logistic, first run", "tall-small", check=Check.COMPILE_NOTICE), cold=True)
-    )
+    first = group.add(replace(fit("logistic, first run", "tall-small", check=Check.COMPILE_NOTICE), cold=True))
     group.expect("A first run says that it is compiling", accuracy(first), "≥", 1, " notice")
     return group
 
@@ -100,9 +98,7 @@ def one_pass() -> Group:
     for name, classes in [("tall", 2), ("wide", 10)]:
         group.add(decode(name))
         ours = group.add_all([lda(name), least_squares(name)])
-        loop = group.add(
-            peer("NumPy", "Gram loop", name, f"numpy_gram {{data}} {classes}", Check.LEAST_SQUARES)
-        )
+        loop = group.add(peer("NumPy", "Gram loop", name, f"numpy_gram {{data}} {classes}", Check.LEAST_SQUARES))
         for job in ours:
             group.expect(f"`{name}`, {job.label}: speed against the NumPy loop", speedup(job, loop), "≥", 1.5)
     theirs = group.add(peer(SKLEARN, "LDA, in memory", "tall", "sklearn_lda {data}", Check.LDA))
@@ -119,9 +115,7 @@ def exact_logistic() -> Group:
         group.expect(f"`{name}`: standard errors from the optimum", accuracy(full), "≤", 0.01, "")
         group.expect(f"`{name}`: passes", passes(full), "≤", 3, "")
         group.expect(f"`{name}`: peak memory", peak_mb(full), "≤", 500, " MB")
-        group.expect(
-            f"`{name}`, `--passes 1`: standard errors from the optimum", accuracy(single), "≤", 1, ""
-        )
+        group.expect(f"`{name}`, `--passes 1`: standard errors from the optimum", accuracy(single), "≤", 1, "")
     glum = group.add(peer("glum", "IRLS, in memory", "tall", "glum_logistic {data}", Check.DISTANCE))
     group.add(sklearn_logistic("tall", "newton-cholesky", 1e-6))
     group.add(peer("dask-ml", "L-BFGS, in memory", "tall", "dask_ml_logistic {data}", Check.DISTANCE))
@@ -151,14 +145,10 @@ def penalty_path() -> Group:
 def online() -> Group:
     group = Group("One pass of online learning", charted=True)
     for ours, model, factor in [(sgd("tall"), "sgd", 3), (perceptron("tall"), "perceptron", 2)]:
-        theirs = peer(
-            SKLEARN, f"{ours.label}, partial_fit", "tall", f"sklearn_online {{data}} {model}", ours.check
-        )
+        theirs = peer(SKLEARN, f"{ours.label}, partial_fit", "tall", f"sklearn_online {{data}} {model}", ours.check)
         group.add_all([ours, theirs])
         group.expect(f"`tall`, {ours.label}: speed against scikit-learn", speedup(ours, theirs), "≥", factor)
-    group.add(
-        peer("Vowpal Wabbit", "SGD, cached", "tall", "vowpal_wabbit dense {vw_cache}", Check.EXCESS_LOSS)
-    )
+    group.add(peer("Vowpal Wabbit", "SGD, cached", "tall", "vowpal_wabbit dense {vw_cache}", Check.EXCESS_LOSS))
     for name, limit in [("tall", 1e-5), ("sorted", 1e-3)]:
         group.expect(f"`{name}`, SGD: excess log loss", accuracy(group.add(sgd(name))), "≤", limit, "")
     return group
@@ -195,9 +185,7 @@ def layouts() -> Group:
     group = Group("Parquet as others write it")
     for method in [lda, logistic]:
         many, giant = group.add_all(map(method, ["tall", "tall-giant"]))
-        group.expect(
-            f"One giant row group, {many.label}: time against many", time_ratio(giant, many), "≤", 1.5
-        )
+        group.expect(f"One giant row group, {many.label}: time against many", time_ratio(giant, many), "≤", 1.5)
         group.expect(f"One giant row group, {many.label}: peak memory", peak_mb(giant), "≤", 500, " MB")
     sizes = ["tall-defaults-2m", "tall-defaults"]
     cost = ratio(per_row(*group.add_all(map(lda, sizes))), per_row(*group.add_all(map(decode, sizes))))
@@ -230,9 +218,7 @@ def threads() -> Group:
     group = Group("One thread and two")
     for method, label in [(lda, "LDA"), (newton_pass, "a Newton pass")]:
         one, two = (
-            group.add_all(
-                with_options(method(name), note, "--threads", count) for name in ["tall", "tall-50m"]
-            )
+            group.add_all(with_options(method(name), note, "--threads", count) for name in ["tall", "tall-50m"])
             for count, note in [("1", "1 thread"), ("2", "2 threads")]
         )
         gain = ratio(per_row(*one), per_row(*two))
@@ -261,8 +247,7 @@ def dask() -> Group:
     for method, label in [(lda, "LDA"), (newton_pass, "a Newton pass")]:
         # The small file's time is the start-up. It runs first, so the workers load their kernels then.
         workers, local = (
-            group.add_all(with_options(method(name), *way) for name in ["tall-small", "tall-100m"])
-            for way in ways
+            group.add_all(with_options(method(name), *way) for name in ["tall-small", "tall-100m"]) for way in ways
         )
         text = f"Two Dask workers, {label} on 100M rows: time against two threads, start-up aside"
         group.expect(text, ratio(per_row(*workers), per_row(*local)), "≤", 1.3)

@@ -55,21 +55,14 @@ def results_page(runs: Mapping[str, GroupRun]) -> str:
     parts = ["# Benchmark results", *_setups(runs), LEGEND]
     for name, group in GROUPS.items():
         if name in runs:
-            rows = [
-                _row(result) for same in by_workload(runs[name].results.values()).values() for result in same
-            ]
+            rows = [_row(result) for same in by_workload(runs[name].results.values()).values() for result in same]
             parts += [f"## {group.title}", _table(COLUMNS, rows)]
     return "\n\n".join(parts) + "\n"
 
 
 def targets_page(runs: Mapping[str, GroupRun]) -> str:
     rows = [
-        [
-            name,
-            target.text,
-            f"{target.comparison} {target.limit:g}{target.unit}",
-            *target.judge(runs[name].results),
-        ]
+        [name, target.text, f"{target.comparison} {target.limit:g}{target.unit}", *target.judge(runs[name].results)]
         for name, group in GROUPS.items()
         if name in runs
         for target in group.targets

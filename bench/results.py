@@ -12,17 +12,7 @@ import psutil
 
 from bench.peers.common import CORES
 
-PACKAGES = [
-    "streamlin",
-    "numpy",
-    "numba",
-    "pyarrow",
-    "dask",
-    "scikit-learn",
-    "glum",
-    "vowpalwabbit",
-    "dask-ml",
-]
+PACKAGES = ["streamlin", "numpy", "numba", "pyarrow", "dask", "scikit-learn", "glum", "vowpalwabbit", "dask-ml"]
 
 
 @dataclass

@@ -78,9 +78,7 @@ class Runner:
                         if job.needs("scheduler") and "scheduler" not in places:
                             places["scheduler"] = stack.enter_context(two_workers(self._env))
                         data = inputs[job]
-                        arguments = [
-                            text.format(data=data, vw_cache=data, **places) for text in job.arguments
-                        ]
+                        arguments = [text.format(data=data, vw_cache=data, **places) for text in job.arguments]
                         finished = self._measure(job, arguments, first=not result.times)
                         self._record(job, result, finished, model)
                     yield job, result
@@ -124,10 +122,7 @@ class Runner:
         if said.get("rows", result.rows) != result.rows:
             raise JobFailed(f"used {said['rows']:,} of {result.rows:,} rows")
         if job.check and not result.times:
-            result.check, result.accuracy = (
-                job.check.name,
-                accuracy(job, self.store, finished, model, self._env),
-            )
+            result.check, result.accuracy = (job.check.name, accuracy(job, self.store, finished, model, self._env))
         result.passes = said.get("passes")
         result.times.append(finished.seconds)
         result.peak_mb = max(finished.peak_mb, result.peak_mb or 0)

@@ -95,9 +95,7 @@ def estimate(costs: Costs, rows: int, size: int, scheduling: float) -> list[str]
     central = 2 * count * scheduling
     # At the end, all wait for one task and for the last subtree's merges.
     last = costs.seconds * costs.task_rows / rows + WORKERS.bit_length() * costs.merge_seconds
-    totals = [
-        max(working + merging + fetching, central) + last for fetching in (0, TOTAL_BYTES / WORKERS / STORAGE)
-    ]
+    totals = [max(working + merging + fetching, central) + last for fetching in (0, TOTAL_BYTES / WORKERS / STORAGE)]
     return [
         f"{costs.state_bytes / 1e3:,.0f} kB",
         f"{size / costs.seconds / 1e6:,.0f} MB/s",
@@ -108,17 +106,7 @@ def estimate(costs: Costs, rows: int, size: int, scheduling: float) -> list[str]
 
 
 def main() -> None:
-    heading = [
-        "Data",
-        "Method",
-        "State",
-        "One thread",
-        "One merge",
-        "Tasks",
-        "Scanning",
-        "Merging",
-        "Scheduling",
-    ]
+    heading = ["Data", "Method", "State", "One thread", "One merge", "Tasks", "Scanning", "Merging", "Scheduling"]
     heading += ["Pass, fast disks", "Pass, object storage"]
     table, scheduling = [heading, ["---"] * 2 + ["---:"] * (len(heading) - 2)], 0.0
     with tempfile.TemporaryDirectory() as folder:

@@ -70,9 +70,7 @@ def write_libsvm(tables: Rows, path: Path) -> None:
     with open(path, "wb") as file:
         for table in tables:
             features = table.drop_columns(LABEL).columns
-            file.write(
-                lines([tagged("", table[LABEL])] + [tagged(f"{j}:", x) for j, x in enumerate(features, 1)])
-            )
+            file.write(lines([tagged("", table[LABEL])] + [tagged(f"{j}:", x) for j, x in enumerate(features, 1)]))
 
 
 @dataclass(frozen=True)
@@ -98,9 +96,7 @@ WORKLOADS = {
     "clicks-heldout": Workload(partial(clicks, seed=2), 1_000_000, partial(write_parquet, dictionary=True)),
     "tall-defaults": Workload(tall, 10_000_000, partial(write_parquet, group=1024 * 1024, dictionary=True)),
     # Two whole row groups, so that both threads have work in the smaller file too.
-    "tall-defaults-2m": Workload(
-        tall, 2 * 1024 * 1024, partial(write_parquet, group=1024 * 1024, dictionary=True)
-    ),
+    "tall-defaults-2m": Workload(tall, 2 * 1024 * 1024, partial(write_parquet, group=1024 * 1024, dictionary=True)),
     "tall-giant": Workload(tall, 10_000_000, partial(write_parquet, group=64 * 1024 * 1024)),
     "tall-small": Workload(tall, 10_000),
     "tall-1m": Workload(tall, 1_000_000),

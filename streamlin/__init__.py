@@ -10,7 +10,17 @@ if TYPE_CHECKING:
     from streamlin.model.model import Model
     from streamlin.trainer import Trainer
 
-__all__ = ["DataError", "LimitError", "Model", "StreamlinError", "StreamlinWarning", "Trainer", "UsageError", "fit", "load"]
+__all__ = [
+    "DataError",
+    "LimitError",
+    "Model",
+    "StreamlinError",
+    "StreamlinWarning",
+    "Trainer",
+    "UsageError",
+    "fit",
+    "load",
+]
 
 # Loaded on first use, so that `streamlin --help` does not wait for them.
 _HOMES = {"fit": "api", "load": "api", "Model": "model.model", "Trainer": "trainer"}

@@ -85,11 +85,7 @@ def _path(value: Any) -> str:
 def column_names(value: Any) -> tuple[str, ...]:
     """Names from a list, or from comma-separated text in which a name with a comma is in double quotes."""
     if isinstance(value, str):
-        value = [
-            name.strip()
-            for line in csv.reader(value.splitlines(True), skipinitialspace=True)
-            for name in line
-        ]
+        value = [name.strip() for line in csv.reader(value.splitlines(True), skipinitialspace=True) for name in line]
     try:
         return tuple(_text(name) for name in value if name != "")
     except (TypeError, ValueError):
@@ -159,14 +155,10 @@ class FitOptions:
         "What to predict: a column, or a rule such as 'delay > 15'. Default: the column named label, target, "
         "class or y, else the last column if it holds a few distinct values.",
     )  # fmt: skip
-    features: tuple[str, ...] = _option(
-        (), column_names, "COLUMNS", "Use only these: names or globs, with commas."
-    )
+    features: tuple[str, ...] = _option((), column_names, "COLUMNS", "Use only these: names or globs, with commas.")
     exclude: tuple[str, ...] = _option((), column_names, "COLUMNS", "Leave these out.")
     categorical: tuple[str, ...] = _option((), column_names, "COLUMNS", "Treat these numbers as categories.")
-    hash: tuple[str, ...] = _option(
-        (), column_names, "COLUMNS", "Hash these categories instead of listing levels."
-    )
+    hash: tuple[str, ...] = _option((), column_names, "COLUMNS", "Hash these categories instead of listing levels.")
     hash_bits: int | None = _option(
         None, _whole(1, MAX_HASH_BITS), "N",
         "Hashed columns share 2^N features. Default: 20, or 10 for a method that holds a matrix.",
@@ -196,23 +188,15 @@ class FitOptions:
     )  # fmt: skip
     passes: int | None = _option(None, _whole(1), "N", "Visit the rows at most N times.")
     tol: float | None = _option(
-        None,
-        _number(0, above=True),
-        "NUMBER",
-        "Stop within this many standard errors of the optimum.",
-        _FULL_BATCH,
+        None, _number(0, above=True), "NUMBER", "Stop within this many standard errors of the optimum.", _FULL_BATCH
     )
     seed: int = _option(0, _whole(0), "N", "Seed of every random choice. Default: 0.")
     learning_rate: float | None = _option(
         None, _number(0, above=True), "NUMBER",
         "For sgd, gd and perceptron: a multiple of the automatic step. Default: 1.", (*ONLINE, "gd"),
     )  # fmt: skip
-    shuffle: bool = _option(
-        True, _switch, None, "For sgd and perceptron: learn in the order of the rows.", ONLINE
-    )
-    average: bool = _option(
-        True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.", ONLINE
-    )
+    shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.", ONLINE)
+    average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.", ONLINE)
     holdout: float | str | None = _option(
         None, _holdout, "FRACTION|RULE", "Test on these rows and never train on them: 0.2, or 'month >= 11'."
     )
@@ -252,9 +236,7 @@ class RunOptions:
     workers: int | None = _option(None, _whole(1), "N", "Run on a new local Dask cluster of N processes.")
     client: Any = _option(None, lambda client: client, None, "A Dask client to run on; Python only.")  # noqa: RUF009
     checkpoint: str | None = _option(None, _path, "FILE", "Save progress here, and resume from it.")
-    checkpoint_every: float | None = _option(
-        None, _number(0), "SECONDS", "Time between checkpoints. Default: 60."
-    )
+    checkpoint_every: float | None = _option(None, _number(0), "SECONDS", "Time between checkpoints. Default: 60.")
 
     def __post_init__(self) -> None:
         _parse_fields(self)
@@ -277,6 +259,4 @@ def refuse_leftovers(keywords: Mapping[str, Any], caller: str) -> None:
     known = [option.name for kind in (FitOptions, RunOptions, ReadOptions) for option in fields(kind)]
     for name in keywords:
         close = [] if name in known else difflib.get_close_matches(name, known, 1)
-        raise UsageError(
-            f"{caller} takes no option {name!r}." + "".join(f" Did you mean {c!r}?" for c in close)
-        )
+        raise UsageError(f"{caller} takes no option {name!r}." + "".join(f" Did you mean {c!r}?" for c in close))

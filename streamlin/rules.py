@@ -51,9 +51,7 @@ def parse_rule(text: str) -> Rule:
     if len(value) >= 2 and value[0] == value[-1] and value[0] in "\"'" and value[0] not in value[1:-1]:
         return Rule(column, sign, value[1:-1], "text")
     if _NUMBER.fullmatch(value):
-        return Rule(
-            column, sign, int(value) if re.fullmatch(r"[+-]?\d{1,19}", value) else float(value), "number"
-        )
+        return Rule(column, sign, int(value) if re.fullmatch(r"[+-]?\d{1,19}", value) else float(value), "number")
     if value.lower() in ("true", "false"):
         return Rule(column, sign, value.lower() == "true", "bool")
     if iso_time(value):

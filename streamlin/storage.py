@@ -99,16 +99,9 @@ def digest(content: Any) -> str:
 
 def save(path: PathLike, kind: str, content: Any) -> None:
     arrays: list[np.ndarray] = []
-    manifest = {
-        "format": "streamlin",
-        "version": FORMAT_VERSION,
-        "kind": kind,
-        "content": _encode(content, arrays),
-    }
+    manifest = {"format": "streamlin", "version": FORMAT_VERSION, "kind": kind, "content": _encode(content, arrays)}
     with replacing(path) as unfinished, zipfile.ZipFile(unfinished, "w") as archive:
-        archive.writestr(
-            zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False), zipfile.ZIP_DEFLATED
-        )
+        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False), zipfile.ZIP_DEFLATED)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, version=(1, 0), allow_pickle=False)
@@ -126,9 +119,7 @@ def load(path: PathLike, kind: str, expected: type) -> Any:
             except LimitError as error:
                 raise LimitError(f"{path}: {error}") from None
             except (*_DAMAGE, OSError) as error:
-                raise DataError(
-                    f"{path} is not a streamlin {kind} file, or it is damaged ({error})."
-                ) from error
+                raise DataError(f"{path} is not a streamlin {kind} file, or it is damaged ({error}).") from error
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
     if not isinstance(content, expected):

@@ -69,9 +69,7 @@ class _Learnt:
         columns = tuple(found.get(c.name, c) if c.name in self.blank else c for c in self.design.columns)
         if columns == self.design.columns:
             return self
-        return replace(
-            self, design=replace(self.design, columns=columns), state=retyped(deepcopy(self.state), columns)
-        )
+        return replace(self, design=replace(self.design, columns=columns), state=retyped(deepcopy(self.state), columns))
 
 
 class Trainer:
@@ -115,9 +113,7 @@ class Trainer:
         learnt = self._learnt
         if learnt.design is None:
             raise DataError("The trainer has no rows yet. Call partial_fit first.")
-        check_trainable(
-            _NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ()
-        )
+        check_trainable(_NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ())
         with one_blas_thread():
             if isinstance(learnt.state, Online):
                 fitted = online_model.solve(learnt.state, learnt.tally, learnt.design)
@@ -142,13 +138,7 @@ class Trainer:
         names = [each.name for each in fields(FitOptions) if each.name != "seed"]
         if differing := [flag(n) for n in names if getattr(ours.options, n) != getattr(theirs.options, n)]:
             raise UsageError(f"The trainers cannot be merged: they differ in {', '.join(differing)}.")
-        merged = (
-            _merged(ours, theirs)
-            if ours.state and theirs.state
-            else deepcopy(theirs)
-            if theirs.state
-            else ours
-        )
+        merged = _merged(ours, theirs) if ours.state and theirs.state else deepcopy(theirs) if theirs.state else ours
         self._learnt = replace(merged, options=ours.options, tally=ours.tally.merge(theirs.tally))
         return self
 
@@ -172,9 +162,7 @@ def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
 
 def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     options = learnt.options
-    roles = assign_roles(
-        source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False
-    )
+    roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False)
     design = replace(roles.design, weight=None) if weighted else roles.design
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.model in ONE_PASS else Online(options, layout)
@@ -212,9 +200,7 @@ def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
                 for block in buffer.blocks:
                     state.update(block)
             tally = tally.merge(buffer.tally)
-            blank = tuple(
-                name for name in blank if not any(has_values(block, name) for block in buffer.blocks)
-            )
+            blank = tuple(name for name in blank if not any(has_values(block, name) for block in buffer.blocks))
     # Rows that were all skipped say too little to fix the roles and the labels' type.
     return replace(learnt, state=state if tally.used else None, tally=tally, blank=blank)
 
@@ -224,12 +210,7 @@ def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
     ours = ours.with_columns({column.name: column for column in theirs.design.columns})
     assert ours.design
     theirs = theirs.with_columns({column.name: column for column in ours.design.columns})
-    assert (
-        ours.design
-        and theirs.design
-        and isinstance(ours.state, Moments)
-        and isinstance(theirs.state, Moments)
-    )
+    assert ours.design and theirs.design and isinstance(ours.state, Moments) and isinstance(theirs.state, Moments)
     if difference := design_difference(ours.design, theirs.design):
         raise UsageError(f"The trainers cannot be merged: {difference}.")
     state = ours.state.merge(theirs.state.with_columns(ours.design.columns))

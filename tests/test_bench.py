@@ -112,18 +112,14 @@ def test_a_standard_error_costs_half_a_unit_of_log_likelihood(problem):
 
     step = np.random.default_rng(0).normal(scale=0.01, size=optimum.theta.shape)
     below, at, above = (summed_loss(optimum.theta + sign * step) for sign in (-1, 0, 1))
-    assert optimum.standard_errors(optimum.theta + step) ** 2 == pytest.approx(
-        below - 2 * at + above, rel=0.01
-    )
+    assert optimum.standard_errors(optimum.theta + step) ** 2 == pytest.approx(below - 2 * at + above, rel=0.01)
 
 
 def test_oracle_agrees_with_scikit_learn_on_the_one_pass_models(problem):
     path, x, y = problem
     moments, classes = moments_of(path), y.max() + 1
     model = LinearRegression(tol=0).fit(x, np.eye(classes)[y])
-    assert (
-        moments.relative_error(moments.theta(model.coef_, model.intercept_), moments.least_squares()) < 1e-8
-    )
+    assert moments.relative_error(moments.theta(model.coef_, model.intercept_), moments.least_squares()) < 1e-8
 
     # scikit-learn divides the scatter by n rather than n − K, which scales all but the priors' term.
     model = LinearDiscriminantAnalysis(solver="lsqr").fit((x - x.mean(axis=0)) / x.std(axis=0), y)
@@ -190,9 +186,7 @@ def full_run():
         for job in group.jobs:
             rows = WORKLOADS[job.workload].rows if job.workload else None
             facts = {"rows": rows, "file_mb": 1, "passes": 2, "accuracy": job.check and 0.5}
-            runs[name].results |= measured(
-                job, 1 + (rows or 0) / 1e7, check=job.check and job.check.name, **facts
-            )
+            runs[name].results |= measured(job, 1 + (rows or 0) / 1e7, check=job.check and job.check.name, **facts)
     return runs
 
 

@@ -37,14 +37,7 @@ def test_small_data_is_counted_exactly(name):
     (pq.write_table if name == "t.parquet" else pyarrow.csv.write_csv)(table, name)
     found = answer(f"inspect {name} --exclude income")
     assert (found["rows"], found["sample"]["whole"], found["guessed_target"]) == (600, True, True)
-    assert list(by_name(found, "role").values()) == [
-        "left out",
-        "number",
-        "excluded",
-        "category",
-        "category",
-        "target",
-    ]
+    assert list(by_name(found, "role").values()) == ["left out", "number", "excluded", "category", "category", "target"]
     assert "counts the rows" in by_name(found, "reason")["id"]
     assert by_name(found, "nulls")["age"] == table["age"].null_count
     assert by_name(found, "levels")["city"] == 3
@@ -54,9 +47,7 @@ def test_small_data_is_counted_exactly(name):
     assert "sample" not in run(f"inspect {name}").stdout
 
 
-@pytest.mark.parametrize(
-    "options", ["", "--model lda", "--solver lbfgs --hash city --hash-bits 4", "--holdout 0.3"]
-)
+@pytest.mark.parametrize("options", ["", "--model lda", "--solver lbfgs --hash city --hash-bits 4", "--holdout 0.3"])
 def test_the_plan_is_the_one_that_a_fit_follows(options):
     pq.write_table(customers(), "t.parquet")
     found = answer(f"inspect t.parquet {options}")

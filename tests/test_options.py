@@ -95,9 +95,7 @@ def differ(model, other):
     """By more than a solver's tolerance."""
     if (model.feature_names_, model.coef_.shape) != (other.feature_names_, other.coef_.shape):
         return True
-    return (
-        max(np.abs(model.coef_ - other.coef_).max(), np.abs(model.intercept_ - other.intercept_).max()) > 2e-5
-    )
+    return max(np.abs(model.coef_ - other.coef_).max(), np.abs(model.intercept_ - other.intercept_).max()) > 2e-5
 
 
 def test_every_option_and_method_has_a_case():
@@ -126,9 +124,7 @@ def test_each_model_and_solver_is_a_method_of_its_own():
         facts = fitted(method, **short).to_dict()
         assert options_of(method).items() <= facts.items()
         for other in NAMED_METHODS[:index]:
-            assert differ(
-                fitted(method, **short), fitted(other, **({} if other in ONE_PASS else {"passes": 3}))
-            )
+            assert differ(fitted(method, **short), fitted(other, **({} if other in ONE_PASS else {"passes": 3})))
 
 
 @pytest.mark.parametrize("model", [model for model in MODELS if model != "logistic"])

@@ -35,7 +35,14 @@ def npy(array):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"alpha": 0, "holdout": "a > 60"}, {"model": "lda"}, {"model": "linear", "alpha": "auto"}, {"hash": "city", "hash_bits": 4}]
+    "options",
+    [
+        {},
+        {"alpha": 0, "holdout": "a > 60"},
+        {"model": "lda"},
+        {"model": "linear", "alpha": "auto"},
+        {"hash": "city", "hash_bits": 4},
+    ],
 )
 def test_a_model_comes_back_whole(tmp_path, options):
     frame = messy(rows=300, classes=3)

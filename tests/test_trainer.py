@@ -69,9 +69,7 @@ LATE_VALUES = {
 
 @pytest.mark.parametrize("model", ["linear", "lda", "logistic", "perceptron"])
 @pytest.mark.parametrize("kind", LATE_VALUES)
-@pytest.mark.parametrize(
-    ("blank_type", "blank_rows"), [(pa.null(), 30), (pa.float64(), 10_200), (pa.string(), 30)]
-)
+@pytest.mark.parametrize(("blank_type", "blank_rows"), [(pa.null(), 30), (pa.float64(), 10_200), (pa.string(), 30)])
 @pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
 def test_a_column_that_starts_null_takes_its_kind_later(model, kind, blank_type, blank_rows):
     table = mixed_table(blank_rows + 300)
@@ -92,11 +90,7 @@ def test_a_column_that_starts_null_takes_its_kind_later(model, kind, blank_type,
 
 
 def test_a_first_batch_without_labels_or_rows_settles_nothing():
-    batches = [
-        pd.DataFrame({"x": [], "y": []}),
-        {"x": [1.0], "y": [None]},
-        {"x": [0, 1, 5, 7], "y": [3, 3, 4, 4]},
-    ]
+    batches = [pd.DataFrame({"x": [], "y": []}), {"x": [1.0], "y": [None]}, {"x": [0, 1, 5, 7], "y": [3, 3, 4, 4]}]
     model = fed(batches, model="lda").model()
     assert list(model.classes_) == [3, 4]
     assert model._fitted.report.skipped_rows == 1

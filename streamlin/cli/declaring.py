@@ -35,9 +35,7 @@ class _Command(click.Command):
         for title, section in {"Options": list(rows.values()), **sections}.items():
             if section:
                 with formatter.section(title):
-                    formatter.write_dl(
-                        [(f"{term:{_HELP_COLUMN}}", text) for term, text in section], _HELP_COLUMN
-                    )
+                    formatter.write_dl([(f"{term:{_HELP_COLUMN}}", text) for term, text in section], _HELP_COLUMN)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         write_examples(formatter, self.epilog)

@@ -23,13 +23,7 @@ _ROWS, _FEWEST_ROWS = 3_000_000, 1000
 
 
 @command(
-    option(
-        "--rows",
-        "N",
-        f"How many customers. Default: {_ROWS}.",
-        type=click.IntRange(_FEWEST_ROWS),
-        default=_ROWS,
-    ),
+    option("--rows", "N", f"How many customers. Default: {_ROWS}.", type=click.IntRange(_FEWEST_ROWS), default=_ROWS),
     option("--folder", "FOLDER", "Keep the data and the model here. Default: remove them.", type=Path),
     examples="""
     streamlin demo

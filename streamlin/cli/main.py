@@ -23,11 +23,7 @@ class _Main(click.Group):
         except KeyboardInterrupt:
             _end(ctx, INTERRUPTED, "Interrupted.")
         except MemoryError:
-            _end(
-                ctx,
-                FAILED,
-                "Error: Out of memory. Say how much there is with --memory, such as --memory 1GB.",
-            )
+            _end(ctx, FAILED, "Error: Out of memory. Say how much there is with --memory, such as --memory 1GB.")
         except (StreamlinError, OSError) as error:
             if isinstance(error.__cause__ or error, BrokenPipeError):
                 ctx.exit(DONE)  # the reader, such as `head`, has all that it wants

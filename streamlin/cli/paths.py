@@ -55,9 +55,7 @@ def load_model(path: str) -> "Fitted":
     except DataError as error:
         if not _is_data(path):
             raise
-        raise DataError(
-            f"{path} is data, not a streamlin model. Name first the file that fit saved."
-        ) from error
+        raise DataError(f"{path} is data, not a streamlin model. Name first the file that fit saved.") from error
     return fitted
 
 

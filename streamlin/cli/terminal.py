@@ -38,9 +38,7 @@ def _folded(message: str) -> str:
     if not sys.stderr.isatty():
         return harmless(message)
     width = shutil.get_terminal_size().columns
-    folder = textwrap.TextWrapper(
-        width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
+    folder = textwrap.TextWrapper(width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
     return "\n".join(map(folder.fill, harmless(message).split("\n")))
 
 

@@ -5,17 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamlin import storage
-from streamlin.cli.declaring import (
-    CHECKPOINTS,
-    DATA,
-    FIT,
-    JSON,
-    READING,
-    RESOURCES,
-    command,
-    declared,
-    output,
-)
+from streamlin.cli.declaring import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, output
 from streamlin.cli.paths import check_model_output, default_model_file, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
 from streamlin.learners.compare_options import COMPARE_OPTIONS
@@ -49,9 +39,7 @@ def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> 
         check_model_output(path, source.paths(), run.checkpoint)
         from streamlin.learners.training import train
 
-        (fitted,) = train(
-            source, options, run, reporter, deliver=lambda models: storage.save(path, "model", *models)
-        )
+        (fitted,) = train(source, options, run, reporter, deliver=lambda models: storage.save(path, "model", *models))
     _announce(fitted, path, as_json)
 
 

@@ -7,18 +7,7 @@ from typing import Any
 
 import click
 
-from streamlin.cli.declaring import (
-    DATA,
-    JSON,
-    MODEL,
-    READING,
-    RESOURCES,
-    command,
-    declared,
-    option,
-    output,
-    switch,
-)
+from streamlin.cli.declaring import DATA, JSON, MODEL, READING, RESOURCES, command, declared, option, output, switch
 from streamlin.cli.paths import load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say, stdout_is_file
 from streamlin.errors import UsageError
@@ -29,10 +18,7 @@ from streamlin.wording import counted
 _TOP = 30
 _SCANNING = (*declared(RESOURCES), *READING)
 _THRESHOLD = option(
-    "--threshold",
-    "NUMBER",
-    "For two classes: predict the second above this probability, or score.",
-    type=float,
+    "--threshold", "NUMBER", "For two classes: predict the second above this probability, or score.", type=float
 )
 _ROWS_OUT = (
     output(
@@ -44,26 +30,14 @@ _ROWS_OUT = (
 
 
 def _write_rows(
-    write: Callable[..., int],
-    model_file: str,
-    data: list[str],
-    output: str | None,
-    keep: str | None,
-    **keywords: Any,
+    write: Callable[..., int], model_file: str, data: list[str], output: str | None, keep: str | None, **keywords: Any
 ) -> None:
     """The keywords that are for neither reading nor running go to `write`."""
-    run, fitted, output = (
-        take(RunOptions, keywords),
-        load_model(model_file),
-        None if output == "-" else output,
-    )
+    run, fitted, output = (take(RunOptions, keywords), load_model(model_file), None if output == "-" else output)
     if output is not None and os.path.isfile(output):
         check_writable(output, [model_file])
     # A bar would be drawn over rows that go to the same terminal, also by way of `head`.
-    with (
-        open_data(data, keywords) as source,
-        Reporter(bar=output is not None or stdout_is_file()) as reporter,
-    ):
+    with open_data(data, keywords) as source, Reporter(bar=output is not None or stdout_is_file()) as reporter:
         rows = write(fitted, source, run, reporter, output, keep=column_names(keep or ""), **keywords)
     if output is not None:
         say(f"Wrote {counted(rows, 'row')} to {output}")
@@ -133,9 +107,7 @@ def evaluate(
     with open_data(data, keywords) as source, Reporter() as reporter:
         if report is not None:
             check_writable(report, [model_file, *source.paths()])
-        results = evaluation.evaluate(
-            fitted, source, run, reporter, target=target, threshold=threshold, report=report
-        )
+        results = evaluation.evaluate(fitted, source, run, reporter, target=target, threshold=threshold, report=report)
     print_json(results) if as_json else print_text(evaluation_text(results))
     if report is not None:
         say(f"Wrote the report to {report}")
@@ -159,9 +131,7 @@ def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> N
     if top is not None and (everything or as_json):
         raise UsageError(f"{'--json' if as_json else '--all'} lists every feature; leave out --top.")
     fitted = load_model(model_file)
-    print_json(show_json(fitted)) if as_json else print_text(
-        show_text(fitted, None if everything else top or _TOP)
-    )
+    print_json(show_json(fitted)) if as_json else print_text(show_text(fitted, None if everything else top or _TOP))
 
 
 @command(

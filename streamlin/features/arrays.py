@@ -106,11 +106,7 @@ def whole_codes(values: np.ndarray, missing: np.ndarray | None = None) -> tuple[
         low, high = present.min(), present.max()
         if int(high) - int(low) < _COUNTED_SPAN:
             offsets = np.subtract(present, low, dtype=np.intp, casting="unsafe")
-            used = (
-                np.ones(int(high) - int(low) + 1, bool)
-                if int(high) - int(low) < 2
-                else np.bincount(offsets) > 0
-            )
+            used = np.ones(int(high) - int(low) + 1, bool) if int(high) - int(low) < 2 else np.bincount(offsets) > 0
             codes = offsets.astype(np.int32) if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[offsets]
             levels = [int(low) + offset for offset in np.flatnonzero(used).tolist()]
         else:
@@ -151,9 +147,7 @@ def level_codes(array: pa.Array) -> tuple[np.ndarray, list[Level]]:
         return codes, [float(str(level)) + 0.0 for level in distinct]
     encoded = (plain(array) if is_text(kind) else array.cast(pa.string())).dictionary_encode()
     codes, missing = raw(encoded.indices), nulls(encoded.indices)
-    return codes if missing is None else np.where(
-        missing, np.int32(-1), codes
-    ), encoded.dictionary.to_pylist()
+    return codes if missing is None else np.where(missing, np.int32(-1), codes), encoded.dictionary.to_pylist()
 
 
 def wall_clock(array: pa.Array, zone: str | None = None) -> tuple[np.ndarray, int]:

@@ -68,9 +68,7 @@ def missing_rows(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
 def check_finite(values: np.ndarray, name: str, rows: Rows) -> None:
     if (wild := np.abs(values) > np.float64(_LARGEST)).any():
         value = values[wild.argmax()]
-        raise rows.error(
-            name, wild.argmax(), f"{value} is too large to use. Make it null, or exclude the column."
-        )
+        raise rows.error(name, wild.argmax(), f"{value} is too large to use. Make it null, or exclude the column.")
 
 
 class Assembly:
@@ -86,11 +84,7 @@ class Assembly:
         self.unseen: dict[str, int] = {}
 
     def block(
-        self,
-        features: Mapping[str, pa.Array],
-        response: np.ndarray | None,
-        labels: np.ndarray,
-        weights: np.ndarray,
+        self, features: Mapping[str, pa.Array], response: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
     ) -> Block:
         for column in self._layout.columns:
             self._add(column, features[column.name])
@@ -150,9 +144,7 @@ class Assembly:
         starts -= starts[0]
         if (wild := ~(np.abs(values) <= _LARGEST)).any():
             row = np.searchsorted(starts, wild.argmax(), "right") - 1
-            raise self._rows.error(
-                name, row, f"sparse values must be finite, and one is {values[wild.argmax()]}."
-            )
+            raise self._rows.error(name, row, f"sparse values must be finite, and one is {values[wild.argmax()]}.")
         self._sparse = Tail(
             starts, indices + np.int32(self._sparse_shift), values[:0] if (values == 1).all() else values
         )
@@ -187,9 +179,7 @@ class Assembly:
         if self._frozen and (beyond := sparse.positions >= layout.sparse_stop).any():
             self._count_unseen(self._sparse_name, beyond)
             sparse = sparse.kept(~beyond)
-        return Tail(sparse.starts, sparse.positions + np.int32(layout.sparse_start), sparse.values).beside(
-            tail
-        )
+        return Tail(sparse.starts, sparse.positions + np.int32(layout.sparse_start), sparse.values).beside(tail)
 
     def _count_unseen(self, name: str, unseen: np.ndarray) -> None:
         self.unseen[name] = self.unseen.get(name, 0) + int(unseen.sum())

@@ -47,14 +47,8 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
             # A matrix lines up with coef_, even if the model came from a file that counts from 1.
             shift = encoder.layout.sparse_first
             if column.width and int(width) != column.width:
-                raise DataError(
-                    f"X has {int(width):,} columns, but the model was trained on {column.width:,}."
-                )
-    if (
-        design.response
-        and target
-        and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool")
-    ):
+                raise DataError(f"X has {int(width):,} columns, but the model was trained on {column.width:,}.")
+    if design.response and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
         raise DataError(f"{source.name}: the target {target!r} does not hold numbers.")
     return replace(encoder, source_names=names, sparse_shift=shift), typed
 
@@ -82,6 +76,4 @@ def _check_type(column: Column, field: pa.Field, where: str) -> None:
         "sparse": kind == SPARSE_TYPE,
     }.get(column.kind, found is not None)
     if not fits and (column.kind == "sparse" or not pa.types.is_null(kind)):
-        raise DataError(
-            f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {column.kind}."
-        )
+        raise DataError(f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {column.kind}.")

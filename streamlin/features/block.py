@@ -169,9 +169,7 @@ class Block:
         """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
         classes = class_sums.shape[1]
         if centre is not None and classes <= _FEW_CLASSES:
-            class_sums[: 1 + len(self.columns)] += self._dense_products(
-                centre, self._class_sides(classes)[1:]
-            )
+            class_sums[: 1 + len(self.columns)] += self._dense_products(centre, self._class_sides(classes)[1:])
         else:
             for position, values in enumerate([1.0, *(() if centre is None else self.centred(centre))]):
                 class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
@@ -194,16 +192,10 @@ class Block:
             sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
 
     def _dense_products(
-        self,
-        centre: np.ndarray,
-        sides: np.ndarray,
-        roots: np.ndarray = _NO_ROOTS,
-        gram: np.ndarray | None = None,
+        self, centre: np.ndarray, sides: np.ndarray, roots: np.ndarray = _NO_ROOTS, gram: np.ndarray | None = None
     ) -> np.ndarray:
         count = len(self.columns)
         cross = np.zeros((dense.padded(len(sides)), dense.padded(count)))
         tiles = dense.new_tile(count), dense.new_tile(len(sides))
-        dense.products(
-            self.addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram
-        )
+        dense.products(self.addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram)
         return np.vstack([sides.sum(axis=1), cross[: len(sides), :count].T])

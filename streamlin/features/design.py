@@ -49,9 +49,7 @@ class Design:
     def kinds(self) -> "dict[str, Kind]":
         """Every column that training reads, and how."""
         kinds = self.feature_kinds()
-        kinds.setdefault(
-            column_of(self.target), self.target.kind if isinstance(self.target, Rule) else self.labels_are
-        )
+        kinds.setdefault(column_of(self.target), self.target.kind if isinstance(self.target, Rule) else self.labels_are)
         if self.weight is not None:
             kinds.setdefault(self.weight, "number")
         if isinstance(self.holdout, Rule):

@@ -72,20 +72,14 @@ class Encoder:
     @cached_property
     def inputs(self) -> list[str]:
         """The columns to read."""
-        return list(
-            dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried])
-        )
+        return list(dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried]))
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
         batch, layout = piece.batch, layout or self.layout
         columns = dict(zip(self._names, batch.columns, strict=False))
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
-        weights, labels, tally = (
-            np.ones(batch.num_rows),
-            np.zeros(batch.num_rows, np.int32),
-            Tally(batch.num_rows),
-        )
+        weights, labels, tally = (np.ones(batch.num_rows), np.zeros(batch.num_rows, np.int32), Tally(batch.num_rows))
         response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
         if self.side != "score" and batch.num_rows:
             target = columns[column_of(self.design.target)]
@@ -97,9 +91,7 @@ class Encoder:
             else:
                 labels, classes = self._labels(target)
                 if np.inf in classes or -np.inf in classes:
-                    row = np.isin(
-                        labels, [c for c, label in enumerate(classes) if abs(label) == np.inf]
-                    ).argmax()
+                    row = np.isin(labels, [c for c, label in enumerate(classes) if abs(label) == np.inf]).argmax()
                     raise rows.error(column_of(self.design.target), row, "an infinite value is no label.")
             if self.design.weight is not None:
                 weights = self._weights(columns[self.design.weight], labels >= 0, rows)
@@ -153,9 +145,7 @@ class Encoder:
         if (bad := ~((weights >= 0) & (weights < np.inf)) & labelled).any():
             value = weights[bad.argmax()]
             found = "null or NaN" if np.isnan(value) else f"{value:g}"
-            raise rows.error(
-                str(self.design.weight), bad.argmax(), f"a weight must be 0 or more, not {found}."
-            )
+            raise rows.error(str(self.design.weight), bad.argmax(), f"a weight must be 0 or more, not {found}.")
         return weights
 
     def _choose(
@@ -180,9 +170,7 @@ class Encoder:
         for column in design.columns if design.nulls != "impute" else ():
             missing = missing_rows(columns[column.name], column, rows) & kept
             if design.nulls == "error" and missing.any():
-                raise rows.error(
-                    column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop."
-                )
+                raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
             drop("incomplete", missing)
         return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, **counts)
 
@@ -200,9 +188,7 @@ def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -
 
 
 def _numbers(rows: Rows) -> np.ndarray:
-    return (
-        np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
-    )
+    return np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
 
 
 def _taken(array: pa.Array, indices: np.ndarray) -> pa.Array:

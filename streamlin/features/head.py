@@ -48,9 +48,7 @@ class Head:
         to_come = once * (once - 1) / (2 * (twice + 1))
         if self._source.rows is None:
             return False  # a short text file would be hashed for nothing
-        return bool(
-            len(counts) + min(to_come, once * (self._source.rows / max(self.rows, 1) - 1)) > 2 * MAX_LEVELS
-        )
+        return bool(len(counts) + min(to_come, once * (self._source.rows / max(self.rows, 1) - 1)) > 2 * MAX_LEVELS)
 
     def list_lengths(self, name: str) -> list[int]:
         lists = self[name]

@@ -115,9 +115,7 @@ class Layout:
         values, indicators = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
         return values, indicators
 
-    def extended(
-        self, keys: Iterable[Key] = (), classes: Iterable[Level] = (), sparse: range = range(1, 0)
-    ) -> Self:
+    def extended(self, keys: Iterable[Key] = (), classes: Iterable[Level] = (), sparse: range = range(1, 0)) -> Self:
         """This layout with whatever is new appended; the same object if nothing is."""
         new_keys = dict.fromkeys(key for key in keys if key[2] not in self.groups.get(key[:2], ()))
         new_classes = dict.fromkeys(label for label in classes if label not in self.class_codes)
@@ -135,11 +133,7 @@ class Layout:
         return grown
 
     def _check_limits(self) -> None:
-        crowded = [
-            name
-            for (name, part), levels in self.groups.items()
-            if part == "level" and len(levels) > MAX_LEVELS
-        ]
+        crowded = [name for (name, part), levels in self.groups.items() if part == "level" and len(levels) > MAX_LEVELS]
         if crowded:
             raise TooManyLevels(crowded)
         if len(self.classes) > MAX_CLASSES:

@@ -93,9 +93,7 @@ def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
     found: list[Feature] = []
     for number, (first, column, part, levels) in enumerate(runs, 1):
         # A name depends only on earlier ones, so the last run, perhaps millions long, is not spelt out.
-        offsets = (
-            range(len(levels)) if number < len(runs) else sorted(position - first for position in wanted)
-        )
+        offsets = range(len(levels)) if number < len(runs) else sorted(position - first for position in wanted)
         found += [Feature(first + at, column, part, levels[at]) for at in offsets if 0 <= at < len(levels)]
     named = zip(found, distinct(map(_name, found)), strict=True)
     return [name for feature, name in named if feature.position in wanted]

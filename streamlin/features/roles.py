@@ -195,11 +195,7 @@ def _column(field: pa.Field, head: Head, categorical: bool) -> Column | str:
     """The column, or why there can be none."""
     name, kind = field.name, arrays.value_type(field.type)
     found = kind_of(kind)
-    if (
-        found == "text"
-        or (found and categorical)
-        or (found == "number" and pa.types.is_dictionary(field.type))
-    ):
+    if found == "text" or (found and categorical) or (found == "number" and pa.types.is_dictionary(field.type)):
         return Column(name, "category", levels_are=level_type(kind))
     if found == "time":
         return Column(name, "date") if pa.types.is_date(kind) else Column(name, "time", zone=kind.tz)

@@ -63,16 +63,12 @@ class Tail:
         lengths = self.starts[rows + 1] - self.starts[rows]
         starts = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
-        return Tail(
-            starts, self.positions[entries], self.values[entries] if len(self.values) else self.values
-        )
+        return Tail(starts, self.positions[entries], self.values[entries] if len(self.values) else self.values)
 
     def kept(self, entries: np.ndarray) -> "Tail":
         """Only the entries where a mask is true."""
         starts = np.concatenate([[0], np.cumsum(entries)])[self.starts]
-        return Tail(
-            starts, self.positions[entries], self.values[entries] if len(self.values) else self.values
-        )
+        return Tail(starts, self.positions[entries], self.values[entries] if len(self.values) else self.values)
 
     def beside(self, other: "Tail") -> "Tail":
         """Each row's entries, followed by those of the same row in `other`."""
@@ -84,9 +80,5 @@ class Tail:
 
     def reach(self) -> float:
         """The largest sum of absolute values in a row."""
-        totals = (
-            np.concatenate([[0], np.cumsum(np.abs(self.values))])[self.starts]
-            if len(self.values)
-            else self.starts
-        )
+        totals = np.concatenate([[0], np.cumsum(np.abs(self.values))])[self.starts] if len(self.values) else self.starts
         return float(np.diff(totals).max(initial=0))

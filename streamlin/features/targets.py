@@ -37,9 +37,7 @@ def rule_for(text: str, source: Source, find: Finder) -> Rule:
         return replace(rule, kind="text")
     if not (pa.types.is_null(kind) or found == rule.kind or {found, rule.kind} == {"number", "bool"}):
         raise mismatch(rule, kind)
-    return (
-        rule if rule.kind in ("text", "time") else replace(rule, kind="bool" if found == "bool" else "number")
-    )
+    return rule if rule.kind in ("text", "time") else replace(rule, kind="bool" if found == "bool" else "number")
 
 
 def named_target(text: str, source: Source, find: Finder) -> str | Rule:
@@ -58,28 +56,20 @@ def find_target(
     names = [name for name in source.schema.names if name not in excluded]
     usual = [name for name in names if name.lower() in _USUAL_NAMES]
     if len(usual) > 1:
-        raise DataError(
-            f"{source.name}: any of {listed(usual)} could be the target. Choose one with --target."
-        )
+        raise DataError(f"{source.name}: any of {listed(usual)} could be the target. Choose one with --target.")
     if usual:
         return usual[0], False
     if source.rows == 0:
         raise DataError(f"{source.name} has no rows.")
     if options.model == "linear":
-        raise DataError(
-            f"{source.name}: name the number to predict with --target. It has {listed(names, 20)}."
-        )
+        raise DataError(f"{source.name}: name the number to predict with --target. It has {listed(names, 20)}.")
     if names and _holds_classes(source, names[-1], least=1):
         return names[-1], True
     candidates = [name for name in names[-_CANDIDATES_TRIED:] if _is_candidate(source, name)]
     advice = (
-        f"These hold a few distinct values: {listed(candidates)}."
-        if candidates
-        else f"It has {listed(names, 20)}."
+        f"These hold a few distinct values: {listed(candidates)}." if candidates else f"It has {listed(names, 20)}."
     )
-    raise DataError(
-        f"{source.name}: name the column to predict, or a rule such as 'x > 0', with --target. {advice}"
-    )
+    raise DataError(f"{source.name}: name the column to predict, or a rule such as 'x > 0', with --target. {advice}")
 
 
 def _is_candidate(source: Source, name: str) -> bool:
@@ -105,9 +95,7 @@ def check_target(source: Source, design: Design, judge: bool) -> None:
     name = design.target
     if isinstance(name, Rule):
         if design.response:
-            raise UsageError(
-                "--model linear predicts a number, not a rule. Name a column, or use least-squares."
-            )
+            raise UsageError("--model linear predicts a number, not a rule. Name a column, or use least-squares.")
         return
     if name == design.weight:
         raise UsageError(f"Column {name!r} cannot be both the target and the weight.")
@@ -120,9 +108,7 @@ def check_target(source: Source, design: Design, judge: bool) -> None:
     head = Head(source, [name])
     _, values = arrays.level_codes(head[name])
     whole_limit = 100 if judge and pa.types.is_floating(kind) else np.inf
-    if len(values) > (10 if _has_fractions(values) else whole_limit) or (
-        judge and head.is_distinct(name, 0.95)
-    ):
+    if len(values) > (10 if _has_fractions(values) else whole_limit) or (judge and head.is_distinct(name, 0.95)):
         raise DataError(
             f"{source.name}: the target {name!r} looks continuous, with {len(values):,} values in its first "
             f"{head.rows:,} rows. Use --model linear, or a rule such as "
@@ -135,9 +121,7 @@ def near_duplicates(classes: Sequence[Level]) -> list[str]:
     groups: dict[str, list[str]] = {}
     for label in classes:
         if isinstance(label, str):
-            groups.setdefault(re.sub(r"\s+|[.,;:!]+\s*$", "", label).strip("'\"").casefold(), []).append(
-                label
-            )
+            groups.setdefault(re.sub(r"\s+|[.,;:!]+\s*$", "", label).strip("'\"").casefold(), []).append(label)
     return [
         f"The labels {listed(group)} look alike but count as different classes."
         for group in groups.values()

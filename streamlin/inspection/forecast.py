@@ -57,9 +57,7 @@ def _encode(roles: Roles, sample: Sample) -> Forecast:
         if block is not None:
             ahead.layout = block.layout
             ahead.tail_entries += block.tail.entries
-            ahead.class_rows.update(
-                dict(zip(block.layout.classes, np.bincount(block.labels).tolist(), strict=False))
-            )
+            ahead.class_rows.update(dict(zip(block.layout.classes, np.bincount(block.labels).tolist(), strict=False)))
     ahead.layout = ahead.layout.sorted()
     return ahead
 

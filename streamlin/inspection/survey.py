@@ -56,9 +56,7 @@ def _without_target(source: Source, options: FitOptions) -> dict[str, Any]:
     return findings | {"target": None, "guessed_target": False, "classes": None, "leaks": [], "plan": None}
 
 
-def _sample(
-    source: Source, used: list[str], features: Sequence[Column], left_out: Mapping[str, str]
-) -> Sample:
+def _sample(source: Source, used: list[str], features: Sequence[Column], left_out: Mapping[str, str]) -> Sample:
     """The columns in use come first, as the encoder needs. In text the others may be unreadable."""
     unused = [] if source.parsed else [name for name in left_out if kind_of(source.schema.field(name).type)]
     names = list(dict.fromkeys([*used, *unused]))
@@ -67,11 +65,7 @@ def _sample(
 
 
 def _survey(
-    source: Source,
-    sample: Sample,
-    features: Sequence[Column],
-    parts: dict[str, str],
-    left_out: dict[str, str],
+    source: Source, sample: Sample, features: Sequence[Column], parts: dict[str, str], left_out: dict[str, str]
 ) -> dict[str, Any]:
     roles = dict.fromkeys(left_out, "left out") | parts | {column.name: column.kind for column in features}
     read, columns, sorted_by = set(sample.columns), [], []
@@ -88,9 +82,7 @@ def _survey(
             nulls = sum(piece.batch[name].null_count for piece in sample.pieces)
         type_name = "sparse" if field.type == SPARSE_TYPE else str(field.type)
         counts = {"nulls": nulls, "levels": levels}
-        columns.append(
-            {"name": name, "type": type_name, "role": role, "reason": left_out.get(name), **counts}
-        )
+        columns.append({"name": name, "type": type_name, "role": role, "reason": left_out.get(name), **counts})
     return {
         "name": source.name,
         "rows": sample.source_rows,

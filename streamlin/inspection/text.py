@@ -88,15 +88,8 @@ def _target(findings: dict[str, Any]) -> list[str]:
     lines = _wrapped(f"Target: {findings['target']}{guess}")
     classes = findings["classes"] or []
     total = sum(each["rows"] for each in classes)
-    shown = (
-        classes
-        if len(classes) <= _MOST_CLASSES
-        else sorted(classes, key=lambda c: -c["rows"])[:_MOST_CLASSES]
-    )
-    rows = [
-        (shortened(visible(c["label"]), _NAME_WIDTH), f"{c['rows']:,}", _share(c["rows"], total))
-        for c in shown
-    ]
+    shown = classes if len(classes) <= _MOST_CLASSES else sorted(classes, key=lambda c: -c["rows"])[:_MOST_CLASSES]
+    rows = [(shortened(visible(c["label"]), _NAME_WIDTH), f"{c['rows']:,}", _share(c["rows"], total)) for c in shown]
     if rows:
         lines += [f"  {line}" for line in table([("class", "rows", "share"), *rows])]
     if len(shown) < len(classes):

@@ -58,12 +58,7 @@ def _load_tile(columns: ndarray, centre: ndarray, start: int, rows: int, tile: n
 
 @inline
 def _four(array: ndarray, start: int, step: int) -> Any:
-    return (
-        load(array, start),
-        load(array, start + step),
-        load(array, start + 2 * step),
-        load(array, start + 3 * step),
-    )
+    return (load(array, start), load(array, start + step), load(array, start + 2 * step), load(array, start + 3 * step))
 
 
 @inline
@@ -119,13 +114,7 @@ def centred(columns: ndarray, centre: ndarray, out: ndarray) -> None:
 
 @kernel(COLUMNS, reads(f8), reads(f8), writes(f8), writes(f8), writes(f8), writes(f8))
 def spread(
-    columns: ndarray,
-    centre: ndarray,
-    weights: ndarray,
-    tile: ndarray,
-    sums: ndarray,
-    squares: ndarray,
-    reach: ndarray,
+    columns: ndarray, centre: ndarray, weights: ndarray, tile: ndarray, sums: ndarray, squares: ndarray, reach: ndarray
 ) -> None:
     """Each column's weighted sum and sum of squares about its centre, and its largest square."""
     # Non-negative floats are ordered like their bits, and an integer maximum vectorises.
@@ -171,10 +160,7 @@ def scores(columns: ndarray, centre: ndarray, rows: int, coef: ndarray, tile: nd
                 a = b = c = d = (zero, zero, zero, zero)
                 for j in range(len(columns)):
                     xs = _four(tile, j * STRIDE + row, LANES)
-                    a, b = (
-                        _add_multiples(splat(coef[j, k]), xs, a),
-                        _add_multiples(splat(coef[j, k + 1]), xs, b),
-                    )
+                    a, b = (_add_multiples(splat(coef[j, k]), xs, a), _add_multiples(splat(coef[j, k + 1]), xs, b))
                     c = _add_multiples(splat(coef[j, k + 2]), xs, c)
                     d = _add_multiples(splat(coef[j, k + 3]), xs, d)
                 _store_four(out, k * length + start + row, a)

@@ -35,16 +35,7 @@ RATE, TAIL_RATE, OFFSET, TAIL_OFFSET, L1, L2, ALPHA, LEAST_PENALTY, SCALED_STOP,
 # order, dense, starts, positions, values, labels, weights
 ROW_ARRAYS = (reads(i4), reads(f8, 2), *TAIL, reads(i4), reads(f8))
 # head, table, rates, counters, by_class, then what a step only reads: units, settings, outputs
-STATE_ARRAYS = (
-    writes(f8, 3),
-    writes(f8, 2),
-    writes(f8, 2),
-    writes(f8),
-    writes(f8, 2),
-    reads(f8),
-    reads(f8),
-    i8,
-)
+STATE_ARRAYS = (writes(f8, 3), writes(f8, 2), writes(f8, 2), writes(f8), writes(f8, 2), reads(f8), reads(f8), i8)
 # table, counters, settings, the position of the table's first row, and the coefficients to write
 SETTLE_ARRAYS = (writes(f8, 2), reads(f8), reads(f8), i8, writes(f8, 2))
 
@@ -98,13 +89,7 @@ def _store_pair(out: ndarray, start: int, left: int, near: Any, right: int, far:
 
 @kernel(COLUMNS, reads(f8), reads(f8), reads(f8), reads(f8, 2), writes(f8), writes(f8, 2))
 def lay_out(
-    columns: ndarray,
-    fill: ndarray,
-    shift: ndarray,
-    factor: ndarray,
-    matrix: ndarray,
-    tile: ndarray,
-    out: ndarray,
+    columns: ndarray, fill: ndarray, shift: ndarray, factor: ndarray, matrix: ndarray, tile: ndarray, out: ndarray
 ) -> None:
     """out = (constant, (column − shift) × factor), times the matrix if there is one.
 

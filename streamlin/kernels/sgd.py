@@ -39,14 +39,7 @@ def _tail_coef(fields: Any, field: int, settings: ndarray, l1: float, l2: float)
 
 @inline
 def _settle(
-    fields: Any,
-    position: int,
-    outputs: int,
-    area: float,
-    penalty: float,
-    settings: ndarray,
-    out: Any,
-    at: int,
+    fields: Any, position: int, outputs: int, area: float, penalty: float, settings: ndarray, out: Any, at: int
 ) -> None:
     """Write a feature's coefficients, and add them to its averages for the time since it was last seen."""
     unit = fields[o.REACH] if position < settings[o.SCALED_STOP] else 1.0
@@ -161,12 +154,5 @@ def settle(table: ndarray, counters: ndarray, settings: ndarray, first: int, out
     for row in range(len(table)):
         if table[row, o.REACH] > 0:
             _settle(
-                fields_at(table, row),
-                first + row,
-                outputs,
-                counters[o.AREA],
-                penalty,
-                settings,
-                flat,
-                row * outputs,
+                fields_at(table, row), first + row, outputs, counters[o.AREA], penalty, settings, flat, row * outputs
             )

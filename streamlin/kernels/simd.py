@@ -117,6 +117,4 @@ def _pointer_to(element: Any) -> Any:
     return pointer
 
 
-doubles_at, singles_at, words_at = (
-    _pointer_to(kind) for kind in (types.float64, types.float32, types.uint32)
-)
+doubles_at, singles_at, words_at = (_pointer_to(kind) for kind in (types.float64, types.float32, types.uint32))

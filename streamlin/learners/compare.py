@@ -28,16 +28,12 @@ def compare(
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in (option.name for option in fields(FitOptions)):
         if name in given and name not in COMPARE_OPTIONS:
-            raise UsageError(
-                f"{flag(name)} does not apply to all the models of compare; leave it out, or use fit."
-            )
+            raise UsageError(f"{flag(name)} does not apply to all the models of compare; leave it out, or use fit.")
     refuse_leftovers({name: None for name in given if name not in COMPARE_OPTIONS}, "compare")
     # As LDA's, so that hashed columns get few enough features for a matrix.
     given.setdefault("holdout", DEFAULT_HOLDOUT)
     options = FitOptions(model="lda", **given)
-    return ranked(
-        train(source, options, run, listener, _learn, deliver=lambda models: deliver(ranked(models)))
-    )
+    return ranked(train(source, options, run, listener, _learn, deliver=lambda models: deliver(ranked(models))))
 
 
 def _learn(job: Job) -> list[Fitted]:

@@ -48,9 +48,7 @@ def solve_discriminant(moments: Moments, options: FitOptions) -> Discriminant:
     totals = frame.spread[frame.free] ** 2 * moments.weight / freedom
     del gram, factored
 
-    shrinkage = (
-        _oas(within, totals, moments.weight) if options.shrinkage == "auto" else options.shrinkage or 0.0
-    )
+    shrinkage = _oas(within, totals, moments.weight) if options.shrinkage == "auto" else options.shrinkage or 0.0
     diagonal = within.diagonal().copy()
     within *= 1 - shrinkage
     np.fill_diagonal(within, diagonal)

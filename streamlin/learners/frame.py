@@ -73,14 +73,7 @@ class Frame:
             free = positions[varies]
         sizes = np.where(is_scaled(layout) & (spread > 0) & options.standardize, spread, 1.0)
         sizes[0] = 0
-        return cls(
-            layout,
-            spread,
-            free,
-            sizes[free],
-            None if options.intercept else offsets[free],
-            positions[~varies],
-        )
+        return cls(layout, spread, free, sizes[free], None if options.intercept else offsets[free], positions[~varies])
 
     def without(self, dropped: np.ndarray) -> Self:
         through = None if self.through is None else self.through[~dropped]
@@ -95,11 +88,7 @@ class Frame:
 
     def pull(self, sums: np.ndarray) -> np.ndarray:
         """Sums over the coordinates of Z, as sums over the free columns."""
-        return (
-            sums[self.free]
-            if self.through is None
-            else sums[self.free] + np.multiply.outer(self.through, sums[0])
-        )
+        return sums[self.free] if self.through is None else sums[self.free] + np.multiply.outer(self.through, sums[0])
 
     def gram(self, gram: np.ndarray) -> np.ndarray:
         return gram[np.ix_(self.free, self.free)] if self.through is None else self.pull(self.pull(gram).T)
@@ -122,23 +111,18 @@ class Frame:
         if not len(perfect):
             return []
         return [
-            f"Perfect predictor: {self.named(perfect)} varies between classes and not within them. "
-            "Check for a leak."
+            f"Perfect predictor: {self.named(perfect)} varies between classes and not within them. Check for a leak."
         ]
 
     def warnings(self, factored: Factor | None = None) -> list[str]:
         """About constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""
         # Hash buckets and sparse indices that no row uses are no news.
-        constants = self.constants[
-            (self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)
-        ]
+        constants = self.constants[(self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)]
         messages = constant_warnings(self.layout, constants)
         if factored is None:
             return messages
         references = reference_positions(self.layout)
-        if dependent := [
-            position for position in self.free[factored.dependent] if position not in references
-        ]:
+        if dependent := [position for position in self.free[factored.dependent] if position not in references]:
             messages.append(
                 f"Collinear with earlier columns, or too ill-conditioned to tell apart from them, so given "
                 f"coefficient 0: {self.named(dependent)}."

@@ -50,8 +50,7 @@ def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
     for warning in warnings:
         job.warn(warning)
     return [
-        results_of(model, state, scanned.tally, job.design.weight, _CONFUSION_CLASSES)
-        | {"warnings": warnings}
+        results_of(model, state, scanned.tally, job.design.weight, _CONFUSION_CLASSES) | {"warnings": warnings}
         for model, state in zip(models, scanned.state.parts, strict=True)
     ]
 

@@ -52,9 +52,7 @@ class Job:
         """Before a second read: parse text or drain a stream once, into a temporary Arrow file."""
         if not self.source.repeatable or (self.source.parsed and self.runner.can_read_spool()):
             self.listener.begin("Reading", self.source.rows)
-            self.source = self.cleanup.enter_context(
-                spool(self.source, self.encoder.inputs, self.listener.advance)
-            )
+            self.source = self.cleanup.enter_context(spool(self.source, self.encoder.inputs, self.listener.advance))
 
 
 def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[Level]) -> None:

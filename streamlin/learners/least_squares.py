@@ -57,16 +57,11 @@ class NormalEquations:
             return Solution(factored.solve(self.right), factored)
         start = np.zeros_like(self.right) if start is None else start
         columns = zip((matrix @ start - self.right).T, start.T, strict=True)
-        solved = [
-            lasso.minimise(matrix, gradient, first, strength * l1_ratio * sizes)
-            for gradient, first in columns
-        ]
+        solved = [lasso.minimise(matrix, gradient, first, strength * l1_ratio * sizes) for gradient, first in columns]
         return Solution(np.column_stack(solved), None)
 
     def squared_error(self, coefficients: np.ndarray) -> float:
-        return max(
-            self.squares + float((coefficients * (self.gram @ coefficients - 2 * self.right)).sum()), 0.0
-        )
+        return max(self.squares + float((coefficients * (self.gram @ coefficients - 2 * self.right)).sum()), 0.0)
 
     def objective(self, coefficients: np.ndarray, alpha: float, l1_ratio: float) -> float:
         measured = coefficients * self.frame.sizes[:, None]

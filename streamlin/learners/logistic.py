@@ -40,9 +40,7 @@ _WAY_OUT = "Or use --solver sgd, or fewer features (--exclude, --hash-bits)."
 def fit(job: Job) -> Fitted:
     options = job.options
     if options.alpha == "auto" and options.passes is not None and options.passes <= _REFIT_PASSES:
-        raise UsageError(
-            f"--alpha auto needs more than {_REFIT_PASSES} passes: some to choose, some to refit."
-        )
+        raise UsageError(f"--alpha auto needs more than {_REFIT_PASSES} passes: some to choose, some to refit.")
     job.make_repeatable()
     return _Fit(job).run()
 
@@ -141,22 +139,16 @@ class _Fit:
 
         def limits(solver: str) -> tuple[float, int]:
             small = least_encoded_bytes(self._rows or 0, self._layout) <= SMALL_DATA / 2
-            tolerance = (
-                _SMALL_DATA_TOLERANCE[solver] if small and not validating else self._close_enough(solver)
-            )
+            tolerance = _SMALL_DATA_TOLERANCE[solver] if small and not validating else self._close_enough(solver)
             kept_back = spent + _REFIT_PASSES * validating
-            return options.tol or tolerance, options.passes - kept_back if options.passes else _MOST_PASSES[
-                solver
-            ]
+            return options.tol or tolerance, options.passes - kept_back if options.passes else _MOST_PASSES[solver]
 
         passes = Passes(
             name=name,
             options=options,
             scan=scan,
             plan=plan,
-            penalties=lambda weight: [
-                Penalty.of(1 / weight if a is None else a, options.l1_ratio) for a in alphas
-            ],
+            penalties=lambda weight: [Penalty.of(1 / weight if a is None else a, options.l1_ratio) for a in alphas],
             limits=limits,
             validating=validating,
             checkpoint=job.checkpoint,

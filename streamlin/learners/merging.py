@@ -30,13 +30,9 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     parts = [part.with_columns(first.design.columns) for part in parts]
     tallies = [Tally(m.report.rows, m.report.skipped_rows, other_side=m.report.held_out_rows) for m in models]
     options = _options(models, names, changes)
-    fitted = solve(
-        reduce(Moments.merge, parts), reduce(Tally.merge, tallies), first.design, options, names[0]
-    )
+    fitted = solve(reduce(Moments.merge, parts), reduce(Tally.merge, tallies), first.design, options, names[0])
     warnings = (*near_duplicates(fitted.layout.classes), *fitted.report.warnings)
-    return replace(
-        fitted, report=replace(fitted.report, warnings=warnings, seconds=time.perf_counter() - started)
-    )
+    return replace(fitted, report=replace(fitted.report, warnings=warnings, seconds=time.perf_counter() - started))
 
 
 def _moments(model: Fitted, name: str) -> Moments:
@@ -56,9 +52,7 @@ def design_difference(first: Design, second: Design) -> str | None:
     if lone := sorted(ours.keys() ^ theirs.keys()):
         return f"only one has the columns {listed(lone)}. Fit both with the same --features"
     if retyped := [name for name in ours if ours[name] != theirs[name]]:
-        return (
-            f"they read {listed(retyped)} as different types. Fit both with the same --categorical and --hash"
-        )
+        return f"they read {listed(retyped)} as different types. Fit both with the same --categorical and --hash"
     if first.response != second.response:
         return "only one has a numeric target"
     if first.labels_are != second.labels_are:
@@ -73,18 +67,14 @@ def _options(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, 
     first = models[0].options
     model = changes.get("model", first.model)
     if model not in ONE_PASS or (model == "linear") != (first.model == "linear"):
-        raise UsageError(
-            f"The moments in {names[0]}, a {first.model} model, cannot be solved as --model {model}."
-        )
+        raise UsageError(f"The moments in {names[0]}, a {first.model} model, cannot be solved as --model {model}.")
     chosen = {}
     for option in (option for option in fields(first) if option.name in SOLVE_OPTIONS):
         values = {getattr(each.options, option.name) for each in models}
         if option.name in changes or model not in (option.metadata["only"] or ONE_PASS):
             values = {changes.get(option.name, option.default)}
         if len(values) > 1:
-            raise UsageError(
-                f"The models differ in {flag(option.name)}; say which the merged model is to have."
-            )
+            raise UsageError(f"The models differ in {flag(option.name)}; say which the merged model is to have.")
         chosen[option.name] = values.pop()
     if chosen["alpha"] == "auto":
         raise UsageError("--alpha auto needs the folds, which a model does not keep. Give --alpha a number.")

@@ -45,9 +45,7 @@ class Buffer(NamedTuple):
 
 
 def _row_cells(layout: Layout) -> int:
-    return layout.dense + sum(
-        _CELLS.get(c.kind, 1) for c in layout.columns if c.name not in layout.dense_starts
-    )
+    return layout.dense + sum(_CELLS.get(c.kind, 1) for c in layout.columns if c.name not in layout.dense_starts)
 
 
 def most_lanes(layout: Layout) -> int:
@@ -67,9 +65,7 @@ class Plan:
     buffer_rows: int
 
     @classmethod
-    def of(
-        cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, lanes: int | None = None
-    ) -> Self:
+    def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, lanes: int | None = None) -> Self:
         """`seed` should differ from pass to pass."""
         lanes, small = lanes or most_lanes(layout), small_rows(layout)
         lane_rows = min(
@@ -84,9 +80,7 @@ class Plan:
             lanes = min(max(buffer_rows // _SHORTEST_CUT, lanes), _LANES[1])
             batch_rows = buffer_rows // lanes
             splits = [
-                _cut(each, start, batch_rows)
-                for each in splits
-                for start in range(0, each.rows or 0, batch_rows)
+                _cut(each, start, batch_rows) for each in splits for start in range(0, each.rows or 0, batch_rows)
             ]
         if not shuffle or len(splits) == 1:
             return cls((tuple(splits),), batch_rows, small + 1 if rows is None else buffer_rows)
@@ -125,11 +119,7 @@ def dictionary_bytes(split: Split, columns: Sequence[str]) -> int:
 
 
 def _in_memory(split: Split) -> bool:
-    return (
-        _in_memory(split.inner)
-        if isinstance(split, AttachedSplit)
-        else isinstance(split, TableSplit | MatrixSplit)
-    )
+    return _in_memory(split.inner) if isinstance(split, AttachedSplit) else isinstance(split, TableSplit | MatrixSplit)
 
 
 def _cut(split: Split, start: int, most: int) -> Split:

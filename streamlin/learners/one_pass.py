@@ -41,23 +41,14 @@ def fit(job: Job) -> Fitted:
 
 
 def solve(
-    moments: Moments,
-    tally: Tally,
-    design: Design,
-    options: FitOptions,
-    name: str,
-    folds: Sequence[Moments] = (),
+    moments: Moments, tally: Tally, design: Design, options: FitOptions, name: str, folds: Sequence[Moments] = ()
 ) -> Fitted:
     """`name` is the data's. Only `--alpha auto` needs the folds."""
     check_trainable(name, design, tally, moments.layout.classes)
     moments = moments.settled()
-    report = Report(
-        solver="direct", rows=tally.used, skipped_rows=tally.skipped, held_out_rows=tally.other_side
-    )
+    report = Report(solver="direct", rows=tally.used, skipped_rows=tally.skipped, held_out_rows=tally.other_side)
     parts = (
-        _lda(moments, options, report)
-        if options.model == "lda"
-        else _least_squares(moments, folds, options, report)
+        _lda(moments, options, report) if options.model == "lda" else _least_squares(moments, folds, options, report)
     )
     shares = moments.class_sums[0] / moments.weight
     return Fitted(
@@ -73,12 +64,8 @@ def _lda(moments: Moments, options: FitOptions, report: Report) -> dict[str, Any
     return {**parts, "report": replace(report, shrinkage=shrinkage, warnings=warnings, no_inference=reason)}
 
 
-def _least_squares(
-    moments: Moments, folds: Sequence[Moments], options: FitOptions, report: Report
-) -> dict[str, Any]:
-    alpha, path = (
-        cross_validate(folds, moments, options) if options.alpha == "auto" else (options.alpha or 0.0, ())
-    )
+def _least_squares(moments: Moments, folds: Sequence[Moments], options: FitOptions, report: Report) -> dict[str, Any]:
+    alpha, path = cross_validate(folds, moments, options) if options.alpha == "auto" else (options.alpha or 0.0, ())
     equations = NormalEquations.of(moments, options, penalised=alpha > 0)
     solution, frame = equations.solve(alpha, options.l1_ratio), equations.frame
     parts: dict[str, Any] = {"theta": equations.theta(solution.coefficients), "spread": frame.spread}

@@ -83,11 +83,7 @@ class Course:
     def is_at_rest(self, losses: Sequence[float]) -> bool:
         """Whether the pass since `losses` changed nothing, so that no later one can."""
         options = self.states[0].options
-        return (
-            options.model == "perceptron"
-            and not (options.average or options.alpha)
-            and losses == self.losses()
-        )
+        return options.model == "perceptron" and not (options.average or options.alpha) and losses == self.losses()
 
     def losses(self) -> list[float]:
         return [state.chain.counters[LOSS] if state.chain else -1.0 for state in self.states]
@@ -111,9 +107,7 @@ class Keeper:
 
     def note(self, course: Course) -> None:
         started = time.monotonic()
-        if self._checkpoint.has_file and (
-            course.finished or self._checkpoint.is_due or started >= self._next
-        ):
+        if self._checkpoint.has_file and (course.finished or self._checkpoint.is_due or started >= self._next):
             copy = _copied(course)
             self._next = started + _COPY_SHARE * (time.monotonic() - started)
             self._checkpoint.remember("course", copy)

@@ -41,9 +41,7 @@ def plan_rounds(splits: Sequence[Split], lanes: int, shuffle: bool, seed: int) -
         # A short last round would count as much in the average as a long one.
         stop = 2 * start + 1 if 3 * start + 2 <= whole else whole
         count = min(stop - start, _MOST_GROUPS)
-        groups = (
-            [split for layer in layers[start + at : stop : count] for split in layer] for at in range(count)
-        )
+        groups = ([split for layer in layers[start + at : stop : count] for split in layer] for at in range(count))
         rounds.append([sorted(group, key=lambda split: places[id(split)]) for group in groups])
         start = stop
     return rounds

@@ -65,8 +65,7 @@ class Passes:
             self.checkpoint.remember(self.name, standing)
         else:
             self._prepare(
-                standing.summary,
-                self.plan(standing.summary, standing.tally, standing.solver == "newton").solver,
+                standing.summary, self.plan(standing.summary, standing.tally, standing.solver == "newton").solver
             )
         while standing.passes < self.limits(standing.solver)[1] and _running(standing):
             standing = self._further_pass(standing)
@@ -75,9 +74,7 @@ class Passes:
 
     def _prepare(self, summary: Summary, solver: str) -> None:
         penalties = self.penalties(summary.weight)
-        self._likelihood = Likelihood(
-            summary, self.options, penalties[0] != Penalty(0, 0), penalties[0].l1 > 0
-        )
+        self._likelihood = Likelihood(summary, self.options, penalties[0] != Penalty(0, 0), penalties[0].l1 > 0)
         self._problems = [self._likelihood.problem(penalty, self.limits(solver)[0]) for penalty in penalties]
         self._advances: list[Callable[[Search, Problem, Evaluation], Search]] = [
             newton.advance
@@ -103,16 +100,12 @@ class Passes:
             raise DataError("There are too few rows to choose --alpha by validation. Give a number.")
         return trained.parts, [each.loss / each.weight for each in tested.parts], scanned.tally
 
-    def _first_pass(
-        self, layout: Layout, plan: Plan, starts: Sequence[Coefficients], pilot: Block | None
-    ) -> Standing:
+    def _first_pass(self, layout: Layout, plan: Plan, starts: Sequence[Coefficients], pilot: Block | None) -> Standing:
         by_newton, insist = plan.solver == "newton", self.options.solver == "newton"
         needs_moments = not (by_newton and starts) or self.penalties(1.0)[0] == Penalty(0, 0)
         width = (plan.side_limit if by_newton else GRAM_WIDTH) * needs_moments
         survey = partial(Summary.empty, layout, not starts or _may_leak(pilot), width)
-        derive = [
-            partial(Derivatives.empty, start, 1 + by_newton, plan.side_limit, insist) for start in starts
-        ]
+        derive = [partial(Derivatives.empty, start, 1 + by_newton, plan.side_limit, insist) for start in starts]
         (surveyed, *found), losses, tally = self._gather(1, layout, [survey, *derive], starts)
         assert isinstance(surveyed, Summary)
         summary = surveyed.settled()
@@ -123,13 +116,9 @@ class Passes:
             for index in range(len(self._problems))
         ]
         losses = losses or [np.inf] * len(searches)
-        return Standing(
-            summary, tally, solver, tuple(searches), tuple(losses), curve=self._curve((), searches[0])
-        )
+        return Standing(summary, tally, solver, tuple(searches), tuple(losses), curve=self._curve((), searches[0]))
 
-    def _first_step(
-        self, index: int, by_newton: bool, found: Derivatives | None, pilot: Block | None
-    ) -> Search:
+    def _first_step(self, index: int, by_newton: bool, found: Derivatives | None, pilot: Block | None) -> Search:
         """The step from the start, if that beats the null model, and without one where the evaluation is unusable."""
         likelihood, problem, advance = self._likelihood, self._problems[index], self._advances[index]
         summary, null = likelihood.summary, Search(likelihood.null_point())
@@ -156,11 +145,7 @@ class Passes:
             partial(Derivatives.empty, p, 1 + (standing.solver == "newton")) for p in points
         ]
         found, tested, tally = self._gather(standing.passes + 1, likelihood.layout, derive, points)
-        if (
-            tally != standing.tally
-            or found[0].at.layout.width != likelihood.layout.width
-            or not found[0].complete
-        ):
+        if tally != standing.tally or found[0].at.layout.width != likelihood.layout.width or not found[0].complete:
             raise DataError(
                 f"The data changed between passes: the first had {standing.tally.used:,} usable rows, and pass "
                 f"{standing.passes + 1} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
@@ -168,9 +153,7 @@ class Passes:
         searches, losses = list(standing.searches), list(standing.losses)
         for index, derivatives, loss in zip(running, found, tested, strict=True):
             before = searches[index]
-            searches[index] = self._advances[index](
-                before, self._problems[index], likelihood.evaluation(derivatives)
-            )
+            searches[index] = self._advances[index](before, self._problems[index], likelihood.evaluation(derivatives))
             if searches[index].point is before.trial:
                 losses[index] = loss
         curve = self._curve(standing.curve, searches[0])
@@ -205,6 +188,4 @@ def _remainder(likelihood: Likelihood, pilot: Block, point: np.ndarray, move: np
         return likelihood.evaluation(found).gradient
 
     here = gradient(0)
-    return (
-        (gradient(1) - here - (gradient(_NUDGE) - here) / _NUDGE) * likelihood.summary.weight / pilot.weight
-    )
+    return (gradient(1) - here - (gradient(_NUDGE) - here) / _NUDGE) * likelihood.summary.weight / pilot.weight

@@ -23,9 +23,7 @@ _PLACES = 40
 def _row_cells(layout: Layout) -> int:
     return (
         layout.dense
-        + sum(
-            _SPARSE_CELLS if c.kind == "sparse" else c.name not in layout.dense_starts for c in layout.columns
-        )
+        + sum(_SPARSE_CELLS if c.kind == "sparse" else c.name not in layout.dense_starts for c in layout.columns)
         or 1
     )
 

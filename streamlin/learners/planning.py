@@ -70,7 +70,5 @@ def _with_matrices(
         check_side(layout, limit)
     solving = _MATRIX_COPIES * outputs**2
     room = max(budget.memory - needs.total(1), 0) / (8 * (matrices * needs.copies(1) + solving))
-    needs = replace(
-        needs, state=needs.state + 8 * matrices * width**2, solver=needs.solver + 8 * solving * width**2
-    )
+    needs = replace(needs, state=needs.state + 8 * matrices * width**2, solver=needs.solver + 8 * solving * width**2)
     return Plan(solver, needs, min(limit, math.isqrt(int(room))))

@@ -107,10 +107,7 @@ def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequen
             columns = tuple(c for c in job.design.columns if c.name in large or job.design.nulls == "drop")
             encoder = Encoder.for_training(replace(job.design, columns=columns))
             job.runner.scan(
-                job.source,
-                Scan(encoder, partial(Summary.empty, encoder.layout)),
-                "Counting levels",
-                job.listener,
+                job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener
             )
         raise
 
@@ -132,9 +129,7 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
         "seconds": time.perf_counter() - started,
     }
     return [
-        replace(
-            model, report=replace(model.report, holdout=holdout, notes=(*notes, *model.report.notes), **facts)
-        )
+        replace(model, report=replace(model.report, holdout=holdout, notes=(*notes, *model.report.notes), **facts))
         for model, holdout in zip(models, holdouts, strict=True)
     ]
 
@@ -142,7 +137,5 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
 def _unbalanced_shares(job: Job, model: Fitted) -> np.ndarray:
     if job.encoder.class_weights is None:
         return model.class_shares
-    shares = model.class_shares / np.array(
-        [job.encoder.class_weights[label] for label in model.layout.classes]
-    )
+    shares = model.class_shares / np.array([job.encoder.class_weights[label] for label in model.layout.classes])
     return shares / shares.sum()

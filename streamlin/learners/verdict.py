@@ -45,9 +45,7 @@ def judged(
         distance=None if separation or search.distance == np.inf else search.distance,
         curve=tuple((float(number), value) for number, value in enumerate(standing.curve, spent + 1)),
         warnings=tuple(warnings),
-        no_inference=None
-        if hessian is not None
-        else _why_no_inference(likelihood.penalised, standing.solver),
+        no_inference=None if hessian is not None else _why_no_inference(likelihood.penalised, standing.solver),
     )
     return Fitted(
         design=design,
@@ -67,19 +65,13 @@ def _what_is_missing(search: Search) -> str:
         return "No step lowers the loss any more; try another --solver."
     if search.distance == np.inf:
         return "Raise --passes."
-    return (
-        f"The last step was {search.decrement:,.3g} standard errors long, and is unconfirmed. Raise --passes."
-    )
+    return f"The last step was {search.decrement:,.3g} standard errors long, and is unconfirmed. Raise --passes."
 
 
 def _why_no_inference(penalised: bool, solver: str) -> str:
     if penalised:
         return "A penalty biases the coefficients; fit with --alpha 0."
-    return (
-        "The fit did not converge."
-        if solver == "newton"
-        else "They need the Hessian; fit with --solver newton."
-    )
+    return "The fit did not converge." if solver == "newton" else "They need the Hessian; fit with --solver newton."
 
 
 def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> str | None:
@@ -92,9 +84,7 @@ def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> 
     if not len(culprits):
         if search.status != "separated" and search.value >= _SEPARATING_LOSS:
             return None
-        growing = (
-            search.trial if search.value < _SEPARATING_LOSS or search.direction is None else search.direction
-        )
+        growing = search.trial if search.value < _SEPARATING_LOSS or search.direction is None else search.direction
         effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * frame.spread
         culprits = np.flatnonzero(effects > _NAMED_SHARE * effects.max())
     return (

@@ -40,9 +40,7 @@ class Columns:
         # Programs rely on our names, so a kept column of the same name gives way.
         renamed = distinct([*names, *kept])[len(names) :]
         kept_types = [source.schema.field(name).type for name in kept]
-        return cls(
-            scoring.scorer, labels, pa.schema(zip([*renamed, *names], [*kept_types, *types], strict=True))
-        )
+        return cls(scoring.scorer, labels, pa.schema(zip([*renamed, *names], [*kept_types, *types], strict=True)))
 
     def __call__(self, scores: np.ndarray, kept: list[pa.Array]) -> pa.RecordBatch:
         columns = list(kept)

@@ -33,10 +33,7 @@ def comparison_json(models: Sequence[Fitted]) -> dict[str, Any]:
     order = ranked(models)
     best = fit_json(order[0])
     return {
-        **{
-            key: best[key]
-            for key in ("target", "classes", "rows", "skipped_rows", "held_out_rows", "seconds")
-        },
+        **{key: best[key] for key in ("target", "classes", "rows", "skipped_rows", "held_out_rows", "seconds")},
         "ranked_by": ranking_metric(models),
         "best": best["model"],
         "models": list(map(fit_json, order)),
@@ -52,9 +49,7 @@ def comparison_text(models: Sequence[Fitted]) -> str:
     rows = [["model", *(_COLUMNS[key] for key in keys)]]
     for rank, model in enumerate(order, 1):
         solver = f" ({model.report.solver})" * (model.options.model == "logistic")
-        rows.append(
-            [f"{rank}. {model.options.model}{solver}", *(share(_holdout(model).get(key)) for key in keys)]
-        )
+        rows.append([f"{rank}. {model.options.model}{solver}", *(share(_holdout(model).get(key)) for key in keys)])
     baseline = {"auc": 0.5, **holdout.get("baseline", {})}
     rows.append(["   baseline", *(share(baseline.get(key)) for key in keys)])
     sentences = [

@@ -23,9 +23,7 @@ def check_printable(schema: pa.Schema) -> None:
         kind = arrays.value_type(field.type)
         simple = pa.types.is_boolean(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
         if not (simple or arrays.is_text(kind) or arrays.is_number(kind)):
-            raise UsageError(
-                f"CSV cannot hold column {field.name!r} ({kind}). Write Parquet: -o FILE.parquet."
-            )
+            raise UsageError(f"CSV cannot hold column {field.name!r} ({kind}). Write Parquet: -o FILE.parquet.")
 
 
 def _texts(*texts: str) -> pa.Array:
@@ -63,8 +61,6 @@ class Delimited:
             runs = pc.and_not(suspect, pc.match_substring_regex(cells, _HARMLESS))
             cells = pc.if_else(runs, pc.binary_join_element_wise(apostrophe, cells, nothing), cells)
         if (awkward := pc.match_substring_regex(cells, _NEEDS_QUOTES)).true_count:
-            quoted = pc.binary_join_element_wise(
-                quote, pc.replace_substring(cells, '"', '""'), quote, nothing
-            )
+            quoted = pc.binary_join_element_wise(quote, pc.replace_substring(cells, '"', '""'), quote, nothing)
             cells = pc.if_else(awkward, quoted, cells)
         return cells

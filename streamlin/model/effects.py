@@ -33,8 +33,6 @@ def leading(fitted: Fitted, count: int) -> list[tuple[str, int, float, float]]:
     outputs = np.abs(found).argmax(axis=1).tolist()
     return [
         (name, output, float(fitted.theta[position, output]), float(row[output]))
-        for name, position, output, row in zip(
-            named(fitted, positions), positions, outputs, found, strict=True
-        )
+        for name, position, output, row in zip(named(fitted, positions), positions, outputs, found, strict=True)
         if row[output]
     ]

@@ -65,10 +65,7 @@ class Fitted:
         width, classes = self.layout.width, len(self.layout.classes)
         if self.layout.columns != self.design.columns or (classes < 2 and not self.design.response):
             raise ValueError("the layout does not match the design")
-        if (
-            self.layout.buckets != self.design.empty_layout().buckets
-            or self.layout.response != self.design.response
-        ):
+        if self.layout.buckets != self.design.empty_layout().buckets or self.layout.response != self.design.response:
             raise ValueError("the layout does not match the design")
         check_shape(self.centre, self.layout.dense)
         check_shape(self.theta, width, classes if classes > 2 else 1)

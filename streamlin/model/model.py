@@ -45,13 +45,8 @@ class Model:
         fitted = self._fitted
         facts = [fitted.options.model, f"target {str(fitted.design.target)!r}"]
         facts += [] if fitted.design.response else [counted(len(fitted.layout.classes), "class")]
-        facts += [
-            counted(len(public_positions(fitted.layout)), "feature"),
-            counted(fitted.report.rows, "row"),
-        ]
-        return (
-            f"<streamlin.Model: {', '.join(facts + ['not converged'] * (fitted.report.converged is False))}>"
-        )
+        facts += [counted(len(public_positions(fitted.layout)), "feature"), counted(fitted.report.rows, "row")]
+        return f"<streamlin.Model: {', '.join(facts + ['not converged'] * (fitted.report.converged is False))}>"
 
     @property
     def classes_(self) -> np.ndarray:
@@ -110,9 +105,7 @@ class Model:
 
     def transform(self, data: Any, components: int | None = None, **options: Any) -> np.ndarray:
         """Each row's Fisher coordinates, or the first `components` of them. For LDA."""
-        return self._gathered(
-            "transform", data, options, projector_of(self._fitted, components), np.transpose
-        )
+        return self._gathered("transform", data, options, projector_of(self._fitted, components), np.transpose)
 
     def predict_batches(
         self, data: Any, keep: str | Sequence[str] = (), *, threshold: float | None = None, **options: Any
@@ -122,9 +115,7 @@ class Model:
             kept = column_names(keep or ())
         except ValueError:
             raise UsageError(f"keep must be column names, not {keep!r}.") from None
-        return self._batches(
-            data, kept, scorer_of(self._fitted, threshold), *_parsed("predict_batches", options)
-        )
+        return self._batches(data, kept, scorer_of(self._fitted, threshold), *_parsed("predict_batches", options))
 
     def _batches(
         self, data: Any, keep: Sequence[str], scorer: Scorer, run: RunOptions, read: ReadOptions
@@ -132,23 +123,13 @@ class Model:
         from streamlin.model.columns import Columns
         from streamlin.model.streaming import Follower, Scoring, cluster_for, scored
 
-        with (
-            _opened(data, None, read, stacklevel=4) as (source, listener),
-            cluster_for(run, source) as cluster,
-        ):
+        with _opened(data, None, read, stacklevel=4) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source, keep)
             columns = Columns.of_predictions(self._fitted, scoring, source)
-            yield from Follower("Predicting", listener).follow(
-                scored(scoring, columns, source, run, cluster), source
-            )
+            yield from Follower("Predicting", listener).follow(scored(scoring, columns, source, run, cluster), source)
 
     def _gathered(
-        self,
-        caller: str,
-        data: Any,
-        options: dict[str, Any],
-        scorer: Scorer,
-        shape: Callable[[np.ndarray], np.ndarray],
+        self, caller: str, data: Any, options: dict[str, Any], scorer: Scorer, shape: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """`shape` of each batch's scores, end to end."""
         from streamlin.model.streaming import Follower, Scoring, cluster_for, plain_block, scored
@@ -157,14 +138,9 @@ class Model:
         run, read = _parsed(caller, options)
         if only_threads and (block := plain_block(self._fitted.layout, data)) is not None:
             return np.ascontiguousarray(shape(scorer.scores(block)))
-        with (
-            _opened(data, None, read, stacklevel=5) as (source, listener),
-            cluster_for(run, source) as cluster,
-        ):
+        with _opened(data, None, read, stacklevel=5) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source)
-            results = scored(
-                scoring, lambda scores, _: np.ascontiguousarray(shape(scores)), source, run, cluster
-            )
+            results = scored(scoring, lambda scores, _: np.ascontiguousarray(shape(scores)), source, run, cluster)
             parts = list(Follower("Predicting", listener).follow(results, source))
         return np.concatenate(parts) if parts else shape(np.zeros((scorer.theta.shape[1], 0)))
 
@@ -183,9 +159,7 @@ class Model:
 
         run, read = _parsed("evaluate", options)
         with _opened(data, y, read, stacklevel=4) as (source, listener):
-            return evaluate(
-                self._fitted, source, run, listener, target=target, threshold=threshold, report=report
-            )
+            return evaluate(self._fitted, source, run, listener, target=target, threshold=threshold, report=report)
 
     def summary(self, top: int | None = 30) -> str:
         """What `streamlin show` prints: the `top` features by standardised effect, or all for None."""
@@ -205,12 +179,7 @@ class Model:
         storage.save(path, "model", self._fitted)
 
     def export(
-        self,
-        to: str,
-        *,
-        dialect: str | None = None,
-        table: str | None = None,
-        keep: str | Sequence[str] | None = None,
+        self, to: str, *, dialect: str | None = None, table: str | None = None, keep: str | Sequence[str] | None = None
     ) -> str | bytes:
         """A scorer that needs no streamlin: text for "sql" and "json", bytes for "onnx"."""
         from streamlin.model.exports import export

@@ -90,9 +90,7 @@ def _write(
         if output is None or kind in _DELIMITERS:
             _write_text(output, _DELIMITERS[kind], columns, results)
         elif kind == "folder":
-            _write_parts(
-                Path(output), scoring, columns, source, cluster or ThreadRunner(Budget.of(run)), follower
-            )
+            _write_parts(Path(output), scoring, columns, source, cluster or ThreadRunner(Budget.of(run)), follower)
         else:
             with replacing(output) as unfinished, results(columns) as batches:
                 _WRITERS[kind](unfinished, columns.schema, batches)
@@ -146,14 +144,10 @@ def _text_sink(output: str | None) -> Iterator[tuple[Any, bool]]:
             yield file, file.isatty()
 
 
-def _write_part(
-    scoring: Scoring, columns: Columns, folder: Path, splits: Sequence[Split]
-) -> tuple[str, Tally]:
+def _write_part(scoring: Scoring, columns: Columns, folder: Path, splits: Sequence[Split]) -> tuple[str, Tally]:
     """Under a name of its own, since a cluster may run a task twice."""
     if not folder.is_dir():
-        raise StreamlinError(
-            f"A worker cannot see {folder.parent}. Write to a folder that all of them share."
-        )
+        raise StreamlinError(f"A worker cannot see {folder.parent}. Write to a folder that all of them share.")
     name, total = secrets.token_hex(8), Tally()
 
     def batches() -> Iterator[pa.RecordBatch]:

@@ -87,10 +87,7 @@ def write_report(path: PathLike, fitted: Fitted, data: str, results: Mapping[str
         f"<title>{title}</title><style>{_CSS}</style></head><body><h1>{title}</h1><p>{_text(account)}</p>",
         *(f'<p class="warning">{_text(message)}</p>' for message in warnings),
         '<div class="figures">',
-        *(
-            f"<div>{name}<b>{value}</b>baseline {baseline}</div>"
-            for name, value, baseline in metric_rows(results)
-        ),
+        *(f"<div>{name}<b>{value}</b>baseline {baseline}</div>" for name, value, baseline in metric_rows(results)),
         "</div><main>",
         *(f"<section>{content}</section>" for content in _sections(fitted, results, state)),
         "</main></body></html>",
@@ -121,11 +118,7 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
         yield chart("Residuals", sampled, charts.residuals, sample)
     else:
         curves, binary = state.parts[1], len(classes) == 2
-        each = (
-            "Each class"
-            if len(classes) <= _CHARTED_CLASSES
-            else f"Each of the {_CHARTED_CLASSES} largest classes"
-        )
+        each = "Each class" if len(classes) <= _CHARTED_CLASSES else f"Each of the {_CHARTED_CLASSES} largest classes"
         subject = f"For the class {visible(classes[1])}" if binary else f"{each} against the rest"
         if charts.drawable(curves):
             note = f"{subject}{'' if binary else ', with its AUC'}. The dashed line is chance."
@@ -162,9 +155,7 @@ def _cells(*texts: str) -> str:
 def _tabled(results: Mapping[str, Any]) -> tuple[list[int], str]:
     """The classes that a table lists, and a note if there are others."""
     others = len(results["classes"]) > _TABLED_CLASSES
-    return _largest(
-        results["support"], _TABLED_CLASSES
-    ), f" Only the {_TABLED_CLASSES} largest classes." * others
+    return _largest(results["support"], _TABLED_CLASSES), f" Only the {_TABLED_CLASSES} largest classes." * others
 
 
 def _confusion(results: Mapping[str, Any]) -> str:
@@ -179,21 +170,14 @@ def _confusion(results: Mapping[str, Any]) -> str:
 
     head = ["", *(shortened(visible(classes[code]), _HEADING_WIDTH) for code in codes)]
     rows = [(classes[truth], "".join(cell(truth, decision) for decision in codes)) for truth in codes]
-    note = (
-        "A row for each true class, a column for each predicted one; shaded by the share of the row." + note
-    )
-    return _section(
-        "Confusion", note, _table(head, rows, "matrix few" if len(codes) <= _FEW_CLASSES else "matrix")
-    )
+    note = "A row for each true class, a column for each predicted one; shaded by the share of the row." + note
+    return _section("Confusion", note, _table(head, rows, "matrix few" if len(codes) <= _FEW_CLASSES else "matrix"))
 
 
 def _by_class(results: Mapping[str, Any]) -> str:
     codes, note = _tabled(results)
     precision, recall, support = results["precision"], results["recall"], results["support"]
-    rows = [
-        (results["classes"][k], _cells(share(precision[k]), share(recall[k]), amount(support[k])))
-        for k in codes
-    ]
+    rows = [(results["classes"][k], _cells(share(precision[k]), share(recall[k]), amount(support[k]))) for k in codes]
     head = ["class", "precision", "recall", "weight" if results["weight"] else "rows"]
     return _section(
         "By class",
@@ -210,13 +194,9 @@ def _coefficients(fitted: Fitted) -> str:
     for name, output, coef, effect in found:
         length = 50 * abs(effect / found[0][3])
         start, colour = (50.0, "#2166ac") if effect > 0 else (50 - length, "#d95f02")
-        bar = (
-            f'<td class="bar"><div style="margin-left:{start:.1f}%;width:{length:.1f}%;background:{colour}">'
-        )
+        bar = f'<td class="bar"><div style="margin-left:{start:.1f}%;width:{length:.1f}%;background:{colour}">'
         label = [shortened(visible(classes[output]), _HEADING_WIDTH)] if many else []
         rows.append((name, f"{_cells(*label, number(coef, 4), number(effect, 3))}{bar}</div></td>"))
     towards = f" Positive is towards {visible(classes[1])}." if len(classes) == 2 else ""
     note = f"By effect: the coefficient times the feature's standard deviation.{towards}"
-    return _section(
-        "Largest coefficients", note, _table(["feature", *["class"] * many, "coef", "effect", ""], rows)
-    )
+    return _section("Largest coefficients", note, _table(["feature", *["class"] * many, "coef", "effect", ""], rows))

@@ -132,12 +132,8 @@ def training(fitted: Fitted, axes: Axes) -> None:
 def fisher(fitted: Fitted, charted: Sequence[int], sample: Scatter, axes: Axes) -> None:
     _, codes, *coordinates = sample.points
     shares = np.zeros(0) if fitted.fisher_shares is None else fitted.fisher_shares
-    names = [
-        f"ld{axis + 1} ({part:.0%} of the between-class variance)" for axis, part in enumerate(shares[:2])
-    ]
-    groups = [
-        (_label(fitted, code), colour, codes == code) for code, colour in zip(charted, COLOURS, strict=False)
-    ]
+    names = [f"ld{axis + 1} ({part:.0%} of the between-class variance)" for axis, part in enumerate(shares[:2])]
+    groups = [(_label(fitted, code), colour, codes == code) for code, colour in zip(charted, COLOURS, strict=False)]
     groups.insert(0, ("others", "#cccccc", ~np.isin(codes, charted)))
     groups = [group for group in groups if group[2].any()]
     marks: list[Any] = []
@@ -164,8 +160,6 @@ def fit_to_target(sample: Scatter, axes: Axes) -> None:
 
 def residuals(sample: Scatter, axes: Axes) -> None:
     _, truth, predicted = sample.points
-    axes.plot(
-        predicted, truth - predicted, "o", color=COLOURS[0], markersize=3.5, markeredgewidth=0, alpha=0.5
-    )
+    axes.plot(predicted, truth - predicted, "o", color=COLOURS[0], markersize=3.5, markeredgewidth=0, alpha=0.5)
     axes.axhline(0, **_CHANCE)
     axes.set(xlabel="Predicted", ylabel="Observed − predicted")

@@ -36,11 +36,7 @@ def _of_classes(fitted: Fitted, metrics: Metrics, weighted: bool, confusion_clas
     truths, decisions, weights = metrics.confusion()
     support, called, right = (
         np.bincount(codes, amounts, len(classes))
-        for codes, amounts in (
-            (truths, weights),
-            (decisions, weights),
-            (truths, weights * (truths == decisions)),
-        )
+        for codes, amounts in ((truths, weights), (decisions, weights), (truths, weights * (truths == decisions)))
     )
     total, amount = support.sum(), float if weighted else int
     confusion = None
@@ -59,10 +55,7 @@ def _of_classes(fitted: Fitted, metrics: Metrics, weighted: bool, confusion_clas
         "precision": list(map(_ratio, right, called)),
         "recall": list(map(_ratio, right, support)),
         "support": support.astype(amount).tolist(),
-        "baseline": {
-            "accuracy": _ratio(support[shares.argmax()], total),
-            "log_loss": _ratio(baseline_loss, total),
-        },
+        "baseline": {"accuracy": _ratio(support[shares.argmax()], total), "log_loss": _ratio(baseline_loss, total)},
     }
 
 

@@ -48,12 +48,7 @@ class Scoring:
 
     @classmethod
     def of(
-        cls,
-        fitted: Fitted,
-        scorer: Scorer,
-        source: Source,
-        keep: Sequence[str] = (),
-        as_written: bool = False,
+        cls, fitted: Fitted, scorer: Scorer, source: Source, keep: Sequence[str] = (), as_written: bool = False
     ) -> tuple["Scoring", Source]:
         """Also gives the source as the model reads it. `as_written` keeps a text file's cells as text."""
         encoder = Encoder(
@@ -98,18 +93,14 @@ class Scoring:
             room -= size
         return groups
 
-    def on_threads(
-        self, finish: Finish[Result], source: Source, budget: Budget
-    ) -> Iterator[tuple[Result, Tally]]:
+    def on_threads(self, finish: Finish[Result], source: Source, budget: Budget) -> Iterator[tuple[Result, Tally]]:
         largest = max((split.rows or 0 for split in source.splits), default=0)
         held = min(_TASK_BYTES, self.row_bytes * max(largest, self.encoder.batch_rows))
         budget.reserve(Needs(Needs.of(source, self.encoder).reading + 2 * held))
         # Working ahead would hold back the answers to a live feed until more of it came.
         live = not (source.repeatable or source.parsed)
         with Pool(1 if live else budget.threads) as pool:
-            for results in pool.map(
-                lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)
-            ):
+            for results in pool.map(lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)):
                 yield from results
 
     def _tasks(self, source: Source) -> Iterator[Iterable[Piece]]:

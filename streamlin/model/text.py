@@ -11,17 +11,7 @@ from streamlin.features.naming import public_positions
 from streamlin.model.comparison import comparison_json, comparison_text
 from streamlin.model.fitted import Fitted, Report
 from streamlin.model.text_coefficients import coefficient_sections, leading_lines
-from streamlin.model.typesetting import (
-    amount,
-    fits,
-    joined,
-    number,
-    paragraph,
-    share,
-    shortened,
-    table,
-    visible,
-)
+from streamlin.model.typesetting import amount, fits, joined, number, paragraph, share, shortened, table, visible
 from streamlin.options import flag
 from streamlin.wording import counted
 
@@ -96,9 +86,7 @@ def _extent(fitted: Fitted) -> str:
 def _verdict(report: Report) -> list[str]:
     effort = f"{counted(report.passes, 'pass')} of {report.solver}"
     if report.solver == "direct":
-        verdict = (
-            f"Solved exactly in {counted(report.passes, 'pass')}" if report.passes else "Solved from moments"
-        )
+        verdict = f"Solved exactly in {counted(report.passes, 'pass')}" if report.passes else "Solved from moments"
     elif report.converged is None:
         verdict = f"Trained by {effort}"
     else:
@@ -109,10 +97,7 @@ def _verdict(report: Report) -> list[str]:
     if report.progressive_loss is None:
         return [f"{verdict}."]
     loss = "error rate" if report.solver == "perceptron" else "log loss"
-    return [
-        f"{verdict}.",
-        f"Progressive {loss} {share(report.progressive_loss)}, on each row before it was learnt.",
-    ]
+    return [f"{verdict}.", f"Progressive {loss} {share(report.progressive_loss)}, on each row before it was learnt."]
 
 
 def _settings(fitted: Fitted) -> list[str]:
@@ -137,9 +122,7 @@ def _options(fitted: Fitted) -> list[str]:
         value = getattr(fitted.options, option.name)
         if value != option.default:
             text = ",".join(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
-            words += (
-                [flag(option.name)] if isinstance(value, bool) else [flag(option.name), shlex.quote(text)]
-            )
+            words += [flag(option.name)] if isinstance(value, bool) else [flag(option.name), shlex.quote(text)]
     return paragraph(f"Options: {' '.join(words) or 'the defaults.'}", "  ")
 
 
@@ -168,8 +151,7 @@ def metric_rows(results: Mapping[str, Any]) -> list[tuple[str, str, str]]:
 
 def extent_of(results: Mapping[str, Any]) -> str:
     facts = [
-        counted(results["rows"], "row")
-        + f" ({results['skipped_rows']:,} skipped)" * bool(results["skipped_rows"])
+        counted(results["rows"], "row") + f" ({results['skipped_rows']:,} skipped)" * bool(results["skipped_rows"])
     ]
     facts += [counted(results["errors"], "error")] if "errors" in results else []
     facts += [] if results.get("weight") is None else [f"weighted by {results['weight']}"]
@@ -188,8 +170,7 @@ def _by_class(labels: list[str], results: Mapping[str, Any]) -> list[str]:
     shown = sorted(sorted(range(len(labels)), key=lambda code: -support[code])[:_TABLED_CLASSES])
     rows = [("class", "precision", "recall", "weight" if results.get("weight") else "rows")]
     rows += [
-        (labels[k], share(results["precision"][k]), share(results["recall"][k]), amount(support[k]))
-        for k in shown
+        (labels[k], share(results["precision"][k]), share(results["recall"][k]), amount(support[k])) for k in shown
     ]
     rest = len(labels) - len(shown)
     return table(rows) + [f"{rest:,} smaller classes are in the JSON."] * bool(rest)
@@ -205,8 +186,5 @@ def _confusion(labels: list[str], confusion: list[list[float]] | None) -> list[s
         for top, side in ((labels, labels), (numbers, numbered)):
             rows = [["", *top], *([label, *row] for label, row in zip(side, cells, strict=True))]
             if fits(rows):
-                return [
-                    "Confusion: a row for each true class, a column for each predicted one.",
-                    *table(rows),
-                ]
+                return ["Confusion: a row for each true class, a column for each predicted one.", *table(rows)]
     return ["The confusion matrix is too wide to print; it is in the JSON."]

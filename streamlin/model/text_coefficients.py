@@ -55,20 +55,14 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
         return [heading, *_tested(fitted, tests, positions, names, coef[:, :outputs])]
     reason = fitted.report.no_inference
     closing = (
-        [paragraph(reason if "standard error" in reason.lower() else f"No standard errors. {reason}")]
-        if reason
-        else []
+        [paragraph(reason if "standard error" in reason.lower() else f"No standard errors. {reason}")] if reason else []
     )
     if fitted.theta.shape[1] > 1:
         labels = [shortened(visible(label), _LABEL_WIDTH) for label in fitted.layout.classes[:outputs]]
-        columns = [
-            [label, *map(number, values.tolist())] for label, values in zip(labels, coef.T, strict=False)
-        ]
+        columns = [[label, *map(number, values.tolist())] for label, values in zip(labels, coef.T, strict=False)]
         return [heading, *_side_by_side(["feature", *names], columns), *closing]
     sizes = np.where(positions == 0, np.nan, effects(fitted, positions)[:, 0])
-    cells = zip(
-        names, map(number, coef[:, 0].tolist()), (number(size, 3) for size in sizes.tolist()), strict=True
-    )
+    cells = zip(names, map(number, coef[:, 0].tolist()), (number(size, 3) for size in sizes.tolist()), strict=True)
     return [heading + table([("feature", "coef", "effect"), *cells]), *closing]
 
 
@@ -83,13 +77,7 @@ def _side_by_side(names: list[str], columns: list[list[str]]) -> list[list[str]]
 
 
 def _p_value(value: float) -> str:
-    return (
-        "-"
-        if math.isnan(value)
-        else "<1e-15"
-        if value < 1e-15
-        else f"{value:.{'0e' if value < 1e-3 else '3f'}}"
-    )
+    return "-" if math.isnan(value) else "<1e-15" if value < 1e-15 else f"{value:.{'0e' if value < 1e-3 else '3f'}}"
 
 
 def _tested(
@@ -99,9 +87,7 @@ def _tested(
     held = False
     for output, values in enumerate(coef.T):
         if np.isnan(tests.std_error[:, output]).all() and len(classes) > 2:
-            sections.append(
-                paragraph(f"Class {visible(classes[output])} is the reference: its coefficients are 0.")
-            )
+            sections.append(paragraph(f"Class {visible(classes[output])} is the reference: its coefficients are 0."))
             continue
         held |= bool(np.isnan(tests.std_error[positions, output]).any())
         # Enough to tell an interval's ends apart.

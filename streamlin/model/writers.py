@@ -81,9 +81,7 @@ def write_arrow(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 def check_folder(path: Path, inputs: Iterable[Path]) -> None:
     """Only an earlier output, or nothing, may be replaced."""
     if path.exists() and not path.is_dir():
-        raise UsageError(
-            f"{path} is a file, and this output is a folder of Parquet files. Name a new folder."
-        )
+        raise UsageError(f"{path} is a file, and this output is a folder of Parquet files. Name a new folder.")
     if not path.exists():
         check_writable(path)
     elif any(source.resolve().is_relative_to(path.resolve()) for source in inputs):
@@ -108,9 +106,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             target.rename(earlier)
         unfinished.rename(target)
     except OSError as error:
-        raise StreamlinError(
-            f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}."
-        ) from error
+        raise StreamlinError(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.") from error
     finally:
         if earlier.exists() and not target.exists():
             earlier.rename(target)

@@ -46,12 +46,7 @@ class Runner(ABC):
         """Scans will repeat, so up to `allowance` bytes of encoded rows are worth keeping."""
 
     def scan(
-        self,
-        source: Source,
-        scan: Scan,
-        activity: str,
-        listener: Listener,
-        checkpoint: Checkpoint | None = None,
+        self, source: Source, scan: Scan, activity: str, listener: Listener, checkpoint: Checkpoint | None = None
     ) -> Scanned:
         """`activity` names the scan to the listener, and is its key in the checkpoint."""
         checkpoint = checkpoint or Checkpoint()

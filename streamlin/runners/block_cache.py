@@ -61,9 +61,7 @@ class BlockCache:
             self._leaves.pop(index, None)
             yield from leaf.chunks(self._encoder)
 
-    def _recorded(
-        self, chunk: Chunk, kept: list[list[tuple[Block | None, Tally]] | None], place: int
-    ) -> Chunk:
+    def _recorded(self, chunk: Chunk, kept: list[list[tuple[Block | None, Tally]] | None], place: int) -> Chunk:
         """Keeps the blocks as they pass, so that a scan that fills the cache runs like any other."""
         blocks = []
         for block, tally in chunk:

@@ -36,9 +36,7 @@ class Checkpoint:
     As a context it saves when the job is cut short. Whoever has the finished model safe calls `remove`.
     """
 
-    def __init__(
-        self, path: Path | None = None, every: float = _DEFAULT_SECONDS, saved: Saved | None = None
-    ) -> None:
+    def __init__(self, path: Path | None = None, every: float = _DEFAULT_SECONDS, saved: Saved | None = None) -> None:
         self._path, self._every, self._saved = path, every, saved or Saved()
         self._written = time.monotonic()
         self.resumed = False
@@ -50,33 +48,21 @@ class Checkpoint:
         path = Path(run.checkpoint)
         check_writable(path, source.paths())
         if (fingerprint := source.fingerprint()) is None:
-            raise UsageError(
-                f"--checkpoint needs data that can be recognised again, and {source.name} is a stream."
-            )
+            raise UsageError(f"--checkpoint needs data that can be recognised again, and {source.name} is a stream.")
         resumed = path.exists()
-        saved = (
-            storage.load(path, "checkpoint", Saved)
-            if resumed
-            else Saved(options, fingerprint, command=command)
-        )
+        saved = storage.load(path, "checkpoint", Saved) if resumed else Saved(options, fingerprint, command=command)
         if saved.command != command:
             raise UsageError(f"{path} is from {saved.command!r}, not {command!r}. Delete it to start afresh.")
         names = [option.name for option in fields(options)]
-        if changed := [
-            flag(name) for name in names if getattr(saved.options, name) != getattr(options, name)
-        ]:
-            raise UsageError(
-                f"{path} is from a fit with another {', '.join(changed)}. Delete it to start afresh."
-            )
+        if changed := [flag(name) for name in names if getattr(saved.options, name) != getattr(options, name)]:
+            raise UsageError(f"{path} is from a fit with another {', '.join(changed)}. Delete it to start afresh.")
         if saved.fingerprint != fingerprint:
             raise DataError(
                 f"{path} is from other data or other reading options, or {source.name} has changed. "
                 "Delete it to start afresh."
             )
         remove_unfinished(path)
-        checkpoint = cls(
-            path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved
-        )
+        checkpoint = cls(path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved)
         checkpoint.resumed = resumed
         return checkpoint
 
@@ -105,9 +91,7 @@ class Checkpoint:
 
     def remember(self, name: str, value: Any) -> None:
         """Settle a value. It replaces the scan that it came from."""
-        self._keep(
-            replace(self._saved, settled={**self._saved.settled, name: value}, activity=None, progress=None)
-        )
+        self._keep(replace(self._saved, settled={**self._saved.settled, name: value}, activity=None, progress=None))
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:
         if name not in self._saved.settled:

@@ -48,9 +48,7 @@ class _Subtree(NamedTuple):
 class DaskRunner(Runner):
     remote = True
 
-    def __init__(
-        self, client: Client, budget: ClusterBudget, tend: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, client: Client, budget: ClusterBudget, tend: Callable[[], None] = lambda: None) -> None:
         """`tend` is called while waiting. It looks after workers that this process started."""
         super().__init__(budget)
         self.client, self._tend, self._all_threads = client, tend, budget.threads
@@ -99,9 +97,7 @@ class DaskRunner(Runner):
                         pending.append(self._submit_subtree(spans, shared, leaves, progress))
                         dealt = spans[-1].stop
                     yield from self._watch(pending[0], progress, leaves[progress.leaves].chunked)
-                    progress = progress.with_tree(
-                        self._fetch(pending[0].root), sum(map(len, pending[0].tasks))
-                    )
+                    progress = progress.with_tree(self._fetch(pending[0].root), sum(map(len, pending[0].tasks)))
                     _release(pending.popleft().root)
                     yield progress
         finally:
@@ -130,9 +126,7 @@ class DaskRunner(Runner):
         due = 0.0
         for _ in self._ticks(subtree.root):
             if chunked and (asked := time.monotonic()) >= due:
-                answers = self._ask(
-                    self.client.run, tasks.peek, subtree.first_key, progress.chunks, on_error="ignore"
-                )
+                answers = self._ask(self.client.run, tasks.peek, subtree.first_key, progress.chunks, on_error="ignore")
                 for answer in filter(None, (answers or {}).values()):
                     chunks, partial = pickle.loads(answer)
                     progress = replace(progress, chunks=chunks, partial=partial)
@@ -182,9 +176,7 @@ class DaskRunner(Runner):
         self._ask(self.client.replicate, [future])
         return future
 
-    def _read(
-        self, task: Callable[..., bytes], shared: bytes | Future, own: Any, splits: Sequence[Split]
-    ) -> Future:
+    def _read(self, task: Callable[..., bytes], shared: bytes | Future, own: Any, splits: Sequence[Split]) -> Future:
         lazy = [deferred(split) for split in splits if is_partition(split)]
         partitions = self.client.compute(lazy) if lazy else []
         # Ahead of computing further partitions, which would pile up.

@@ -39,13 +39,9 @@ def open_cluster(run: RunOptions, source: Source) -> Iterator[DaskRunner]:
 
 def _start(run: RunOptions, workers: int, cleanup: ExitStack) -> DaskRunner:
     if run.threads is not None and run.threads < workers:
-        raise UsageError(
-            f"--threads is shared among the workers, so --workers {workers} needs at least {workers}."
-        )
+        raise UsageError(f"--threads is shared among the workers, so --workers {workers} needs at least {workers}.")
     whole = Budget.of(run)
-    budget = ClusterBudget(
-        whole.memory, whole.explicit, max(whole.threads // workers, 1), local_workers=workers
-    )
+    budget = ClusterBudget(whole.memory, whole.explicit, max(whole.threads // workers, 1), local_workers=workers)
     budget.reserve(Needs(0))
     client, tend = cleanup.enter_context(local_cluster(workers, budget.threads))
     return DaskRunner(client, budget, tend)
@@ -53,9 +49,7 @@ def _start(run: RunOptions, workers: int, cleanup: ExitStack) -> DaskRunner:
 
 def _join(run: RunOptions, cleanup: ExitStack) -> DaskRunner:
     if run.threads is not None:
-        raise UsageError(
-            "--threads does not apply to a running cluster, whose workers have their own; leave it out."
-        )
+        raise UsageError("--threads does not apply to a running cluster, whose workers have their own; leave it out.")
     client = run.client if run.scheduler is None else cleanup.enter_context(_connection(run.scheduler))
     if not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise UsageError(f"client= must be an open, synchronous distributed.Client, not {client!r}.")
@@ -64,9 +58,7 @@ def _join(run: RunOptions, cleanup: ExitStack) -> DaskRunner:
     limits = filter(None, [run.memory, *(worker["memory_limit"] for worker in workers)])
     threads = max((worker["nthreads"] for worker in workers), default=1)
     whole = Budget.of(run)
-    return DaskRunner(
-        client, ClusterBudget(whole.memory, whole.explicit, threads, 0, min(limits, default=None))
-    )
+    return DaskRunner(client, ClusterBudget(whole.memory, whole.explicit, threads, 0, min(limits, default=None)))
 
 
 @contextmanager
@@ -89,9 +81,7 @@ def _connect(address: str) -> Client:
             socket.create_connection(parse_host_port(place), _CONNECT_SECONDS).close()
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (ValueError, OverflowError) as error:
-        raise UsageError(
-            f"--scheduler must be an address such as tcp://host:8786, not {address!r}."
-        ) from error
+        raise UsageError(f"--scheduler must be an address such as tcp://host:8786, not {address!r}.") from error
     except (OSError, TypeError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0] or "it did not answer"
         raise StreamlinError(
@@ -111,6 +101,5 @@ def _check_versions(client: Client) -> None:
         if version != tasks.version() and not isinstance(version, OSError):  # that worker has just gone
             has = f"has {version}" if isinstance(version, str) else f"cannot load it ({version})"
             raise StreamlinError(
-                f"The Dask cluster needs streamlin {tasks.version()} throughout, and {where} {has}. "
-                "Install it there."
+                f"The Dask cluster needs streamlin {tasks.version()} throughout, and {where} {has}. Install it there."
             )

@@ -77,9 +77,7 @@ class Pool:
         while pending:
             yield pending.popleft()
 
-    def map(
-        self, function: Callable[[Item], Result], items: Iterable[Item], sharers: int = 1
-    ) -> Iterator[Result]:
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item], sharers: int = 1) -> Iterator[Result]:
         if self.threads == 1:
             return map(function, items)
         return (future.result() for future in self.futures(function, items, sharers))

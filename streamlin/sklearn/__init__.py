@@ -3,9 +3,7 @@
 try:
     from sklearn.utils.validation import validate_data  # noqa: F401  (new in 1.6)
 except ImportError as error:
-    raise ImportError(
-        "streamlin.sklearn needs scikit-learn 1.6 or later: pip install 'streamlin[sklearn]'"
-    ) from error
+    raise ImportError("streamlin.sklearn needs scikit-learn 1.6 or later: pip install 'streamlin[sklearn]'") from error
 
 from streamlin.sklearn.estimators import (
     LeastSquaresClassifier,

@@ -87,9 +87,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         y, names = checked_labels(self, X, y), before.names if before else _names_of(X)
         checked = Trainer(**parameters, seed=self._seed())
         if before and before.trainer is None:
-            message = (
-                "SGD cannot go on from an exact fit, so partial_fit starts afresh. Fit with solver='sgd'."
-            )
+            message = "SGD cannot go on from an exact fit, so partial_fit starts afresh. Fit with solver='sgd'."
             warnings.warn(message, StreamlinWarning, stacklevel=2)
             before = None
         if before and before.parameters != parameters:
@@ -100,9 +98,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self._learning, self.classes_ = _Learning(parameters, names, trainer, declared), known
         return self
 
-    def _classes_after(
-        self, before: _Learning | None, y: np.ndarray, classes: Any
-    ) -> tuple[np.ndarray, bool]:
+    def _classes_after(self, before: _Learning | None, y: np.ndarray, classes: Any) -> tuple[np.ndarray, bool]:
         """The classes once this batch is learnt, and whether they are declared."""
         found = np.union1d(self.classes_, y) if before else np.unique(y)
         if classes is None and not (before and before.declared):
@@ -122,9 +118,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _seed(self) -> int:
         state = getattr(self, "random_state", 0)
-        return int(
-            state if isinstance(state, numbers.Integral) else check_random_state(state).randint(2**31 - 1)
-        )
+        return int(state if isinstance(state, numbers.Integral) else check_random_state(state).randint(2**31 - 1))
 
     @property
     def model_(self) -> Model:
@@ -174,9 +168,7 @@ class ProbabilisticClassifier(LinearClassifier):
         from scipy.special import log_softmax
 
         scores = self.decision_function(X)
-        return log_softmax(
-            np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores, 1
-        )
+        return log_softmax(np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores, 1)
 
 
 def _names_of(X: Any) -> list[str] | None:
@@ -201,8 +193,6 @@ def _trained(
     with open_source(X, y, extra=extra) as source:
         learner = {"learner": learn_online} if options.method in ONLINE else {}
         (fitted,) = train(source, options, run, SILENT, judge=False, **learner)  # type: ignore[arg-type]
-    unweighted = replace(
-        fitted, design=replace(fitted.design, weight=None), options=replace(options, weight=None)
-    )
+    unweighted = replace(fitted, design=replace(fitted.design, weight=None), options=replace(options, weight=None))
     state = states[0] if states else deepcopy(fitted.moments)
     return fitted, None if state is None else continuing(unweighted, state)

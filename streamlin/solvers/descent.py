@@ -41,19 +41,10 @@ class Descent:
         distance = float(np.sqrt(max(-slope, -plain_slope, 0)))
         strikes = search.strikes + 1 if distance <= problem.tolerance else 0
         search = replace(
-            search,
-            point=point,
-            value=value,
-            gradient=gradient,
-            direction=direction,
-            slope=slope,
-            history=history,
+            search, point=point, value=value, gradient=gradient, direction=direction, slope=slope, history=history
         )
         search = replace(
-            stepped(search, problem, self.learning_rate),
-            decrement=distance,
-            distance=distance,
-            strikes=strikes,
+            stepped(search, problem, self.learning_rate), decrement=distance, distance=distance, strikes=strikes
         )
         if strikes < _STRIKES:
             return _within_orthant(search, problem)
@@ -91,9 +82,7 @@ class Descent:
         return direction, float(pull @ plain)
 
 
-def _two_loops(
-    vector: np.ndarray, history: Sequence[Pair], guess: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
+def _two_loops(vector: np.ndarray, history: Sequence[Pair], guess: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """The vector times the inverse Hessian that the history implies."""
     vector, curvatures, shares = vector.copy(), [move @ change for move, change in history], []
     for (move, change), curvature in zip(reversed(history), reversed(curvatures), strict=True):
@@ -108,6 +97,4 @@ def _two_loops(
 def _within_orthant(search: Search, problem: Problem) -> Search:
     if not problem.l1.any():
         return search
-    return replace(
-        search, trial=np.where((problem.l1 > 0) & (search.trial * search.point < 0), 0.0, search.trial)
-    )
+    return replace(search, trial=np.where((problem.l1 > 0) & (search.trial * search.point < 0), 0.0, search.trial))

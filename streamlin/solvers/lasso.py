@@ -10,20 +10,13 @@ _ROUNDING = 1e-14
 
 def pseudo_gradient(point: np.ndarray, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
     """The subgradient nearest to zero, which vanishes at the optimum and only there."""
-    return np.where(
-        point != 0, gradient + l1 * np.sign(point), np.sign(gradient) * np.maximum(abs(gradient) - l1, 0)
-    )
+    return np.where(point != 0, gradient + l1 * np.sign(point), np.sign(gradient) * np.maximum(abs(gradient) - l1, 0))
 
 
 def minimise(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, l1: np.ndarray) -> np.ndarray:
     """The x that minimises gradientᵀd + ½ dᵀ hessian d + Σ l1 |x|, where d = x − start."""
     scale = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
-    hessian, gradient, start, l1 = (
-        hessian / scale / scale[:, None],
-        gradient / scale,
-        start * scale,
-        l1 / scale,
-    )
+    hessian, gradient, start, l1 = (hessian / scale / scale[:, None], gradient / scale, start * scale, l1 / scale)
     point = start.copy()
     for _ in range(_MOST_ROUNDS):
         slope = gradient + hessian @ (point - start)
@@ -41,9 +34,7 @@ def minimise(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, l1: n
     return point / scale
 
 
-def _sweep(
-    hessian: np.ndarray, slope: np.ndarray, point: np.ndarray, l1: np.ndarray, order: np.ndarray
-) -> None:
+def _sweep(hessian: np.ndarray, slope: np.ndarray, point: np.ndarray, l1: np.ndarray, order: np.ndarray) -> None:
     for index in order.tolist():
         free = point[index] - slope[index]
         change = np.sign(free) * max(abs(free) - l1[index], 0.0) - point[index]
@@ -63,9 +54,7 @@ def _step_on_face(hessian: np.ndarray, slope: np.ndarray, point: np.ndarray, l1:
     reached[crossing] = -values[crossing] / direction[crossing]
     # The first crossing is sure to descend. A longer step that zeroes several at once often does better.
     first = min(reached.min(initial=1.0), 1.0)
-    moves = [
-        np.where(reached <= step, -values, step * direction) for step in (first, 1, 0.3, 0.1) if step >= first
-    ]
+    moves = [np.where(reached <= step, -values, step * direction) for step in (first, 1, 0.3, 0.1) if step >= first]
     move = min(moves, key=lambda move: move @ (pull + block @ move / 2))
     point[active] += move
     slope += move @ hessian[active]

@@ -27,9 +27,7 @@ _STRIKES = 3
 Remainder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def advance(
-    search: Search, problem: Problem, found: Evaluation, remainder: Remainder | None = None
-) -> Search:
+def advance(search: Search, problem: Problem, found: Evaluation, remainder: Remainder | None = None) -> Search:
     """`remainder(point, move)` estimates the part of the gradient after a move that the Hessian does not predict."""
     assert found.hessian is not None
     point, value = search.trial, problem.value(search.trial, found.loss)
@@ -39,11 +37,7 @@ def advance(
     factored = None if problem.l1.any() else factor(hessian, _VANISHED)
 
     def direction_for(gradient: np.ndarray) -> np.ndarray:
-        return (
-            -factored.solve(gradient)
-            if factored
-            else lasso.minimise(hessian, gradient, point, problem.l1) - point
-        )
+        return -factored.solve(gradient) if factored else lasso.minimise(hessian, gradient, point, problem.l1) - point
 
     def length(move: np.ndarray) -> float:
         return float(np.sqrt(max(move @ hessian @ move, 0)))
@@ -70,9 +64,7 @@ def advance(
         strikes=search.strikes + 1 if faint else 0,
     )
     if not arrived:
-        return replace(
-            stepped(search, problem), status="running" if search.strikes < _STRIKES else "separated"
-        )
+        return replace(stepped(search, problem), status="running" if search.strikes < _STRIKES else "separated")
     search = replace(search, trial=point + direction, value=value + slope + decrement**2 / 2)
     if problem.penalised:
         return replace(search, status="converged")

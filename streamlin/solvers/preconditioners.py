@@ -30,16 +30,12 @@ class FullPreconditioner:
     def solve(self, rows: np.ndarray, free: np.ndarray | None) -> np.ndarray:
         if free is None:
             # One factor serves every output, with the ridge weighed against their mean curvature.
-            shared = self._factor(
-                None, np.ones(len(self._gram), bool), self._curvature.diagonal().mean(), _DAMPING
-            )
+            shared = self._factor(None, np.ones(len(self._gram), bool), self._curvature.diagonal().mean(), _DAMPING)
             return self._inverse @ shared.apply(rows.T).T
         solved = np.zeros_like(rows)
         for output, (row, mask) in enumerate(zip(rows, free, strict=True)):
             curvature = self._curvature[output, output]
-            solved[output, mask] = (
-                self._factor(output, mask, curvature, _L1_DAMPING).apply(row[mask]) / curvature
-            )
+            solved[output, mask] = self._factor(output, mask, curvature, _L1_DAMPING).apply(row[mask]) / curvature
         return solved
 
     def _factor(self, output: int | None, mask: np.ndarray, curvature: float, damping: float) -> Factor:
@@ -53,9 +49,7 @@ class FullPreconditioner:
 class DiagonalPreconditioner:
     """Takes the columns as uncorrelated once their `means` are removed, which the first, the intercept, absorbs."""
 
-    def __init__(
-        self, curvature: np.ndarray, scatter: np.ndarray, means: np.ndarray, ridge: np.ndarray
-    ) -> None:
+    def __init__(self, curvature: np.ndarray, scatter: np.ndarray, means: np.ndarray, ridge: np.ndarray) -> None:
         is_diagonal = np.count_nonzero(curvature) == len(curvature)
         strengths, axes = (curvature.diagonal(), None) if is_diagonal else np.linalg.eigh(curvature)
         self._axes: np.ndarray | None = axes

@@ -87,6 +87,4 @@ def backtracked(search: Search, value: float) -> Search:
     share = expected / (2 * (value - search.value + expected)) if np.isfinite(value) else 0.0
     step = search.step * min(max(share, 0.1), 0.5)
     status: Status = "running" if step > _SHORTEST_STEP else "stalled"
-    return replace(
-        search, trial=search.point + step * search.direction, step=step, status=status, distance=np.inf
-    )
+    return replace(search, trial=search.point + step * search.direction, step=step, status=status, distance=np.inf)

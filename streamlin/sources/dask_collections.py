@@ -191,9 +191,7 @@ class CollectionSource(Source):
         check_names([*names, *attached], self.name)
         assembly = _Assembly(layout, list(attached))
         beside = [_aligned(name, values, data) for name, values in attached.items()]
-        inputs = [
-            (f"partition {at}", *each) for at, each in enumerate(zip(_partitions(data), *beside, strict=True))
-        ]
+        inputs = [(f"partition {at}", *each) for at, each in enumerate(zip(_partitions(data), *beside, strict=True))]
         empties = [_empty(values, pieces) for values, pieces in zip(attached.values(), beside, strict=True)]
         stated = assembly.as_found(self.name, data._meta if layout is None else _no_rows(data), *empties)
         self.schema = _probed(plain_schema(stated.schema, self.name), assembly, inputs)

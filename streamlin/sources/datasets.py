@@ -81,9 +81,7 @@ class DatasetSource(Source):
             fragments = None
         if fragments is None:
             self.local = True
-            yield ScanSplit(
-                origin=self.name, part=0, first_row=0, rows=None, scanned=self._dataset, stored=stored
-            )
+            yield ScanSplit(origin=self.name, part=0, first_row=0, rows=None, scanned=self._dataset, stored=stored)
             return
         for part, fragment in enumerate(fragments):
             origin, fragment = fragment.path, _anchored(fragment)
@@ -92,9 +90,7 @@ class DatasetSource(Source):
                 pieces = [(group, group.row_groups[0].num_rows) for group in fragment.split_by_row_group()]
             start = 0
             for piece, rows in pieces:
-                yield ScanSplit(
-                    origin=origin, part=part, first_row=start, rows=rows, scanned=piece, stored=stored
-                )
+                yield ScanSplit(origin=origin, part=part, first_row=start, rows=rows, scanned=piece, stored=stored)
                 start += rows or 0
 
     def _stamp(self) -> list[tuple[str, int | None, int | None]]:

@@ -88,9 +88,7 @@ def _open_entries(entries: Sequence[str | Found], read: ReadOptions) -> list[Sou
 def _without_blanks(found: list[Found]) -> list[Found]:
     """Spark writes a text part with no rows as no bytes. A Parquet file of no bytes is a failed write."""
     kept = [
-        each
-        for each in found
-        if each.file.size or formats.format_by_ending(each.file.path) in formats.BINARY_FORMATS
+        each for each in found if each.file.size or formats.format_by_ending(each.file.path) in formats.BINARY_FORMATS
     ]
     return kept or found
 

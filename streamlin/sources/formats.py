@@ -72,9 +72,7 @@ def refuse_text_options(read: ReadOptions, what: str) -> None:
     for option in fields(read):
         if option.name != "format" and getattr(read, option.name) != option.default:
             flag = "no-header" if read.header is False and option.name == "header" else option.name
-            raise UsageError(
-                f"--{flag.replace('_', '-')} applies to text files, not to {what}. Leave it out."
-            )
+            raise UsageError(f"--{flag.replace('_', '-')} applies to text files, not to {what}. Leave it out.")
 
 
 class _XzReader(io.RawIOBase):

@@ -36,11 +36,7 @@ def keys_of_files(files: Sequence[tuple[Sequence[str], Sequence[str]]]) -> list[
     A folder above counts only if it tells the files apart, as it does when a shell has expanded y=*/*.
     """
     above = [_keys_of(folders) for folders, _ in files]
-    telling = [
-        key
-        for key in above[0]
-        if all(key in keys for keys in above) and len({keys[key] for keys in above}) > 1
-    ]
+    telling = [key for key in above[0] if all(key in keys for keys in above) and len({keys[key] for keys in above}) > 1]
     return [
         {**{key: keys[key] for key in telling}, **_keys_of(below)}
         for keys, (_, below) in zip(above, files, strict=True)

@@ -8,14 +8,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import Source, Split
-from streamlin.sources.columns import (
-    conform,
-    conversions,
-    plain_schema,
-    reported_as,
-    require_columns,
-    slices,
-)
+from streamlin.sources.columns import conform, conversions, plain_schema, reported_as, require_columns, slices
 from streamlin.sources.data_file import DataFile
 
 _SPLIT_ROWS = 131_072
@@ -105,9 +98,7 @@ class IpcFileSource(Source):
             if rows >= _SPLIT_ROWS or (rows and end == len(lengths)):
                 batches = range(first_batch, end)
                 splits.append(
-                    IpcFileSplit(
-                        origin=self.name, part=0, first_row=first_row, rows=rows, file=file, batches=batches
-                    )
+                    IpcFileSplit(origin=self.name, part=0, first_row=first_row, rows=rows, file=file, batches=batches)
                 )
                 first_batch, first_row, rows = end, first_row + rows, 0
         self.splits = splits

@@ -49,9 +49,7 @@ class MatrixLayout:
     form: Literal["columns", "sparse", "vector"]
 
     @classmethod
-    def of(
-        cls, matrix: Any, kinds: Mapping[str, Kind] | None = None, target: str | None = None
-    ) -> "MatrixLayout":
+    def of(cls, matrix: Any, kinds: Mapping[str, Kind] | None = None, target: str | None = None) -> "MatrixLayout":
         """The layout of `matrix` on its own, or as the columns of a model with these `kinds`."""
         width = matrix.shape[1]
         if kinds is None:
@@ -74,9 +72,7 @@ class MatrixLayout:
     @classmethod
     def _sparse(cls, name: str, width: int) -> "MatrixLayout":
         if width > MAX_SPARSE_INDEX:
-            raise LimitError(
-                f"X has {width:,} columns, and the limit is {MAX_SPARSE_INDEX:,}. Hash them into fewer."
-            )
+            raise LimitError(f"X has {width:,} columns, and the limit is {MAX_SPARSE_INDEX:,}. Hash them into fewer.")
         field = pa.field(name, SPARSE_TYPE, metadata={SPARSE_WIDTH_KEY: str(width)})
         return cls(pa.schema([field]), "sparse")
 
@@ -87,9 +83,7 @@ class MatrixLayout:
                 types = [pa.infer_type(to_numpy(matrix[:, at]), from_pandas=True) for at in range(len(names))]
             else:
                 types = [from_numpy(np.empty(0, matrix.dtype)).type] * len(names)
-        return cls(
-            pa.schema(list(zip(names, types, strict=True)), {BARE_WIDTH_KEY: str(len(names))}), "columns"
-        )
+        return cls(pa.schema(list(zip(names, types, strict=True)), {BARE_WIDTH_KEY: str(len(names))}), "columns")
 
     @cached_property
     def _positions(self) -> dict[str, int]:

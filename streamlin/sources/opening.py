@@ -151,9 +151,7 @@ def _each_returned(data: Any) -> Iterator[Source]:
 
 def _each_arrow_batch(stream: Any) -> Iterator[Source]:
     with reported_as("The Arrow stream cannot be read"):
-        reader = (
-            stream if isinstance(stream, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(stream)
-        )
+        reader = stream if isinstance(stream, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(stream)
         # A stream without batches still has columns.
         yield TableSource(pa.Table.from_batches([], reader.schema))
         for batch in reader:

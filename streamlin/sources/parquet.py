@@ -29,9 +29,7 @@ def _footer(file: DataFile) -> _Footer:
     with file.reading("cannot be read as Parquet") as handle:
         if file.size < 12 or handle.read_at(4, file.size - 4) not in (b"PAR1", b"PARE"):
             if handle.read_at(4, 0) == b"PAR1":
-                raise DataError(
-                    f"{file.origin} is cut short: its Parquet footer is missing. Copy or write it again."
-                )
+                raise DataError(f"{file.origin} is cut short: its Parquet footer is missing. Copy or write it again.")
             raise DataError(f"{file.origin} is not a Parquet file. Name its real format with --format.")
         reader = pq.ParquetFile(handle)
         stored = reader.schema_arrow
@@ -47,13 +45,8 @@ class RowGroupSplit(Split):
         """The unpacked size of these columns' dictionary pages, judged from the footer."""
         group, wanted, total = _footer(self.file).metadata.row_group(self.row_group), set(columns), 0.0
         for chunk in map(group.column, range(group.num_columns)):
-            if chunk.has_dictionary_page and wanted & {
-                chunk.path_in_schema,
-                chunk.path_in_schema.split(".")[0],
-            }:
-                packed = min(
-                    max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size
-                )
+            if chunk.has_dictionary_page and wanted & {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]}:
+                packed = min(max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size)
                 total += packed * chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)
         return int(total)
 
@@ -93,9 +86,7 @@ class ParquetSource(Source):
         for group in range(footer.metadata.num_row_groups):
             if rows := footer.metadata.row_group(group).num_rows:
                 splits.append(
-                    RowGroupSplit(
-                        origin=self.name, part=0, first_row=first_row, rows=rows, file=file, row_group=group
-                    )
+                    RowGroupSplit(origin=self.name, part=0, first_row=first_row, rows=rows, file=file, row_group=group)
                 )
                 first_row += rows
         self.splits = splits

@@ -115,8 +115,7 @@ class StreamSource(Source):
             raise DataError(f"X has {int(found)} columns in batch {number}, but {int(known)} in the first.")
         require_columns(columns, batch.schema.names, f"Batch {number} of {self.name}")
         return {
-            name: stream_type(self.schema.field(name), batch.schema.field(name), f"batch {number}")
-            for name in columns
+            name: stream_type(self.schema.field(name), batch.schema.field(name), f"batch {number}") for name in columns
         }
 
     def _read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:

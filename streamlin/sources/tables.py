@@ -7,14 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamlin.sources.base import Source, Split
-from streamlin.sources.columns import (
-    check_names,
-    conform,
-    conversions,
-    plain_schema,
-    reported_as,
-    require_columns,
-)
+from streamlin.sources.columns import check_names, conform, conversions, plain_schema, reported_as, require_columns
 from streamlin.sources.digest import digest_of_content
 from streamlin.sources.vectors import library_of
 

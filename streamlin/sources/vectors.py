@@ -29,9 +29,7 @@ def from_numpy(values: np.ndarray, arrow_type: pa.DataType | None = None) -> pa.
     data = np.packbits(numbers, bitorder="little") if numbers.dtype.kind == "b" else numbers
     missing = np.ma.getmask(values)
     valid = None if missing is np.ma.nomask else pa.py_buffer(np.packbits(~missing, bitorder="little"))
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(numbers.dtype), len(numbers), [valid, pa.py_buffer(data)]
-    )
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [valid, pa.py_buffer(data)])
 
 
 def to_numpy(values: Any) -> np.ndarray:

@@ -44,9 +44,7 @@ class Coefficients:
     def about(self, centre: np.ndarray, wider: Layout) -> Coefficients:
         """The same scores, with 0 for each new feature."""
         return Coefficients(
-            wider,
-            centre,
-            wider.recentred_coef(self.layout.moved(self.theta, wider, "f-"), centre - self.centre),
+            wider, centre, wider.recentred_coef(self.layout.moved(self.theta, wider, "f-"), centre - self.centre)
         )
 
 

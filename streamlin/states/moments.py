@@ -27,9 +27,7 @@ class TooWide(LimitError):
 
 def check_side(layout: Layout, limit: int) -> None:
     if layout.width > limit:
-        large = [
-            name for (name, part), at in layout.groups.items() if part == "level" and 10 * len(at) > limit
-        ]
+        large = [name for (name, part), at in layout.groups.items() if part == "level" and 10 * len(at) > limit]
         raise TooWide(
             f"This method holds square matrices of all the features. There are {layout.width - 1:,} or more, and "
             f"room for {max(limit - 1, 0):,} (within --memory, and a side of {MAX_MATRIX_SIDE:,}). {WAY_OUT}",
@@ -37,9 +35,7 @@ def check_side(layout: Layout, limit: int) -> None:
         )
 
 
-def pooled_mean(
-    mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_weight: np.ndarray
-) -> np.ndarray:
+def pooled_mean(mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_weight: np.ndarray) -> np.ndarray:
     """A column that one side never saw takes the other's mean."""
     share = other_weight / np.where(weight > 0, weight + other_weight, 1)
     return np.where(weight > 0, mean + share * (other - mean), other)

@@ -72,10 +72,7 @@ class Online:
         if self.chain is not None or self.scaling is not None:
             chain, scaling = self.started
             sizes = (chain.head.shape[-1], chain.classes, len(scaling.centre))
-            if (
-                sizes != (scaling.width, len(self.met), self.layout.dense)
-                or len(chain.table) < self.layout.width
-            ):
+            if sizes != (scaling.width, len(self.met), self.layout.dense) or len(chain.table) < self.layout.width:
                 raise ValueError("the coefficients do not match the layout")
 
     def __getstate__(self) -> dict[str, object]:
@@ -109,9 +106,7 @@ class Online:
             self._start(blocks)
         elif blocks:
             # A copy, as the caller may refill its arrays.
-            self.held = (
-                Block.joined(blocks, self.layout) if len(blocks) > 1 else blocks[0].take(np.arange(rows))
-            )
+            self.held = Block.joined(blocks, self.layout) if len(blocks) > 1 else blocks[0].take(np.arange(rows))
 
     def flush(self) -> None:
         """Learn from the rows that are held, though they are few."""
@@ -212,12 +207,7 @@ class Online:
             self._dense = np.zeros((0, 0))  # freed before the next is taken
             self._dense = aligned_zeros(len(order) + len(order) // 16, scaling.width)
         starts = accumulate(map(len, blocks), initial=0)
-        run(
-            [
-                partial(scaling.lay_out, block, self._dense[at:])
-                for block, at in zip(blocks, starts, strict=False)
-            ]
-        )
+        run([partial(scaling.lay_out, block, self._dense[at:]) for block, at in zip(blocks, starts, strict=False)])
         tails = [block.tail for block in blocks]
         tail = Tail.stacked(tails) if any(each.entries for each in tails) else Tail.empty(len(order))
         if late := scaling.late_tail(blocks, order):
@@ -245,9 +235,7 @@ class Online:
             newcomers = {step: classes[code] for step, code in pairs if classes[code] not in known}
         ranks = {label: rank for rank, label in enumerate((*self.met, *newcomers.values()))}
         by_code = [ranks.get(label, 0) for label in classes]
-        return codes if by_code == list(range(len(classes))) else np.array(by_code, np.int32)[
-            codes
-        ], newcomers
+        return codes if by_code == list(range(len(classes))) else np.array(by_code, np.int32)[codes], newcomers
 
 
 def _taken(blocks: Sequence[Block], rows: np.ndarray) -> Block:
@@ -262,8 +250,7 @@ def _taken(blocks: Sequence[Block], rows: np.ndarray) -> Block:
 def _check_block(block: Block, layout: Layout) -> None:
     rows, (starts, positions, values) = len(block), block.tail.arrays
     sound = (
-        (block.layout.width, block.layout.classes, len(block.columns))
-        == (layout.width, layout.classes, layout.dense)
+        (block.layout.width, block.layout.classes, len(block.columns)) == (layout.width, layout.classes, layout.dense)
         and all(each.shape == (rows,) and each.dtype in (np.float32, np.float64) for each in block.columns)
         and (block.labels.shape, block.weights.shape, starts.shape) == ((rows,), (rows,), (rows + 1,))
         and positions.shape == (starts[-1],)

@@ -44,11 +44,7 @@ class Blend:
 
         self._weight += weight
         added = mean.counters[_ADDED_COUNTERS] + (chain.counters - start.counters)[_ADDED_COUNTERS]
-        for ours, theirs in (
-            (mean.head, chain.head),
-            (mean.rates, chain.rates),
-            (mean.counters, chain.counters),
-        ):
+        for ours, theirs in ((mean.head, chain.head), (mean.rates, chain.rates), (mean.counters, chain.counters)):
             ours += weight / self._weight * (theirs - ours)
         mean.counters[_ADDED_COUNTERS] = added
         mean.by_class += chain.by_class - start.by_class

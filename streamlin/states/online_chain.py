@@ -59,13 +59,8 @@ class Chain:
     def empty(cls, is_perceptron: bool, width: int, coordinates: int, classes: int) -> Chain:
         outputs, counters = outputs_for(classes), np.zeros(o.COUNTERS)
         counters[o.LAST_LABEL] = -1
-        head, table = (
-            aligned_zeros(outputs, o.PLANES, width),
-            aligned_zeros(coordinates, table_fields(classes)),
-        )
-        return cls(
-            is_perceptron, head, table, np.zeros((outputs, sgd.RATE_FIELDS)), counters, np.zeros((classes, 2))
-        )
+        head, table = (aligned_zeros(outputs, o.PLANES, width), aligned_zeros(coordinates, table_fields(classes)))
+        return cls(is_perceptron, head, table, np.zeros((outputs, sgd.RATE_FIELDS)), counters, np.zeros((classes, 2)))
 
     @property
     def classes(self) -> int:
@@ -96,18 +91,11 @@ class Chain:
 
     def add_class(self) -> None:
         """Its coefficients are 0. With the third, the one output for two classes becomes one for each."""
-        old, grown = (
-            self,
-            Chain.empty(self.is_perceptron, self.head.shape[-1], len(self.table), self.classes + 1),
-        )
+        old, grown = (self, Chain.empty(self.is_perceptron, self.head.shape[-1], len(self.table), self.classes + 1))
         grown.counters, grown.by_class[:-1] = old.counters, old.by_class
         grown.table[:, : o.SHARED] = old.table[:, : o.SHARED]
         kept, planes = max(grown.outputs - 1, 1), grown.tail_planes(grown.table)
-        grown.head[:kept], grown.rates[:kept], planes[:, :kept] = (
-            old.head,
-            old.rates,
-            old.tail_planes(old.table),
-        )
+        grown.head[:kept], grown.rates[:kept], planes[:, :kept] = (old.head, old.rates, old.tail_planes(old.table))
         grown.rates[kept:, sgd.BORN] = 0 if self.is_perceptron else self.counters[o.AREA]
         if grown.classes == 3:
             sides = np.array([[-1.0], [1.0]]) * (1 if self.is_perceptron else 0.5)
@@ -133,9 +121,7 @@ class Chain:
         (perceptron if self.is_perceptron else sgd).settle(table, self.counters, settings, first, latest)
         return latest
 
-    def coefficients(
-        self, coordinates: int, settings: np.ndarray, average: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def coefficients(self, coordinates: int, settings: np.ndarray, average: bool) -> tuple[np.ndarray, np.ndarray]:
         """Those of a laid-out row and those of the tail, a column an output. The chain is unchanged."""
         area = self.counters[o.AREA] - self.rates[:, sgd.BORN]
         has_l1 = settings[o.L1] > 0 and max(settings[o.ALPHA], settings[o.LEAST_PENALTY]) > 0

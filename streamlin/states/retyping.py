@@ -31,9 +31,7 @@ class _Move:
             if before == after and after.name in new.dense_starts:
                 span = np.arange(after.width or 1)
                 self.sources[new.dense_starts[after.name] + span] = old.dense_starts[after.name] + span
-        self.sources[new.buckets_start - new.response :] = np.arange(
-            old.buckets_start - old.response, old.width
-        )
+        self.sources[new.buckets_start - new.response :] = np.arange(old.buckets_start - old.response, old.width)
         self.kept = np.flatnonzero(self.sources >= 0)
         self.dense_sources = self.sources[1 : new.buckets_start] - 1
         self._old_width = old.width
@@ -63,9 +61,7 @@ def retyped(state: Moments | Online, columns: tuple[Column, ...]) -> Moments | O
     if isinstance(state, Moments):
         check_side(move.layout, state.side_limit)
         half, sums = move.coordinates(move.coordinates(state.half.T).T), move.coordinates(state.class_sums)
-        return Moments(
-            move.layout, move.dense(state.centre), move.dense(state.present), half, sums, state.side_limit
-        )
+        return Moments(move.layout, move.dense(state.centre), move.dense(state.present), half, sums, state.side_limit)
     if state.chain is None:
         return replace(state, layout=move.layout, held=state.held and move.block(state.held))
     (chain, scaling), centred = state.started, is_centred(move.layout, state.options)

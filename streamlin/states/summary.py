@@ -43,9 +43,7 @@ class Summary:
         centre, present, drift, reach = np.zeros((4, layout.dense))
         squares, class_sums = np.zeros(layout.width), np.zeros((layout.width, len(layout.classes)))
         moments = Moments.empty(layout, moments_limit) if layout.width <= moments_limit else None
-        return cls(
-            layout, centre, present, drift, reach, squares, class_sums, dense_by_class, moments=moments
-        )
+        return cls(layout, centre, present, drift, reach, squares, class_sums, dense_by_class, moments=moments)
 
     @property
     def weight(self) -> float:
@@ -69,9 +67,7 @@ class Summary:
         self.squares[1 : 1 + layout.dense] += squares
         block.add_tail_squares(self.squares)
         block.add_class_sums(self.centre if self.dense_by_class else None, self.class_sums)
-        self._add_counts(
-            present, drift, furthest, block.tail.reach() if block.tail.entries else 0.0, len(block)
-        )
+        self._add_counts(present, drift, furthest, block.tail.reach() if block.tail.entries else 0.0, len(block))
         if self.moments is not None:
             self.moments.update(block)
 
@@ -98,9 +94,7 @@ class Summary:
 
     def settled(self) -> Summary:
         """A copy in sorted order, about the means as exactly as the sums tell them; its moments too."""
-        copy = self.about(
-            self.centre + self.drift / np.where(self.present > 0, self.present, 1), self.layout.sorted()
-        )
+        copy = self.about(self.centre + self.drift / np.where(self.present > 0, self.present, 1), self.layout.sorted())
         copy.moments = copy.moments and copy.moments.about(copy.centre, copy.layout)
         return copy
 
@@ -115,8 +109,4 @@ class Summary:
         self.squares[1 : 1 + self.layout.dense] += shift * (self.present * shift - 2 * self.drift)
         if self.dense_by_class:
             self.layout.recentre(self.class_sums, shift)
-        self.centre, self.drift, self.reach = (
-            centre,
-            self.drift - self.present * shift,
-            self.reach + np.abs(shift),
-        )
+        self.centre, self.drift, self.reach = (centre, self.drift - self.present * shift, self.reach + np.abs(shift))

@@ -45,9 +45,7 @@ def customers(rows=600, seed=0):
             "age": pa.array(age, mask=random.random(rows) < 0.1),
             "income": income,
             "city": city,
-            "plan": np.array(["basic", "plus", "top"])[
-                np.digitize(income + random.normal(0, 9, rows), [42, 58])
-            ],
+            "plan": np.array(["basic", "plus", "top"])[np.digitize(income + random.normal(0, 9, rows), [42, 58])],
             "churned": random.logistic(size=rows) < score,
         }
     )

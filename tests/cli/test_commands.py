@@ -64,14 +64,8 @@ def test_fit_and_show_print_one_json_object():
 @pytest.mark.parametrize(
     ("options", "keywords"),
     [
-        (
-            "--no-intercept --no-standardize --alpha 0.1",
-            {"intercept": False, "standardize": False, "alpha": 0.1},
-        ),
-        (
-            "--model perceptron --no-average --no-shuffle",
-            {"model": "perceptron", "average": False, "shuffle": False},
-        ),
+        ("--no-intercept --no-standardize --alpha 0.1", {"intercept": False, "standardize": False, "alpha": 0.1}),
+        ("--model perceptron --no-average --no-shuffle", {"model": "perceptron", "average": False, "shuffle": False}),
         ("--exclude age --exclude 'c*y,plan' --target churned", {"exclude": ["age", "city", "plan"]}),
         ("--solver sgd --seed 3 --passes 2 --threads 1", {"solver": "sgd", "seed": 3, "passes": 2}),
     ],

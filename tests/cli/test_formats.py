@@ -65,13 +65,9 @@ def test_libsvm_and_parquet_give_the_in_memory_model_when_neither_is_standardise
         assert coefficients("t.streamlin") == pytest.approx(expected, abs=1e-7)
 
 
-@pytest.mark.parametrize(
-    "content", [as_text(), gzip.compress(as_text()), as_stream()], ids=["csv", "gzip", "arrow"]
-)
+@pytest.mark.parametrize("content", [as_text(), gzip.compress(as_text()), as_stream()], ids=["csv", "gzip", "arrow"])
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
-def test_standard_input_feeds_a_solver_of_many_passes_and_leaves_no_spool(
-    content, solver, folder, monkeypatch
-):
+def test_standard_input_feeds_a_solver_of_many_passes_and_leaves_no_spool(content, solver, folder, monkeypatch):
     (folder / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder / "temporary"))
     run(f"fit data.parquet --solver {solver}")

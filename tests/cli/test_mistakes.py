@@ -109,10 +109,7 @@ def test_any_bytes_are_a_rule_or_refused(text):
 
 
 @settings(
-    max_examples=150,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
+    max_examples=150, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 @given(RULES, st.sampled_from(["--target", "--holdout"]))
 def test_no_rule_crashes_a_command(text, option):

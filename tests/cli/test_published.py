@@ -17,9 +17,7 @@ def fitted_and_evaluated(data, options=""):
 
 def test_flights(shared):
     features = "distance,sched_arr_time,carrier,origin,dest,time_hour"
-    fit, results = fitted_and_evaluated(
-        shared / "flights.parquet", f"--target 'arr_delay > 15' --features {features}"
-    )
+    fit, results = fitted_and_evaluated(shared / "flights.parquet", f"--target 'arr_delay > 15' --features {features}")
     assert (fit["rows"], fit["skipped_rows"], fit["converged"]) == (327_346, 9_430, True)
     assert len(answer("show m")["features"]) == 163
     assert results["log_loss"] == pytest.approx(0.506125, abs=SIX_PLACES)
@@ -40,9 +38,7 @@ def test_south_african_heart_disease(shared):
     features = "sbp,tobacco,ldl,famhist,obesity,alcohol,age"
     run(f"fit {shared}/esl/SAheart.data -o m --target chd --features {features} --alpha 0")
     shown = answer("show m")
-    found = dict(
-        zip(shown["features"], zip(shown["coef"][0], shown["std_error"][0], strict=True), strict=True)
-    )
+    found = dict(zip(shown["features"], zip(shown["coef"][0], shown["std_error"][0], strict=True), strict=True))
     found["intercept"] = shown["intercept"][0], shown["intercept_std_error"][0]
     published = {
         "intercept": (-4.130, 0.964),

@@ -159,9 +159,7 @@ def test_one_odd_row_is_scored_and_changes_nothing(method):
     with pytest.warns(streamlin.StreamlinWarning, match="'city' has 1 value never seen"):
         score = model.decision_function({"extra": [1], "city": ["elsewhere"], "x": [None]})
     assert_allclose(score, model.intercept_ + model.coef_[0, 0] * frame["x"].mean())
-    assert_allclose(
-        model.decision_function({"city": [None], "x": [2]}), model.intercept_ + 2 * model.coef_[0, 0]
-    )
+    assert_allclose(model.decision_function({"city": [None], "x": [2]}), model.intercept_ + 2 * model.coef_[0, 0])
     assert model.to_dict() == before
     assert_reads_as(model, frame[["city", "x"]], features_of(frame))
 

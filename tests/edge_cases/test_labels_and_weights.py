@@ -116,9 +116,7 @@ def test_balanced_classes_have_the_weights_of_scikit_learn(nulls, method):
     frame = customers(3).assign(w=np.random.default_rng(1).integers(1, 4, ROWS))
     frame = frame[(frame["y"] > 0) | (frame.index % 3 == 0)].reset_index(drop=True)
     used = frame.dropna() if nulls == "drop" else frame
-    weights = (
-        compute_sample_weight("balanced", used["y"].repeat(used["w"]))[used["w"].cumsum() - 1] * used["w"]
-    )
+    weights = compute_sample_weight("balanced", used["y"].repeat(used["w"]))[used["w"].cumsum() - 1] * used["w"]
     model = fit(method, frame, weight="w", class_weight="balanced", nulls=nulls)
     assert_right(method, model, features_of(used, weights.to_numpy()), used["y"], weights)
 
@@ -138,8 +136,7 @@ def test_nulls_are_imputed_dropped_or_refused_and_unlabelled_rows_skipped(method
 
 @each(METHODS)
 @pytest.mark.parametrize(
-    ("column", "value"),
-    [("w", -1.0), ("w", np.nan), ("w", np.inf), ("x", np.inf), ("x", -np.inf), ("x", 1e300)],
+    ("column", "value"), [("w", -1.0), ("w", np.nan), ("w", np.inf), ("x", np.inf), ("x", -np.inf), ("x", 1e300)]
 )
 def test_a_bad_value_is_named_by_file_column_and_row(column, value, method, tmp_path):
     frame = customers().assign(w=1.0)

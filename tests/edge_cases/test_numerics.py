@@ -42,9 +42,7 @@ def test_offsets_and_scales_change_no_score(nulls, classes, method):
     scores, expected = (fit(method, data, y).decision_function(data) for data in (wild, clean))
     scores, expected = (s - s.mean(axis=1, keepdims=True) if s.ndim > 1 else s for s in (scores, expected))
     # The mean that stands in for a null is itself rounded to 1e-7.
-    assert_allclose(
-        scores, expected, atol=1e-4 if method in ("lbfgs", "gd") else 1e-6 * np.abs(expected).max()
-    )
+    assert_allclose(scores, expected, atol=1e-4 if method in ("lbfgs", "gd") else 1e-6 * np.abs(expected).max())
 
 
 @each(METHODS)
@@ -164,16 +162,12 @@ def test_huge_scores_give_probabilities_that_sum_to_one(classes, method):
     assert_array_equal(probabilities.argmax(axis=1), model.predict(far))
 
 
-@pytest.mark.parametrize(
-    ("method", "classes"), [("newton", 2), ("newton", 3), ("lbfgs", 2), ("lbfgs", 3), ("gd", 2)]
-)
+@pytest.mark.parametrize(("method", "classes"), [("newton", 2), ("newton", 3), ("lbfgs", 2), ("lbfgs", 3), ("gd", 2)])
 @pytest.mark.parametrize("cause", ["x", "city=rare"])
 def test_separation_is_named_and_never_called_convergence(cause, classes, method):
     y = np.digitize(X[:, 0], [0, 1][: classes - 1]) if cause == "x" else labels_for(numbers(X), classes)
     city = np.where((y == 1) & (X[:, 1] > 1) & (cause != "x"), "rare", np.where(X[:, 2] > 0, "a", "b"))
-    model = fit(
-        method, pa.table({"x": X[:, 0], "city": city, "y": y}), alpha=0, passes=None if cause == "x" else 50
-    )
+    model = fit(method, pa.table({"x": X[:, 0], "city": city, "y": y}), alpha=0, passes=None if cause == "x" else 50)
     assert model.to_dict()["converged"] is False
     assert "separation" in said(model)
     assert repr(cause) in said(model)

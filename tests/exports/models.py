@@ -20,9 +20,7 @@ def made_up(columns, keys=(), classes=(False, True), model="logistic", centre=0.
     """Random coefficients of about `scale`."""
     design = Design(columns=tuple(columns), target="y", **design)
     layout = design.empty_layout().extended(keys, classes).sorted()
-    theta = scale * np.random.default_rng(0).normal(
-        size=(layout.width, len(classes) if len(classes) > 2 else 1)
-    )
+    theta = scale * np.random.default_rng(0).normal(size=(layout.width, len(classes) if len(classes) > 2 else 1))
     fitted = Fitted(
         design=design,
         layout=layout,

@@ -47,9 +47,7 @@ def run_sqlite(query, table, name="data"):
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(map(quoted, table.column_names))})")
         rows = [[sqlite_value(value) for value in row.values()] for row in table.to_pylist()]
-        database.executemany(
-            f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * table.num_columns)})", rows
-        )
+        database.executemany(f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * table.num_columns)})", rows)
         return columns_of(database.execute(query))
 
 

@@ -115,9 +115,7 @@ def test_classes_that_differ_only_in_case(runtime):
 )
 def test_levels_of_other_types(runtime, levels, levels_are, values):
     if runtime.name == "json":  # the manual's lines take each value as the level that it stands for
-        values = (
-            pa.array([float(str(value)) for value in values.to_numpy()]) if values.type == "float" else values
-        )
+        values = pa.array([float(str(value)) for value in values.to_numpy()]) if values.type == "float" else values
         values = values.filter([value != "7" for value in values.to_pylist()])
     runtime.assert_matches_predict(of_levels(levels, levels_are), pa.table({"c": values}))
 
@@ -148,14 +146,9 @@ def moments():
     return [*near, *(datetime.fromtimestamp(second, UTC) for second in seconds), None]
 
 
-@pytest.mark.parametrize(
-    "zone", [None, "UTC", "America/New_York", "Australia/Lord_Howe", "CET", "+05:30", "-03:00"]
-)
+@pytest.mark.parametrize("zone", [None, "UTC", "America/New_York", "Australia/Lord_Howe", "CET", "+05:30", "-03:00"])
 def test_times_are_read_in_their_own_zone(runtime, zone):
-    model, table = (
-        of_times(zone),
-        pa.table({"t": pa.array(moments(), pa.timestamp("us", zone and "Asia/Tokyo"))}),
-    )
+    model, table = (of_times(zone), pa.table({"t": pa.array(moments(), pa.timestamp("us", zone and "Asia/Tokyo"))}))
     if runtime.name == "sqlite" and zone not in (None, "UTC"):
         with pytest.raises(streamlin.UsageError, match=r"SQLite cannot express the time zone .*: 't'"):
             runtime.export(model)
@@ -178,14 +171,10 @@ def test_the_most_levels_that_a_column_may_have(runtime):
 def test_more_features_than_an_expression_may_be_deep(runtime):
     random, names = np.random.default_rng(0), [f"x{number}" for number in range(1100)]
     model = made_up(
-        [Column("v", "vector", 1100), *(Column(name, "number") for name in names)],
-        [("v", "missing", None)],
-        scale=0.02,
+        [Column("v", "vector", 1100), *(Column(name, "number") for name in names)], [("v", "missing", None)], scale=0.02
     )
     vectors = [*random.normal(size=(2, 1100)).tolist(), None]
-    table = pa.table(
-        {"v": vectors} | dict(zip(names, random.normal(size=(1100, 3)).astype("f4"), strict=True))
-    )
+    table = pa.table({"v": vectors} | dict(zip(names, random.normal(size=(1100, 3)).astype("f4"), strict=True)))
     runtime.assert_matches_predict(model, table)
 
 
@@ -210,10 +199,7 @@ def test_hashed_columns_in_json():
 def test_sparse_input_in_json_and_onnx(tmp_path, first_index):
     matrix = sparse.random(60, 8, density=0.4, format="csr", random_state=0)
     rows = [dict(zip((row.indices + first_index).tolist(), row.data.tolist(), strict=True)) for row in matrix]
-    lines = [
-        f"{n % 3} " + " ".join(f"{index}:{value}" for index, value in row.items())
-        for n, row in enumerate(rows)
-    ]
+    lines = [f"{n % 3} " + " ".join(f"{index}:{value}" for index, value in row.items()) for n, row in enumerate(rows)]
     (path := tmp_path / "data.libsvm").write_text("\n".join(lines))
     model = streamlin.fit(path, model="least-squares")
     expected = model.decision_function(path)

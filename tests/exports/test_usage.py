@@ -34,14 +34,7 @@ def test_the_json_format_is_as_documented():
         "output": "probabilities",
         "base": base,
         "columns": [
-            {
-                "name": "x",
-                "kind": "number",
-                "missing": x_missing,
-                "centre": [3],
-                "coef": [x],
-                "element_missing": [[0]],
-            },
+            {"name": "x", "kind": "number", "missing": x_missing, "centre": [3], "coef": [x], "element_missing": [[0]]},
             {
                 "name": "c",
                 "kind": "category",
@@ -56,9 +49,7 @@ def test_the_json_format_is_as_documented():
 def test_kept_columns_come_first(database, classes):
     table = pa.table({"s0": ["a", "b"], "x": [1.0, 2.0], 'the "id"': [7, 8]})
     model, keep = numbers("x", classes=classes), ['the "id"', "s0", "x"]
-    found = database.run(
-        database.export(model, table='"my ""own"".table"', keep=keep), table, 'my "own".table'
-    )
+    found = database.run(database.export(model, table='"my ""own"".table"', keep=keep), table, 'my "own".table')
     expected = pa.Table.from_batches(model.predict_batches(table, keep=keep)).to_pydict()
     assert list(found) == list(expected)
     assert found == {name: pytest.approx(values) for name, values in expected.items()}

@@ -51,9 +51,7 @@ def category(name, values):
 def calendar(name, times, parts=("month", "weekday", "hour")):
     times, features = pd.Series(times), {}
     for part in parts:
-        features |= _levels(
-            f"{name}.{part}", getattr(times.dt, part.replace("weekday", "day_of_week")).astype("Int64")
-        )
+        features |= _levels(f"{name}.{part}", getattr(times.dt, part.replace("weekday", "day_of_week")).astype("Int64"))
     return features | indicator(f"{name}:missing", times.isna())
 
 

@@ -35,18 +35,7 @@ def hashed(columns, bits):
 @each(METHODS)
 def test_hashed_columns_share_the_buckets_of_murmurhash(method):
     rng = np.random.default_rng(0)
-    words = [
-        None,
-        "",
-        "a",
-        "ab",
-        "abc",
-        "abcd",
-        "abcde",
-        "Ålesund",
-        "東京都",
-        "a much longer level than most",
-    ]
+    words = [None, "", "a", "ab", "abc", "abcd", "abcde", "Ålesund", "東京都", "a much longer level than most"]
     texts, codes = rng.choice(np.array(words, object), 1000).tolist(), rng.integers(-20, 20, 1000)
     features = hashed({"word": texts, "código": list(map(str, codes))}, bits=4)
     y = labels_for(features)
@@ -57,9 +46,7 @@ def test_hashed_columns_share_the_buckets_of_murmurhash(method):
 
 
 @pytest.mark.parametrize(
-    "retyped",
-    [pa.int8(), pa.float32(), pa.decimal128(22, 2), pa.string(), pa.large_string()],
-    ids=str,
+    "retyped", [pa.int8(), pa.float32(), pa.decimal128(22, 2), pa.string(), pa.large_string()], ids=str
 )
 def test_a_level_has_one_bucket_whatever_its_type(retyped):
     codes = np.random.default_rng(0).integers(-20, 20, 400)
@@ -85,8 +72,7 @@ def test_levels_are_exact_up_to_the_limit():
 
 
 @pytest.mark.parametrize(
-    ("place", "method"),
-    [("file", "newton"), ("file", "lda"), *(("end of the file", each) for each in METHODS)],
+    ("place", "method"), [("file", "newton"), ("file", "lda"), *(("end of the file", each) for each in METHODS)]
 )
 def test_a_category_past_the_limit_is_hashed_aloud(place, method, tmp_path):
     texts, y = crowded(MAX_LEVELS + 1, 12_000 * (place != "file"))

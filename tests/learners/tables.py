@@ -38,9 +38,7 @@ def encoded(frame, references=False, like=None):
 
 
 def picked(model, names, values=None):
-    return (model.coef_ if values is None else values)[
-        :, [model.feature_names_.index(name) for name in names]
-    ]
+    return (model.coef_ if values is None else values)[:, [model.feature_names_.index(name) for name in names]]
 
 
 def written(path, frame, group_rows):

@@ -60,9 +60,7 @@ def objective_and_violation(model, frame, alpha, l1_ratio):
     l1 = alpha * l1_ratio
     violation = np.where(beta == 0, np.abs(gradient) - l1, np.abs(gradient + l1 * np.sign(beta)))
     penalty = l1 * np.abs(beta).sum() + alpha * (1 - l1_ratio) * (beta**2).sum() / 2
-    return penalty - logs[range(len(frame)), frame.y].mean(), max(
-        violation.max(), np.abs(residuals.mean(0)).max()
-    )
+    return penalty - logs[range(len(frame)), frame.y].mean(), max(violation.max(), np.abs(residuals.mean(0)).max())
 
 
 @pytest.mark.parametrize("classes", [2, 3, 4])
@@ -88,11 +86,7 @@ def tall():
     matrix = (rng.normal(size=(600_000, 6)) @ rng.normal(size=(6, 6))).astype(np.float32)
     labels = (matrix @ rng.normal(size=6) / 3 + rng.logistic(size=len(matrix)) > 1).astype(int)
     peer = sm.Logit(labels, sm.add_constant(matrix.astype(float))).fit(disp=False)
-    return (
-        pd.DataFrame(matrix).add_prefix("x").assign(y=labels),
-        peer.params,
-        np.linalg.inv(peer.cov_params()),
-    )
+    return (pd.DataFrame(matrix).add_prefix("x").assign(y=labels), peer.params, np.linalg.inv(peer.cov_params()))
 
 
 def distance(model, optimum, hessian):

@@ -20,9 +20,7 @@ def assert_same(found, expected):
     np.testing.assert_allclose(found.intercept_, expected.intercept_, rtol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "options", [{"model": "lda"}, {"model": "least-squares", "alpha": 0.1}, {"model": "linear"}]
-)
+@pytest.mark.parametrize("options", [{"model": "lda"}, {"model": "least-squares", "alpha": 0.1}, {"model": "linear"}])
 def test_parts_with_other_levels_classes_nulls_and_column_orders(tmp_path, options):
     frame = messy(classes=3)
     first = (frame.y < 2) & frame.b.notna() & (frame.city != "Kyiv")
@@ -34,11 +32,7 @@ def test_parts_with_other_levels_classes_nulls_and_column_orders(tmp_path, optio
 
 @pytest.mark.parametrize(
     "changes",
-    [
-        {"shrinkage": "auto"},
-        {"model": "least-squares"},
-        {"model": "least-squares", "alpha": 0.01, "l1_ratio": 1},
-    ],
+    [{"shrinkage": "auto"}, {"model": "least-squares"}, {"model": "least-squares", "alpha": 0.01, "l1_ratio": 1}],
 )
 def test_solving_again_needs_no_data(changes):
     frame = messy(classes=3)

@@ -19,9 +19,7 @@ def textbook_lda(matrix, labels, shrinkage=0.0):
     residuals = matrix - means[labels]
     covariance = residuals.T @ residuals / (len(matrix) - len(means))
     covariance = (1 - shrinkage) * covariance + shrinkage * np.diag(covariance.diagonal())
-    distances = [
-        np.einsum("ij,ji->i", matrix - m, np.linalg.solve(covariance, (matrix - m).T)) for m in means
-    ]
+    distances = [np.einsum("ij,ji->i", matrix - m, np.linalg.solve(covariance, (matrix - m).T)) for m in means]
     posteriors = scipy.special.softmax(np.log(np.bincount(labels)) - np.array(distances).T / 2, axis=1)
     return posteriors, means, covariance, residuals
 
@@ -67,9 +65,7 @@ def test_automatic_shrinkage_is_the_oas_estimate():
 def peer_for(alpha, l1_ratio, rows, intercept=True):
     if l1_ratio:
         return ElasticNet(alpha=alpha, l1_ratio=l1_ratio, fit_intercept=intercept, tol=1e-11, max_iter=10**6)
-    return (
-        Ridge(alpha * rows, fit_intercept=intercept) if alpha else LinearRegression(fit_intercept=intercept)
-    )
+    return Ridge(alpha * rows, fit_intercept=intercept) if alpha else LinearRegression(fit_intercept=intercept)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -83,11 +79,7 @@ def test_least_squares_equals_scikit_learn(classes, alpha, l1_ratio, standardize
     expected = peer.predict(matrix / units)
     options = {"alpha": alpha, "l1_ratio": l1_ratio, "standardize": standardize, "intercept": intercept}
     model = streamlin.fit(frame, model="least-squares", **options)
-    close(
-        model.decision_function(frame),
-        expected if classes > 2 else expected[:, 1] - expected[:, 0],
-        atol=1e-8,
-    )
+    close(model.decision_function(frame), expected if classes > 2 else expected[:, 1] - expected[:, 0], atol=1e-8)
     assert np.count_nonzero(model.coef_) == np.count_nonzero(peer.coef_[-len(model.coef_) :])
     assert intercept or not model.intercept_.any()
 
@@ -102,11 +94,7 @@ def test_linear_regression_and_its_standard_errors_equal_statsmodels(intercept):
     close(picked(model, matrix.columns)[0], peer.params[matrix.columns], rtol=1e-8)
     close(picked(model, matrix.columns, model.std_error_)[0], peer.bse[matrix.columns], rtol=1e-8)
     if intercept:
-        close(
-            [model.intercept_[0], model.intercept_std_error_[0]],
-            [peer.params.const, peer.bse.const],
-            rtol=1e-9,
-        )
+        close([model.intercept_[0], model.intercept_std_error_[0]], [peer.params.const, peer.bse.const], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

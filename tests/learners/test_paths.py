@@ -50,15 +50,11 @@ def test_the_logistic_path_equals_refitting_each_candidate(solver, classes):
     shown = fitted.to_dict()
     assert len(shown["path"]) == 20
     for candidate in shown["path"]:
-        peer = LogisticRegression(
-            C=1 / candidate["alpha"] / len(training), solver="newton-cholesky", tol=1e-12
-        )
+        peer = LogisticRegression(C=1 / candidate["alpha"] / len(training), solver="newton-cholesky", tol=1e-12)
         expected = log_loss(frame.y[held], peer.fit(training, frame.y[~held]).predict_proba(testing))
         assert candidate["loss"] == pytest.approx(expected, abs=1e-5)
     assert shown["alpha"] == min(shown["path"], key=lambda candidate: candidate["loss"])["alpha"]
-    np.testing.assert_allclose(
-        fitted.coef_, streamlin.fit(frame, alpha=shown["alpha"]).coef_, rtol=1e-5, atol=1e-6
-    )
+    np.testing.assert_allclose(fitted.coef_, streamlin.fit(frame, alpha=shown["alpha"]).coef_, rtol=1e-5, atol=1e-6)
 
 
 def test_a_lasso_path_runs_from_no_feature_to_many():

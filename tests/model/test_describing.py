@@ -26,19 +26,9 @@ def test_tests_and_intervals_equal_statsmodels(kind):
     x = rng.normal(3, 2, (40, 2))
     y = x[:, 0] - 3 + rng.logistic(size=40) * 2
     y = y if kind == "linear" else (y > 0) * 1
-    found = streamlin.fit(
-        x, y, model=kind, alpha=0, **({"tol": 1e-9} if kind == "logistic" else {})
-    ).to_dict()
-    oracle = (
-        sm.OLS(y, sm.add_constant(x)).fit()
-        if kind == "linear"
-        else sm.Logit(y, sm.add_constant(x)).fit(disp=0)
-    )
-    expected = {
-        "std_error": oracle.bse,
-        "t" if kind == "linear" else "z": oracle.tvalues,
-        "p_value": oracle.pvalues,
-    }
+    found = streamlin.fit(x, y, model=kind, alpha=0, **({"tol": 1e-9} if kind == "logistic" else {})).to_dict()
+    oracle = sm.OLS(y, sm.add_constant(x)).fit() if kind == "linear" else sm.Logit(y, sm.add_constant(x)).fit(disp=0)
+    expected = {"std_error": oracle.bse, "t" if kind == "linear" else "z": oracle.tvalues, "p_value": oracle.pvalues}
     expected |= dict(zip(("ci_low", "ci_high"), oracle.conf_int().T, strict=True))
     expected |= {"odds_ratio": np.exp(oracle.params)} if kind == "logistic" else {}
     for name, values in expected.items():
@@ -104,11 +94,7 @@ def test_awkward_text_is_shown_within_80_columns(classes, options):
     rng = np.random.default_rng(0)
     texts = np.array(["\x1b[31m[red]", "two\nlines", "東京" * 30, "long " * 30, "\u202eback"])
     labels = np.array([f"{texts[k % 5]}{k}" for k in range(classes)])
-    data = {
-        "a\rb": texts[rng.integers(0, 5, 2000)],
-        "x": rng.normal(size=2000) * 1e-120,
-        "y": rng.choice(labels, 2000),
-    }
+    data = {"a\rb": texts[rng.integers(0, 5, 2000)], "x": rng.normal(size=2000) * 1e-120, "y": rng.choice(labels, 2000)}
     model = streamlin.fit(data, holdout=0.2, **options)
     printed = [model.summary(None), fit_text(model._fitted), evaluation_text(model.evaluate(data))]
     lines = "\n".join(printed).split("\n")
@@ -119,18 +105,12 @@ def test_awkward_text_is_shown_within_80_columns(classes, options):
 
 
 def test_wide_and_combining_characters_align():
-    assert tabulated([["東京", "1"], ["e\u0301", "22"], ["abc", "3"]]) == [
-        "東京   1",
-        "e\u0301     22",
-        "abc    3",
-    ]
+    assert tabulated([["東京", "1"], ["e\u0301", "22"], ["abc", "3"]]) == ["東京   1", "e\u0301     22", "abc    3"]
 
 
 def test_an_evaluation_is_printed_beside_its_baseline():
     model = made([1], classes=("no", "yes"), shares=[0.75, 0.25])
-    text = evaluation_text(
-        model.evaluate(np.array([[-1.0], [2], [3], [1], [4]]), ["no", "no", "yes", "yes", "yes"])
-    )
+    text = evaluation_text(model.evaluate(np.array([[-1.0], [2], [3], [1], [4]]), ["no", "no", "yes", "yes", "yes"]))
     assert line_of(text, "accuracy") == ["accuracy", "0.8000", "0.4000"]
     assert line_of(text, "AUC") == ["AUC", "0.8333", "0.5000"]
     assert line_of(text, "yes") == ["yes", "0.7500", "1.0000", "3"]

@@ -20,19 +20,12 @@ from tests.model.building import FEATURES, Heard, customers, made
 @pytest.mark.parametrize("target", ["churned", "plan"])
 @pytest.mark.parametrize("kind", ["logistic", "least-squares"])
 def test_metrics_equal_scikit_learns(table, kind, target, weight):
-    model, test = (
-        streamlin.fit(table, target=target, features=FEATURES, model=kind, weight=weight),
-        customers(seed=1),
-    )
+    model, test = (streamlin.fit(table, target=target, features=FEATURES, model=kind, weight=weight), customers(seed=1))
     found, y, predicted = model.evaluate(test), test[target].to_numpy(), model.predict(test)
     weights, trained = (data["w"].to_numpy() if weight else np.ones(600) for data in (test, table))
     given = {"sample_weight": weights}
-    shares = np.array(
-        [np.average(table[target].to_numpy() == label, weights=trained) for label in model.classes_]
-    )
-    precision, recall, _, support = metrics.precision_recall_fscore_support(
-        y, predicted, zero_division=np.nan, **given
-    )
+    shares = np.array([np.average(table[target].to_numpy() == label, weights=trained) for label in model.classes_])
+    precision, recall, _, support = metrics.precision_recall_fscore_support(y, predicted, zero_division=np.nan, **given)
     expected = {
         "rows": np.count_nonzero(weights),
         "skipped_rows": np.sum(weights == 0),
@@ -74,26 +67,19 @@ def test_what_is_undefined_is_null(spending):
     found = made([1]).evaluate(np.array([[1.0], [2], [3]]), pa.array([1, 1, None]))
     assert (found["auc"], found["precision"], found["recall"]) == (None, [None, 1], [None, 1])
     assert (found["rows"], found["skipped_rows"]) == (2, 1)
-    assert (
-        spending.evaluate({"age": [1, 2, 3], "income": [1] * 3, "code": ["7"] * 3, "spend": [0.1] * 3})["r2"]
-        is None
-    )
+    assert spending.evaluate({"age": [1, 2, 3], "income": [1] * 3, "code": ["7"] * 3, "spend": [0.1] * 3})["r2"] is None
 
 
 def test_a_threshold_changes_decisions_and_not_ranks(table, churn):
     plain, eager = churn.evaluate(table), churn.evaluate(table, threshold=0.2)
-    assert eager["errors"] == np.sum(
-        (churn.predict_proba(table)[:, 1] > 0.2) != (table["churned"].to_numpy() == "yes")
-    )
+    assert eager["errors"] == np.sum((churn.predict_proba(table)[:, 1] > 0.2) != (table["churned"].to_numpy() == "yes"))
     assert (eager["auc"], eager["log_loss"]) == (plain["auc"], plain["log_loss"])
 
 
 def test_the_result_is_the_same_to_the_bit_on_any_number_of_threads(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=600_000)
-    pq.write_table(
-        pa.table({"x0": x, "y": (x + rng.logistic(size=len(x)) > 0) * 1}), tmp_path / "x.parquet", 70_000
-    )
+    pq.write_table(pa.table({"x0": x, "y": (x + rng.logistic(size=len(x)) > 0) * 1}), tmp_path / "x.parquet", 70_000)
     assert made([1]).evaluate(tmp_path / "x.parquet", threads=1) == made([1]).evaluate(
         tmp_path / "x.parquet", threads=3
     )
@@ -174,9 +160,7 @@ def test_the_holdout_is_scored_as_evaluate_would(table, options):
 
 def test_all_models_share_one_scan_of_the_holdout(table):
     options, heard = FitOptions(target="plan", features=FEATURES, model="lda", holdout=0.3), Heard()
-    first, second = train(
-        open_source(table), options, RunOptions(), heard, lambda job: [fit_one_pass(job)] * 2
-    )
+    first, second = train(open_source(table), options, RunOptions(), heard, lambda job: [fit_one_pass(job)] * 2)
     assert sum("holdout" in activity for activity in heard.activities) == 1
     assert first.report.holdout == second.report.holdout
     assert first.report.holdout["rows"] + first.report.rows == 600

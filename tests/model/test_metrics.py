@@ -39,18 +39,11 @@ def figures(state):
         return [value for name, value in vars(state).items() if name != "scorer"]
     if isinstance(state, Curves):
         return [*state.calibration.ravel(), state.rankings[0].auc() or 0]
-    return [
-        state.rows,
-        state.errors,
-        state.loss_sum,
-        state.ranking.auc() or 0,
-        *np.concatenate(state.confusion()),
-    ]
+    return [state.rows, state.errors, state.loss_sum, state.ranking.auc() or 0, *np.concatenate(state.confusion())]
 
 
 @pytest.mark.parametrize(
-    ("start", "classes"),
-    [(Metrics, 2), (Metrics, 3), (Residuals, 0), (lambda scorer: Curves.empty(scorer, (1,)), 3)],
+    ("start", "classes"), [(Metrics, 2), (Metrics, 3), (Residuals, 0), (lambda scorer: Curves.empty(scorer, (1,)), 3)]
 )
 @LAWS
 @given(THREE_PARTS)
@@ -79,9 +72,7 @@ def test_r2_keeps_its_digits_far_from_the_training_mean():
     scorer = Scorer(np.zeros(2), np.array([[1e9], [0], [0]]))
     parts = [absorbed(Residuals(scorer), [(0, value, 1) for value in part], 0) for part in np.split(y, 3)]
     sums = reduce(Residuals.merge, parts)
-    assert 1 - sums.square_sum / sums.target_square_sum == pytest.approx(
-        r2_score(y, np.full(300, 1e9)), abs=1e-7
-    )
+    assert 1 - sums.square_sum / sums.target_square_sum == pytest.approx(r2_score(y, np.full(300, 1e9)), abs=1e-7)
 
 
 SHAPES = {

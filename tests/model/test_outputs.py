@@ -43,9 +43,7 @@ NEUTRALISED = [*(f"'{text}" for text in AWKWARD[:6]), *AWKWARD[6:]]
 
 def written(model, data, output, write=write_predictions, run=None, heard=None, **options):
     with open_source(data) as source:
-        return write(
-            model._fitted, source, run or RunOptions(), heard or Heard(), output and str(output), **options
-        )
+        return write(model._fitted, source, run or RunOptions(), heard or Heard(), output and str(output), **options)
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -161,9 +159,7 @@ def test_a_cluster_writes_a_folder_in_order(tmp_path, monkeypatch):
     x, path, model = np.linspace(-3, 3, 1000), tmp_path / "x.parquet", made([1])
     pq.write_table(pa.table({"x0": x, "y": (np.sin(40 * x) + x > 0) * 1}), path, 100)
     with local_cluster(workers=2, threads=1) as (client, _):
-        assert (
-            written(model, path, tmp_path / "out.parquet", run=RunOptions(client=client), keep=["x0"]) == 1000
-        )
+        assert written(model, path, tmp_path / "out.parquet", run=RunOptions(client=client), keep=["x0"]) == 1000
         np.testing.assert_array_equal(model.predict_proba(path, client=client), model.predict_proba(path))
         assert model.evaluate(path, client=client) == model.evaluate(path)
     parts = sorted((tmp_path / "out.parquet").iterdir())

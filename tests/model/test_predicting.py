@@ -20,9 +20,7 @@ def by_hand(model, table):
     columns = {"age": np.nan_to_num(age, nan=np.nanmean(age)), "age:missing": np.isnan(age)}
     columns |= {"income": table["income"].to_numpy()}
     columns |= {f"code={code}": table["code"].to_numpy() == code for code in ("007", "07", "7")}
-    return (
-        np.column_stack([columns[name] for name in model.feature_names_]) @ model.coef_.T + model.intercept_
-    )
+    return np.column_stack([columns[name] for name in model.feature_names_]) @ model.coef_.T + model.intercept_
 
 
 def test_predictions_follow_from_the_attributes(table, churn, plans, spending):
@@ -52,9 +50,7 @@ def test_predictions_have_the_labels_own_type(labels):
 @pytest.mark.filterwarnings("error")
 def test_huge_scores_give_finite_probabilities():
     x = np.array([[-1000.0], [-700], [0], [1000]])
-    np.testing.assert_allclose(
-        made([1]).predict_proba(x), [[1, 0], [1, np.exp(-700)], [0.5, 0.5], [0, 1]], rtol=1e-14
-    )
+    np.testing.assert_allclose(made([1]).predict_proba(x), [[1, 0], [1, np.exp(-700)], [0.5, 0.5], [0, 1]], rtol=1e-14)
     three = made([[-1], [0], [1]], classes=(0, 1, 2))
     np.testing.assert_allclose(three.predict_proba(x[[0, 2, 3]]), [[1, 0, 0], [1 / 3] * 3, [0, 0, 1]])
     assert made([1]).evaluate(x[[0, 3]], [1, 0])["log_loss"] == 1000
@@ -105,9 +101,7 @@ def test_a_file_without_a_header_is_scored_without_its_labels(tmp_path):
     for name, first in (("train.csv", 0), ("new.csv", 1)):
         (tmp_path / name).write_text("".join(",".join(map(str, row[first:])) + "\n" for row in rows))
     model = streamlin.fit(tmp_path / "train.csv", target="c1")
-    np.testing.assert_array_equal(
-        *(model.predict_proba(tmp_path / name) for name in ("new.csv", "train.csv"))
-    )
+    np.testing.assert_array_equal(*(model.predict_proba(tmp_path / name) for name in ("new.csv", "train.csv")))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
@@ -169,9 +163,7 @@ def test_fisher_coordinates_have_unit_variance_within_classes(table, plans):
 
 def test_batches_carry_the_kept_columns(table):
     model = streamlin.fit(table, target="plan", features=FEATURES, model="least-squares")
-    found = pa.Table.from_batches(
-        model.predict_batches(table.append_column("prediction", table["w"]), ["id", "pre*"])
-    )
+    found = pa.Table.from_batches(model.predict_batches(table.append_column("prediction", table["w"]), ["id", "pre*"]))
     assert found.column_names == ["id", "prediction#2", "prediction", "score_0", "score_1", "score_2"]
     assert found["id"].equals(table["id"])
     np.testing.assert_array_equal(found["score_2"], model.decision_function(table)[:, 2])

@@ -19,10 +19,7 @@ from streamlin.sources import open_source
 from streamlin.states.online import shuffled
 from tests.online.data import assert_identical, draw, each_learner, log_loss, mixed_table, table_of, written
 
-pytestmark = [
-    pytest.mark.filterwarnings("error::streamlin.StreamlinWarning"),
-    pytest.mark.usefixtures("small_buffers"),
-]
+pytestmark = [pytest.mark.filterwarnings("error::streamlin.StreamlinWarning"), pytest.mark.usefixtures("small_buffers")]
 
 
 def test_every_permutation_is_as_likely():
@@ -65,9 +62,7 @@ def test_data_sorted_by_label_is_mixed(by_label, tmp_path, monkeypatch, form):
     if form == "csv":
         pyarrow.csv.write_csv(table, data := tmp_path / "data.csv")
     else:
-        data = (
-            table if form == "table" else written(table, tmp_path, 2000 if form == "row groups" else len(y))
-        )
+        data = table if form == "table" else written(table, tmp_path, 2000 if form == "row groups" else len(y))
     model = streamlin.fit(data, solver="sgd")
     assert model._fitted.report.passes == 1
     assert log_loss(model, table, y) - best < 1e-3

@@ -62,9 +62,7 @@ def test_averaging_weights_and_shrinking_match_the_eager_rule(classes, form, alp
     steps = np.array(list(textbook(x, y, 1, weights, alpha)))
     for average, expected in [(False, steps[-1]), (True, np.average(steps, 0, weights))]:
         trainer = streamlin.Trainer(**CLASSIC | {"average": average, "alpha": alpha})
-        np.testing.assert_allclose(
-            theta(trainer.partial_fit(form(x), y, weights).model()), expected, atol=1e-10
-        )
+        np.testing.assert_allclose(theta(trainer.partial_fit(form(x), y, weights).model()), expected, atol=1e-10)
 
 
 def test_several_passes_follow_the_rule():

@@ -62,9 +62,7 @@ def test_the_other_options_are_refused(learner, option):
 
 
 @each_learner
-@pytest.mark.parametrize(
-    ("labels", "message"), [([1, 1], "one class"), ([None, None], "no value"), ([], "no rows")]
-)
+@pytest.mark.parametrize(("labels", "message"), [([1, 1], "one class"), ([None, None], "no value"), ([], "no rows")])
 def test_nothing_to_learn(learner, labels, message):
     table = pa.table({"x": np.arange(len(labels), dtype=float), "y": pa.array(labels, pa.int64())})
     with pytest.raises(streamlin.DataError, match=message):
@@ -81,9 +79,7 @@ def test_coefficients_past_the_budget_are_refused():
 
 def test_a_category_that_outgrows_its_levels_is_hashed(tmp_path):
     ids = np.r_[np.arange(10_000) % 5, np.arange(15_000)].astype(str)
-    path = written(
-        pa.table({"id": ids, "y": np.random.default_rng(0).integers(0, 2, len(ids))}), tmp_path, 1000
-    )
+    path = written(pa.table({"id": ids, "y": np.random.default_rng(0).integers(0, 2, len(ids))}), tmp_path, 1000)
     with pytest.warns(streamlin.StreamlinWarning, match="Hashed 'id'"):
         assert streamlin.fit(path, solver="sgd", hash_bits=8).coef_.shape == (1, 256)
 
@@ -115,9 +111,7 @@ def test_a_resumed_fit_has_the_same_bits(tmp_path, remote, learner, rows, after,
     interrupted(path, options, run, after)
     resumed, whole = streamlin.fit(path, threads=1, **options, **run), streamlin.fit(path, **options)
     assert_identical(resumed, whole)
-    assert replace(resumed._fitted.report, seconds=0) == replace(
-        whole._fitted.report, seconds=0, resumed=True
-    )
+    assert replace(resumed._fitted.report, seconds=0) == replace(whole._fitted.report, seconds=0, resumed=True)
 
 
 def test_a_new_process_resumes(tmp_path):
@@ -129,10 +123,7 @@ def test_a_new_process_resumes(tmp_path):
         "print(model._fitted.report.resumed, model._fitted.report.rows)"
     )
     done = subprocess.run(
-        [sys.executable, "-c", script, path, checkpoint],
-        capture_output=True,
-        text=True,
-        cwd=Path(__file__).parents[2],
+        [sys.executable, "-c", script, path, checkpoint], capture_output=True, text=True, cwd=Path(__file__).parents[2]
     )
     assert done.stdout.split() == ["True", "30000"], done.stderr
 
@@ -209,9 +200,7 @@ def test_compare_trains_four_models_in_one_scan(tmp_path, monkeypatch, remote, c
         assert model.report.holdout["errors"] == alone.report.holdout["errors"]
 
 
-@pytest.mark.parametrize(
-    "keywords", [{"model": "lda"}, {"solver": "sgd"}, {"alpha": 1}, {"passes": 2}, {"sed": 1}]
-)
+@pytest.mark.parametrize("keywords", [{"model": "lda"}, {"solver": "sgd"}, {"alpha": 1}, {"passes": 2}, {"sed": 1}])
 def test_compare_refuses_what_not_all_four_honour(keywords):
     with pytest.raises(streamlin.UsageError, match=next(iter(keywords))):
         compare(open_source(mixed_table(50)), keywords, RunOptions(), SILENT)

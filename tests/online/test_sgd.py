@@ -27,12 +27,7 @@ def test_one_untuned_pass_over_flights_sorted_by_date(shared):
     path, features = shared / "flights.parquet", "distance,sched_arr_time,carrier,origin,dest,time_hour"
     model = sgd(path, target="arr_delay > 15", features=features, passes=1)
     report = model._fitted.report
-    assert (report.rows, report.skipped_rows, report.passes, len(model.feature_names_)) == (
-        327_346,
-        9_430,
-        1,
-        163,
-    )
+    assert (report.rows, report.skipped_rows, report.passes, len(model.feature_names_)) == (327_346, 9_430, 1, 163)
     assert 0 < model.evaluate(path)["log_loss"] - 0.506125 < 3e-3
     assert report.curve[-1] == (1.0, report.progressive_loss)
     assert 0.506125 < report.progressive_loss < 0.547772
@@ -80,9 +75,7 @@ def test_l1_finds_the_exact_zeros(average, form):
 
 def test_without_a_penalty_it_takes_the_same_references_as_newton():
     table = mixed_table(5000, classes=3)
-    table = table.set_column(
-        3, "city", pa.array(np.random.default_rng(5).choice(["a", "b", "c", None], 5000))
-    )
+    table = table.set_column(3, "city", pa.array(np.random.default_rng(5).choice(["a", "b", "c", None], 5000)))
     model, exact = sgd(table, alpha=0), streamlin.fit(table, alpha=0)
     np.testing.assert_array_equal(model.coef_ == 0, exact.coef_ == 0)
     np.testing.assert_allclose(model.coef_, exact.coef_, rtol=0.01, atol=0.01)

@@ -53,7 +53,5 @@ def files(tmp_path_factory):
     pyarrow.csv.write_csv(rows, folder / "text.csv")
     (folder / "several").mkdir()
     for number, (start, length) in enumerate([(0, 700), (700, 0), (700, 6000), (6700, 1), (6701, None)]):
-        pq.write_table(
-            rows.slice(start, length), folder / "several" / f"{number}.parquet", row_group_size=2500
-        )
+        pq.write_table(rows.slice(start, length), folder / "several" / f"{number}.parquet", row_group_size=2500)
     return {path.stem: path for path in folder.iterdir()}

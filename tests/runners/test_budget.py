@@ -19,9 +19,7 @@ def test_threads_are_cut_to_the_most_that_fit():
 
 
 def test_a_refusal_names_the_need_the_budget_and_the_way_out():
-    with pytest.raises(
-        LimitError, match=r"needs about 2\.[23] GB .* budget is 500 MB\. Raise --memory\. Or hash\."
-    ):
+    with pytest.raises(LimitError, match=r"needs about 2\.[23] GB .* budget is 500 MB\. Raise --memory\. Or hash\."):
         Budget(500 * MB, True, 2).reserve(Needs(reading=0, solver=2000 * MB), "Or hash.")
 
 
@@ -50,11 +48,7 @@ CONTAINERS = {
     "version 2": ("0::/", {"memory.max": "600000000", "cpu.max": "250000 100000"}),
     "version 2, limited by a group above": (
         "0::/slurm/job/step",
-        {
-            "slurm/job/step/memory.max": "max",
-            "slurm/job/memory.max": "600000000",
-            "slurm/memory.max": "900000000",
-        }
+        {"slurm/job/step/memory.max": "max", "slurm/job/memory.max": "600000000", "slurm/memory.max": "900000000"}
         | {"slurm/job/step/cpu.max": "max 100000", "slurm/cpu.max": "300000 100000"},
     ),
     "version 1, which names the host's group": (

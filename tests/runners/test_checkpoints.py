@@ -76,9 +76,7 @@ def test_a_resumed_pass_reads_only_the_rest_on_any_threads(files, path, name, me
     last = [call for call in whole.calls if isinstance(call, str)][-1]
     at = len(whole.calls) if name == "text" else whole.halfway(last)
     interrupted(files[name], at, **EXACT[method], threads=1, checkpoint=path)
-    assert model_bits(fitted(files[name], rest, **EXACT[method], threads=2, checkpoint=path)) == model_bits(
-        expected
-    )
+    assert model_bits(fitted(files[name], rest, **EXACT[method], threads=2, checkpoint=path)) == model_bits(expected)
     assert rest.calls[rest.calls.index(last) + 1] == sum(whole.calls[whole.calls.index(last) + 1 : at])
 
 
@@ -180,11 +178,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_and_model_whole(files, tmp_pa
     storage.save(model, "model", expected)
     interrupted(files["tiny"], 9, model="lda", checkpoint=path)
     before = {each: each.read_bytes() for each in (path, model)}
-    options = {
-        "model": "lda",
-        "checkpoint": path,
-        "deliver": lambda models: storage.save(model, "model", *models),
-    }
+    options = {"model": "lda", "checkpoint": path, "deliver": lambda models: storage.save(model, "model", *models)}
     for every, unwritten in [(0, path), (None, model)]:
         with pytest.raises(StreamlinError, match=f"Cannot write {unwritten}"), no_room():
             fitted(files["tiny"], **options, checkpoint_every=every)

@@ -97,9 +97,7 @@ def test_workers_resume_what_threads_began(files, client, name):
             assert bits([*runner.steps(source, scan, step)][-1].result()) == bits(steps[-1].result())
 
 
-def test_one_long_task_shows_progress_that_threads_can_resume_and_stops_when_cancelled(
-    files, client, tmp_path
-):
+def test_one_long_task_shows_progress_that_threads_can_resume_and_stops_when_cancelled(files, client, tmp_path):
     source, scan = moments_scan(open_source(files["giant"]), partial(held_back, tmp_path))
     with open_runner(RunOptions(client=client), source) as runner:
         steps = runner.steps(source, scan, Progress())

@@ -19,9 +19,7 @@ pytestmark = pytest.mark.usefixtures("small_batches")
 @pytest.mark.parametrize(
     "method, name", [*((method, "several") for method in EXACT), ("newton", "giant"), ("newton", "text")]
 )
-def test_exact_methods_give_the_same_bits_on_one_thread_two_threads_and_two_workers(
-    files, client, method, name
-):
+def test_exact_methods_give_the_same_bits_on_one_thread_two_threads_and_two_workers(files, client, method, name):
     expected = model_bits(fitted(files[name], **EXACT[method], threads=1))
     assert model_bits(fitted(files[name], **EXACT[method], threads=2)) == expected
     assert model_bits(fitted(files[name], **EXACT[method], client=client)) == expected
@@ -53,18 +51,14 @@ def test_a_category_that_a_worker_finds_crowded_is_hashed(client, tmp_path):
     rows, path = table(2 * ROWS), tmp_path / "crowded.parquet"
     late = [f"id{row if row > ROWS else row % 3}" for row in range(len(rows))]
     pq.write_table(rows.append_column("user", [late]), path, row_group_size=4000)
-    there, here = (
-        fitted(path, solver="lbfgs", passes=2, hash_bits=14, client=each) for each in (client, None)
-    )
+    there, here = (fitted(path, solver="lbfgs", passes=2, hash_bits=14, client=each) for each in (client, None))
     assert there.design.hash_bits == 14 and model_bits(there) == model_bits(here)
 
 
 def test_what_cannot_fit_is_refused_before_any_row_is_scanned():
     wide = np.random.default_rng(0).normal(size=(50, 4000))
     recorder = Recorder()
-    with pytest.raises(
-        LimitError, match=r"needs about .* GB of memory, and the budget is 500 MB\. Raise --memory"
-    ):
+    with pytest.raises(LimitError, match=r"needs about .* GB of memory, and the budget is 500 MB\. Raise --memory"):
         fitted((wide, wide[:, 0] > 0), recorder, model="lda", memory="500MB")
     assert not recorder.steps
 

@@ -102,9 +102,7 @@ def test_a_slow_consumer_bounds_the_work_in_flight(sharers, ahead):
 
 def test_a_scan_waits_for_its_consumer(files):
     started = []
-    source, scan = moments_scan(
-        open_source(files["tiny"]), lambda layout: started.append(1) or Moments.empty(layout)
-    )
+    source, scan = moments_scan(open_source(files["tiny"]), lambda layout: started.append(1) or Moments.empty(layout))
     for progress in on_threads(2).steps(source, scan, Progress()):
         assert len(started) <= progress.leaves + 3
     assert len(started) == len(plan_leaves(source.splits, BATCH_ROWS))

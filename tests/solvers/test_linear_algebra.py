@@ -30,9 +30,7 @@ def test_dependence_is_found_behind_nearly_collinear_columns():
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(
-    seed=st.integers(0, 10**6), rows=st.sampled_from([5, 30, 200]), strength=st.sampled_from([1e-4, 0.05, 1])
-)
+@given(seed=st.integers(0, 10**6), rows=st.sampled_from([5, 30, 200]), strength=st.sampled_from([1e-4, 0.05, 1]))
 def test_the_lasso_meets_its_optimality_conditions(seed, rows, strength):
     rng = np.random.default_rng(seed)
     matrix = rng.normal(size=(rows, 20)) + 3 * rng.normal(size=(rows, 1))

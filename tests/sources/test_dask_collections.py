@@ -66,9 +66,7 @@ def test_unknown_sizes():
 
 def test_sparse_blocks_and_model_columns():
     blocks = da.from_array(X, (6, 3))
-    assert read_all(open_source(blocks.map_blocks(sparse.csr_matrix))) == read_all(
-        open_source(sparse.csr_array(X))
-    )
+    assert read_all(open_source(blocks.map_blocks(sparse.csr_matrix))) == read_all(open_source(sparse.csr_array(X)))
     named = open_source(blocks).with_kinds(dict.fromkeys("abc", "number"))
     assert read_all(named, ["c"]) == {"c": EXPECTED["x2"]}
 

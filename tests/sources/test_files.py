@@ -245,11 +245,7 @@ def test_arrow_files_are_split_by_their_batch_headers(tmp_path, compression):
     table = pa.table({"a": pa.array(range(300_000), pa.int32())})
     pa.feather.write_feather(table, tmp_path / "t.arrow", compression=compression, chunksize=70_000)
     splits = open_source(tmp_path / "t.arrow").splits
-    assert [(split.first_row, split.rows) for split in splits] == [
-        (0, 140_000),
-        (140_000, 140_000),
-        (280_000, 20_000),
-    ]
+    assert [(split.first_row, split.rows) for split in splits] == [(0, 140_000), (140_000, 140_000), (280_000, 20_000)]
     assert next(splits[2].read(["a"], 1))["a"].to_pylist() == [280_000]
 
 

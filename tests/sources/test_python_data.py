@@ -76,9 +76,7 @@ def test_large_tables_are_split_without_a_copy():
     table = pa.table({"a": np.arange(600_000)})
     splits = open_source(table).splits
     assert [split.rows for split in splits] == [262_144, 262_144, 75_712]
-    assert (
-        next(splits[1].read(["a"], 9))["a"].buffers()[1].address == table["a"].chunk(0).buffers()[1].address
-    )
+    assert next(splits[1].read(["a"], 9))["a"].buffers()[1].address == table["a"].chunk(0).buffers()[1].address
 
 
 def test_pandas_index_duplicates_and_mixed_objects():
@@ -185,11 +183,7 @@ def test_sparse_rows_sum_duplicates_and_leave_the_matrix_alone():
         source = open_source(each)
         assert source.schema.field("x").metadata == {SPARSE_WIDTH_KEY: b"10000000"}
         assert types_read(source, "x") == {SPARSE_TYPE}
-        assert read_all(source, batch_rows=2)["x"] == [
-            [{"index": 7, "value": 3}],
-            [],
-            [{"index": 0, "value": 4}],
-        ]
+        assert read_all(source, batch_rows=2)["x"] == [[{"index": 7, "value": 3}], [], [{"index": 0, "value": 4}]]
     assert matrix.nnz == 3
 
 

@@ -27,9 +27,7 @@ def bucket():
         try:
             from pyarrow import fs
 
-            options = (
-                f"region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}"
-            )
+            options = f"region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}"
 
             def uri(key):
                 return f"s3://dummy:hush@bucket/{key}?{options}"

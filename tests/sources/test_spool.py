@@ -61,10 +61,7 @@ def test_files_keep_their_names_and_fingerprint(tmp_path):
         path.write_text("a,b\n1,2\n")
     source = open_source(paths)
     with spool(source, ["a"]) as copy:
-        assert [(split.origin, split.part) for split in copy.splits] == [
-            (str(paths[0]), 0),
-            (str(paths[1]), 1),
-        ]
+        assert [(split.origin, split.part) for split in copy.splits] == [(str(paths[0]), 0), (str(paths[1]), 1)]
         assert copy.fingerprint() == source.fingerprint()
         paths[1].write_text("a,b\n10,2\n")
         with pytest.raises(DataError, match=r"2\.csv changed"):
@@ -72,9 +69,7 @@ def test_files_keep_their_names_and_fingerprint(tmp_path):
 
 
 def test_types_may_widen_and_dictionaries_change():
-    batches = [
-        {"a": [a], "c": pa.array([c]).dictionary_encode()} for a, c in [(1, "x"), (2, "y"), (2.5, "z")]
-    ]
+    batches = [{"a": [a], "c": pa.array([c]).dictionary_encode()} for a, c in [(1, "x"), (2, "y"), (2.5, "z")]]
     with spool(open_source(iter(batches)), ["a", "c"]) as copy:
         assert read_all(copy) == {"a": [1, 2, 2.5], "c": ["x", "y", "z"]}
         assert types_read(copy, "a") == {copy.schema.field("a").type} == {pa.float64()}

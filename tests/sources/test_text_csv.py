@@ -172,8 +172,7 @@ def test_a_column_that_begins_empty_is_read_rightly(late):
 
 
 @pytest.mark.parametrize(
-    ("cells", "row"),
-    [([*range(400), "oops"], 401), ([*range(400), "0x1F"], 401), (["true"] * 400 + ["x"], 401)],
+    ("cells", "row"), [([*range(400), "oops"], 401), ([*range(400), "0x1F"], 401), (["true"] * 400 + ["x"], 401)]
 )
 def test_a_late_stray_names_its_row(cells, row):
     with small_blocks(), pytest.raises(DataError, match=rf"data\.txt, column 'v', row {row}:.*--na"):

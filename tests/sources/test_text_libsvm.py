@@ -30,8 +30,7 @@ def test_labels_widen_late():
 
 
 @pytest.mark.parametrize(
-    "line",
-    ["1 2", "1 2:", "1 :2", "1 2::3", "1 2:3:4", "1 a:1", "1 2:b", "1 -2:1", "1 2.5:1", "x 1:1", "1,2 1:1"],
+    "line", ["1 2", "1 2:", "1 :2", "1 2::3", "1 2:3:4", "1 a:1", "1 2:b", "1 -2:1", "1 2.5:1", "x 1:1", "1,2 1:1"]
 )
 def test_a_bad_token_names_its_line(line):
     with small_blocks(), pytest.raises(DataError, match=r"data\.txt, line 52: '"):

@@ -17,9 +17,7 @@ from streamlin.limits import MAX_LINE_BYTES
 from streamlin.read_options import ReadOptions
 from streamlin.sources.text import feed, open_text
 
-seeded = partial(
-    settings, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
+seeded = partial(settings, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 
 def opened(text, format=None, **options):
@@ -101,8 +99,7 @@ def test_a_line_past_the_limit_is_refused():
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"delimiter": "::"}, {"delimiter": '"'}, {"decimal": ";"}, {"encoding": "hex"}, {"skip_rows": -1}],
+    "options", [{"delimiter": "::"}, {"delimiter": '"'}, {"decimal": ";"}, {"encoding": "hex"}, {"skip_rows": -1}]
 )
 def test_bad_options_are_named(options):
     with pytest.raises(UsageError, match="--" + next(iter(options)).replace("_", "-")):
@@ -123,16 +120,7 @@ assert "pandas" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-PIECES = [
-    *',,;\t ""\n\n\r:#.-+0127ax?|\0\ufeffé',
-    "NA",
-    "true",
-    "2024-01-31",
-    " 10:00",
-    "Z",
-    "qid:1",
-    "1e999",
-]
+PIECES = [*',,;\t ""\n\n\r:#.-+0127ax?|\0\ufeffé', "NA", "true", "2024-01-31", " 10:00", "Z", "qid:1", "1e999"]
 NOISE = st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 
 

@@ -38,8 +38,6 @@ def absorbed(start, *batches):
 
 def matrix_of(batch, layout, centre):
     frame = batch.to_pandas()
-    keyed = [
-        frame[name].isna() if part == "missing" else frame[name] == level for name, part, level in layout.keys
-    ]
+    keyed = [frame[name].isna() if part == "missing" else frame[name] == level for name, part, level in layout.keys]
     dense = np.nan_to_num(frame[["a", "b"]].to_numpy(float) - centre)
     return np.column_stack([np.ones(len(frame)), dense, *keyed]).astype(float)

@@ -16,9 +16,7 @@ def likelihood_of(rows, basis, intercept=True):
     likelihood = Likelihood(summary, FitOptions(intercept=intercept), *BASES[basis])
 
     def evaluate(point):
-        return likelihood.evaluation(
-            absorbed(lambda: Derivatives.empty(likelihood.coefficients(point), 2), rows)
-        )
+        return likelihood.evaluation(absorbed(lambda: Derivatives.empty(likelihood.coefficients(point), 2), rows))
 
     return likelihood, evaluate
 
@@ -33,9 +31,7 @@ def test_gradient_and_hessian_by_finite_differences(classes, basis):
     at = likelihood.coefficients(point)
     scores = matrix_of(rows, at.layout, at.centre) @ at.theta
     logs = scipy.special.log_softmax(np.c_[0 * scores, scores] if classes == 2 else scores, axis=1)
-    assert here.loss / 300 == pytest.approx(
-        -np.average(logs[range(300), rows["y"]], weights=rows["w"]), rel=1e-12
-    )
+    assert here.loss / 300 == pytest.approx(-np.average(logs[range(300), rows["y"]], weights=rows["w"]), rel=1e-12)
     assert here.gradient @ direction == pytest.approx((ahead.loss - behind.loss) / 2e-5, rel=1e-7)
     np.testing.assert_allclose(here.hessian @ direction, (ahead.gradient - behind.gradient) / 2e-5, atol=1e-6)
     change = matrix_of(rows, at.layout, at.centre) @ likelihood.coefficients(direction).theta

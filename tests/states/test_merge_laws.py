@@ -23,9 +23,7 @@ CENTRE = np.array([1e6 + 0.5, -0.25])
 def at(classes):
     """Coefficients that know only some of the levels."""
     layout = replace(WHOLE, keys=WHOLE.keys[2:4], classes=WHOLE.classes[:classes])
-    return Coefficients(
-        layout, CENTRE, np.random.default_rng(0).normal(size=(layout.width, 1 if classes == 2 else 3))
-    )
+    return Coefficients(layout, CENTRE, np.random.default_rng(0).normal(size=(layout.width, 1 if classes == 2 else 3)))
 
 
 def moments_values(state):
@@ -35,14 +33,7 @@ def moments_values(state):
 
 def summary_values(state):
     state = state.about(CENTRE, WHOLE)
-    return [
-        state.squares,
-        state.class_sums,
-        state.sums,
-        state.rows,
-        state.tail_reach,
-        *moments_values(state.moments),
-    ]
+    return [state.squares, state.class_sums, state.sums, state.rows, state.tail_reach, *moments_values(state.moments)]
 
 
 def derivatives_values(state):
@@ -91,9 +82,7 @@ def test_moments_and_summary_are_the_sums_of_the_matrix():
     rows = random_rows(3, 700)
     summary = absorbed(STATES["summary"][0], rows.slice(0, 5), rows.slice(5)).settled()
     frame = rows.to_pandas()
-    means = [
-        np.average(frame[name].dropna().astype(float), weights=frame.w[frame[name].notna()]) for name in "ab"
-    ]
+    means = [np.average(frame[name].dropna().astype(float), weights=frame.w[frame[name].notna()]) for name in "ab"]
     np.testing.assert_allclose(summary.centre, means, rtol=1e-14)
     matrix = matrix_of(rows, summary.layout, summary.centre)
     weighted = matrix.T * frame.w.to_numpy()

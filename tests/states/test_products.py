@@ -37,9 +37,6 @@ def test_products_equal_numpy(rows, dense, outputs):
         (sums, matrix.T @ sides.T),
         (half + half.T, weighted @ matrix),
         (class_sums, weighted @ np.eye(outputs)[block.labels]),
-        (
-            block.spread(centre),
-            [block.weights @ centred, block.weights @ centred**2, np.abs(centred).max(axis=0)],
-        ),
+        (block.spread(centre), [block.weights @ centred, block.weights @ centred**2, np.abs(centred).max(axis=0)]),
     ]:
         np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-11)

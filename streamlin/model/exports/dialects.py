@@ -61,9 +61,7 @@ class Dialect(ABC):
     def literal(self, value: Level) -> str:
         if isinstance(value, str):
             pieces = [
-                f"{self.character}({ord(piece)})"
-                if _UNSAFE.match(piece)
-                else "'" + piece.replace("'", "''") + "'"
+                f"{self.character}({ord(piece)})" if _UNSAFE.match(piece) else "'" + piece.replace("'", "''") + "'"
                 for piece in _UNSAFE.split(value)
                 if piece
             ]
@@ -110,9 +108,7 @@ class Dialect(ABC):
         }
 
     def _local_clock(self, instant: str, zone: str) -> str:
-        if (
-            offset := fixed_offset(zone)
-        ) is not None:  # as a zone, PostgreSQL reads +05:30 as west of Greenwich
+        if (offset := fixed_offset(zone)) is not None:  # as a zone, PostgreSQL reads +05:30 as west of Greenwich
             return f"({instant} AT TIME ZONE 'UTC') + INTERVAL '{offset} seconds'"
         return f"{instant} AT TIME ZONE {self.literal(zone)}"
 

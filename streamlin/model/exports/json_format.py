@@ -43,8 +43,7 @@ def _column(term: Term, fitted: Fitted) -> dict[str, Any]:
             entry["seed"] = zlib.crc32(column.name.encode())
         case _:
             entry["tables"] = {
-                part: {"levels": table.levels, "coef": table.coef.tolist()}
-                for part, table in term.tables.items()
+                part: {"levels": table.levels, "coef": table.coef.tolist()} for part, table in term.tables.items()
             }
     if column.kind == "time":
         entry["zone"] = column.zone

@@ -26,9 +26,7 @@ def to_onnx(fitted: Fitted) -> bytes:
     if "" in names:
         raise refusal("ONNX", "a column without a name", [""])
     if fitted.theta.nbytes > _MOST_BYTES:
-        raise LimitError(
-            f"An ONNX file cannot hold {in_bytes(fitted.theta.nbytes)} of coefficients. Use --to json."
-        )
+        raise LimitError(f"An ONNX file cannot hold {in_bytes(fitted.theta.nbytes)} of coefficients. Use --to json.")
     graph, all_terms = Graph(names), terms(fitted)
     missing_text = _missing_text(all_terms)
     addends = list(_addends(graph, all_terms, missing_text))
@@ -66,14 +64,10 @@ def _addends(graph: Graph, all_terms: list[Term], missing_text: str) -> Iterator
             case "category":
                 yield _category(graph, term, missing_text)
             case _:
-                yield _calendar(
-                    graph, graph.input(name, float, [], "seconds since 1970; NaN if missing"), term
-                )
+                yield _calendar(graph, graph.input(name, float, [], "seconds since 1970; NaN if missing"), term)
     if scalars:  # one product serves them all
         values = graph("Concat", *(value for value, _ in scalars), axis=1)
-        centre, coef, missing = zip(
-            *((term.centre, term.coef, term.missing) for _, term in scalars), strict=True
-        )
+        centre, coef, missing = zip(*((term.centre, term.coef, term.missing) for _, term in scalars), strict=True)
         present, gaps = _centred_product(graph, values, np.concatenate(centre), np.vstack(coef))
         yield graph("Add", present, graph("MatMul", gaps, np.vstack(missing)))
 
@@ -89,9 +83,7 @@ def _vector(graph: Graph, values: str, term: Term) -> str:
     present, gaps = _centred_product(graph, values, term.centre, term.coef)
     wholly = graph("ReduceMin", gaps, np.array([1]))
     missing = graph(
-        "Add",
-        graph("MatMul", graph("Sub", gaps, wholly), term.element_missing),
-        graph("Mul", wholly, term.missing),
+        "Add", graph("MatMul", graph("Sub", gaps, wholly), term.element_missing), graph("Mul", wholly, term.missing)
     )
     return graph("Add", present, missing)
 
@@ -149,9 +141,7 @@ def _add_outputs(graph: Graph, scores: str, fitted: Fitted) -> None:
     classes = fitted.layout.classes
     labels = np.array(classes, dtype=object if isinstance(classes[0], str) else None)
     by_class = graph("Pad", scores, np.array([0, 1, 0, 0])) if len(classes) == 2 else scores
-    graph.output(
-        "prediction", graph("Gather", labels, graph("ArgMax", by_class, axis=1, keepdims=0)), labels.dtype, []
-    )
+    graph.output("prediction", graph("Gather", labels, graph("ArgMax", by_class, axis=1, keepdims=0)), labels.dtype, [])
     if fitted.has_probabilities:
         graph.output("probabilities", graph("Softmax", by_class, axis=1), float, [len(classes)])
     else:

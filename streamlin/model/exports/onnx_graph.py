@@ -30,9 +30,7 @@ class Graph:
         self._outputs: list[Any] = []
 
     def input(self, name: str, dtype: Any, shape: Sequence[int], meaning: str) -> str:
-        self._inputs.append(
-            helper.make_tensor_value_info(name, element_type(dtype), ["rows", *shape], meaning)
-        )
+        self._inputs.append(helper.make_tensor_value_info(name, element_type(dtype), ["rows", *shape], meaning))
         return name
 
     def output(self, name: str, value: str, dtype: Any, shape: Sequence[int]) -> None:
@@ -42,9 +40,7 @@ class Graph:
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
         result = next(self._fresh)
-        self._nodes.append(
-            helper.make_node(operator, list(map(self._named, operands)), [result], **attributes)
-        )
+        self._nodes.append(helper.make_node(operator, list(map(self._named, operands)), [result], **attributes))
         return result
 
     def _named(self, operand: Operand) -> str:
@@ -87,8 +83,6 @@ class Graph:
     def model(self, metadata: dict[str, str]) -> ModelProto:
         graph = helper.make_graph(self._nodes, "streamlin", self._inputs, self._outputs, self._constants)
         opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
-        model = helper.make_model(
-            graph, producer_name="streamlin", opset_imports=opsets, ir_version=_IR_VERSION
-        )
+        model = helper.make_model(graph, producer_name="streamlin", opset_imports=opsets, ir_version=_IR_VERSION)
         helper.set_model_props(model, metadata)
         return model

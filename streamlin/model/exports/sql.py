@@ -35,10 +35,7 @@ def to_sql(fitted: Fitted, dialect: Dialect, table: str, keep: Sequence[str]) ->
     scores = [f"s{number}" for number in range(fitted.theta.shape[1])]
 
     def select(values: Sequence[str], names: Sequence[str], source: str) -> str:
-        named = [
-            value if value == name else f"{value} AS {name}"
-            for value, name in zip(values, names, strict=True)
-        ]
+        named = [value if value == name else f"{value} AS {name}" for value, name in zip(values, names, strict=True)]
         return f"SELECT\n  {_NEXT.join(named)}\nFROM {source}"
 
     def subquery(values: Sequence[str], names: Sequence[str], source: str) -> str:

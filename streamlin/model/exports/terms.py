@@ -73,9 +73,7 @@ def _term(fitted: Fitted, column: Column) -> Term:
     for element, position in layout.groups.get((column.name, "missing"), {}).items():
         (missing if element is None else element_missing[element])[:] = theta[position]
     groups = {part: layout.groups.get((column.name, part)) for part in LEVEL_PARTS}
-    tables = {
-        part: Table(list(group), theta[list(group.values())]) for part, group in groups.items() if group
-    }
+    tables = {part: Table(list(group), theta[list(group.values())]) for part, group in groups.items() if group}
     if not {np.inf, -np.inf}.isdisjoint(groups["level"] or ()):
         raise refusal("An export", "an infinite level", [column.name], "Make it null, and fit again.")
     coef = theta[sparse] if column.kind == "sparse" else theta[dense]

@@ -174,6 +174,4 @@ def _times(cells: pa.Array, column: Column) -> pa.Array:
         example += " 17:30:00" + ("+01:00" if column.type.tz else "")
     unlike = any(re.fullmatch(PATTERNS[shape], cell) for shape in (Shape.DATE, Shape.TIME, Shape.ZONED))
     problem = "is no valid time in the form of the rows before it" if unlike else "is not an ISO 8601 date"
-    raise BadCell(
-        column.name, index, f"{shown(cell)} {problem}. Write dates like {example}, or {_OTHER_WAYS}."
-    )
+    raise BadCell(column.name, index, f"{shown(cell)} {problem}. Write dates like {example}, or {_OTHER_WAYS}.")

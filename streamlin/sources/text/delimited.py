@@ -64,9 +64,7 @@ class DelimitedSplit(TextSplit):
             row = rows + bad.index + 1
             top = row == 1 and self.has_header and "--na" in bad.problem
             units = " If the row holds units, remove it or pass --skip-rows." if top else ""
-            raise DataError(
-                f"{self.origin}, column {shown(bad.column)}, row {row}: {bad.problem}{units}"
-            ) from None
+            raise DataError(f"{self.origin}, column {shown(bad.column)}, row {row}: {bad.problem}{units}") from None
 
     def blocks(self, *, peek: bool) -> Iterator[Block]:
         """Whole records, without the header."""
@@ -211,9 +209,7 @@ def _is_blank(sample: Sample) -> bool:
 
 
 class DelimitedSource(TextSource):
-    def __init__(
-        self, survey: Callable[[], Survey], kinds: Mapping[str, Kind], target: str | None = None
-    ) -> None:
+    def __init__(self, survey: Callable[[], Survey], kinds: Mapping[str, Kind], target: str | None = None) -> None:
         # The survey is taken anew and not kept, or memory would grow with the number of files.
         super().__init__(survey().split(kinds, target))
         self._survey, self._kinds, self._target = survey, kinds, target

@@ -84,9 +84,7 @@ class Dialect:
             data = b"\n" + data
         return csv.read_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(
-                column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1
-            ),
+            csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1),
             csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=b'"' in data),
             csv.ConvertOptions(
                 column_types={str(position): type_ for position, type_ in types.items()},
@@ -161,9 +159,7 @@ class Dialect:
         pad = {" ": "", "\t": " *+"}.get(self.delimiter, r"[ \t]*+")
         bare = rf"[^{sep}\r\n]*+"
         # Quoted; or bare; or bare but for a quoted first word, as in: "Big" Joe
-        cell = (
-            rf'(?>{pad}{_QUOTED}{pad}(?![^{sep}\r\n])|(?!{pad}"){bare}|{pad}"[^"\\{sep}\r\n]++"(?!"){bare})'
-        )
+        cell = rf'(?>{pad}{_QUOTED}{pad}(?![^{sep}\r\n])|(?!{pad}"){bare}|{pad}"[^"\\{sep}\r\n]++"(?!"){bare})'
         empty = f'{pad}(?:""{pad})?+'
         return re.compile(
             template.format(

@@ -103,11 +103,7 @@ def _is_series(cells: Sequence[str]) -> bool:
 def _stands_apart(sample: Sample) -> bool:
     """Whether the first cell is a word of its own above levels that repeat."""
     below = set(sample.codes[1:].tolist())
-    return (
-        sample.shapes[0] == Shape.WORD
-        and sample.codes[0] not in below
-        and 0 < 5 * len(below) < len(sample.codes)
-    )
+    return sample.shapes[0] == Shape.WORD and sample.codes[0] not in below and 0 < 5 * len(below) < len(sample.codes)
 
 
 def refuse_second_header(samples: Sequence[Sample], dialect: Dialect, block: Block) -> None:

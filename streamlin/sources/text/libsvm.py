@@ -18,9 +18,7 @@ from streamlin.sources.text.feed import Block, Feed, decoded, shown
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
 
 LABEL, FEATURES = "label", "f"
-_LINE = re.compile(
-    r'\s*+(?:[-+]?[.,\d]++(?:[eE][-+]?\d++)?\s++)?(?:qid:\d++\s++)?-?\d++:[^\s:,;|"]++(?:\s|$)'
-)
+_LINE = re.compile(r'\s*+(?:[-+]?[.,\d]++(?:[eE][-+]?\d++)?\s++)?(?:qid:\d++\s++)?-?\d++:[^\s:,;|"]++(?:\s|$)')
 
 
 def looks_like_libsvm(text: str) -> bool:
@@ -134,6 +132,4 @@ class LibsvmSource(TextSource):
             labels, _ = parse_block(next(blocks), feed.origin)
         label_type = pa.float64() if try_cast(labels, pa.int64()) is None else pa.int64()
         schema = pa.schema([(LABEL, label_type), (FEATURES, SPARSE_TYPE)])
-        super().__init__(
-            LibsvmSplit(origin=feed.origin, part=part, first_row=0, rows=None, feed=feed, schema=schema)
-        )
+        super().__init__(LibsvmSplit(origin=feed.origin, part=part, first_row=0, rows=None, feed=feed, schema=schema))
