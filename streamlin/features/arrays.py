@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from streamlin.features.layout import Level
 
+# By the id of the type, since hashing a type formats it as text.
 _DTYPES = {
-    pa.from_numpy_dtype(dtype): np.dtype(dtype)
+    pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
     for dtype in ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 }
+_FLOATS = {kind.id: _DTYPES[kind.id] for kind in (pa.float32(), pa.float64())}
 # Whole numbers within this span are coded by counting, which beats a hash table.
 _COUNTED_SPAN = 4096
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -21,7 +23,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return kind in _DTYPES or bool(pa.types.is_decimal(kind) or pa.types.is_null(kind))
+    return kind.id in _DTYPES or bool(pa.types.is_decimal(kind) or pa.types.is_null(kind))
 
 
 def is_time(kind: pa.DataType) -> bool:
@@ -60,7 +62,7 @@ def raw(array: pa.Array, dtype: Any = None) -> np.ndarray:
     """A view of fixed-width values. Those under a null are arbitrary."""
     if pa.types.is_boolean(array.type):
         return _bits(array.buffers()[1], array) if len(array) else np.zeros(0, bool)
-    dtype = _DTYPES[array.type] if dtype is None else np.dtype(dtype)
+    dtype = _DTYPES[array.type.id] if dtype is None else np.dtype(dtype)
     if len(array) == 0:
         return np.zeros(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -68,9 +70,11 @@ def raw(array: pa.Array, dtype: Any = None) -> np.ndarray:
 
 def floats(array: pa.Array) -> np.ndarray:
     """Numbers or bools as float32 or float64, with NaN for null."""
-    kind = array.type
-    if array.null_count == len(array):
-        return np.full(len(array), np.nan, np.float32)
+    kind, rows = array.type, len(array)
+    if array.null_count == rows:
+        return np.full(rows, np.nan, np.float32)
+    if (dtype := _FLOATS.get(kind.id)) and not array.null_count:
+        return np.frombuffer(array.buffers()[1], dtype, rows, array.offset * dtype.itemsize)
     if pa.types.is_dictionary(kind):
         return floats(plain(array))
     if pa.types.is_decimal(kind):
@@ -105,9 +109,9 @@ def whole_codes(values: np.ndarray, missing: np.ndarray | None = None) -> tuple[
     if len(present):
         low, high = present.min(), present.max()
         if int(high) - int(low) < _COUNTED_SPAN:
-            offsets = np.subtract(present, low, dtype=np.intp, casting="unsafe")
+            offsets = np.subtract(present, low, dtype=np.int32, casting="unsafe")  # wraps to the right value
             used = np.ones(int(high) - int(low) + 1, bool) if int(high) - int(low) < 2 else np.bincount(offsets) > 0
-            codes = offsets.astype(np.int32) if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[offsets]
+            codes = offsets if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[offsets]
             levels = [int(low) + offset for offset in np.flatnonzero(used).tolist()]
         else:
             distinct, inverse = np.unique(present, return_inverse=True)

@@ -7,7 +7,7 @@ A missing dense value is NaN here and counts as the centre.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,26 @@ from streamlin.features.tail import Tail
 from streamlin.kernels import dense, sparse
 from streamlin.storage import storable
 
-_NO_ROOTS = np.zeros(0)
+Value = TypeVar("Value")
+
 # Up to this many classes, their sums are products with indicator rows; more are cheaper one row at a time.
 _FEW_CLASSES = 16
-# From this many dense columns on, BLAS forms the Gram matrix faster than our tiles do.
-_BLAS_COLUMNS = 192
+# From this many dense columns on, a tile outgrows the second-level cache and BLAS forms the Gram matrix faster.
+_BLAS_COLUMNS = 768
+_ONES = np.ones(1 << 16)
+_ONES.flags.writeable = False
+
+
+def unit_weights(rows: int) -> np.ndarray:
+    """Ones that a block recognises without reading them."""
+    return _ONES[:rows] if rows <= len(_ONES) else np.ones(rows)
+
+
+class _cached(cached_property[Value]):
+    """Without the lock that Python 3.11 shares among all instances, which would let one thread work at a time."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 @storable("block")
@@ -36,7 +51,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.weights)
 
-    @cached_property
+    @_cached
     def addresses(self) -> np.ndarray:
         table = [(column.__array_interface__["data"][0], column.itemsize) for column in self.columns]
         return np.array(table, dtype=np.int64).reshape(-1, 2)
@@ -44,15 +59,19 @@ class Block:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "addresses"}
 
-    @cached_property
+    @_cached
     def weight(self) -> float:
-        return float(self.weights.sum())
+        return float(self.weights.sum()) if self.weighted else float(len(self))
 
-    @cached_property
+    @_cached
+    def weighted(self) -> bool:
+        return self.weights.base is not _ONES and bool((self.weights != 1).any())
+
+    @_cached
     def sums(self) -> np.ndarray:
         """The weighted sum of each dense column; not finite where it holds a NaN or an infinity."""
         sums = np.empty(len(self.columns))
-        dense.weighted_sums(self.addresses, self.weights, sums)
+        dense.weighted_sums(self.addresses, self.weights, self.weighted, sums)
         return sums
 
     def observed(self) -> tuple[np.ndarray, np.ndarray]:
@@ -103,11 +122,11 @@ class Block:
         dense.centred(self.addresses, centre, out)
         return out
 
-    def spread(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each dense column about its centre: the weighted sum, sum of squares and furthest value."""
-        sums, squares, furthest = np.zeros((3, len(self.columns)))
-        dense.spread(self.addresses, centre, self.weights, dense.new_tile(1), sums, squares, furthest)
-        return sums, squares, np.sqrt(furthest)
+    def spread(self, centre: np.ndarray) -> np.ndarray:
+        """For the dense columns about their centres: a row of weighted sums, of squares, and of furthest values."""
+        out = np.empty((3, len(self.columns)))
+        dense.spread(self.addresses, centre, self.weights, self.weighted, dense.new_tile(1), out)
+        return out
 
     def scores(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """(Z coef)ᵀ: a row per column of `coef`."""
@@ -131,47 +150,43 @@ class Block:
         if self.tail.entries:
             sparse.add_sums(*self.tail.arrays, sides, sums)
 
-    def add_gram(self, centre: np.ndarray, sides: np.ndarray, half: np.ndarray) -> np.ndarray:
-        """half + halfᵀ grows by Zᵀ diag(sides[0]) Z. Returns the dense rows of Zᵀ sidesᵀ, a by-product."""
-        weights, stop = sides[0], 1 + len(self.columns)
-        roots = _NO_ROOTS if (weights[:1] == 1).all() and (weights == 1).all() else np.sqrt(weights)
-        by_blas = len(self.columns) >= _BLAS_COLUMNS
-        values = self.centred(centre) if by_blas or self.tail.entries else np.zeros((0, 0))
+    def add_gram(
+        self, centre: np.ndarray, sides: np.ndarray, half: np.ndarray, classes: int = 0, weighted: bool = True
+    ) -> np.ndarray:
+        """half + halfᵀ grows by Zᵀ diag(sides[0]) Z. Returns what `_dense_products` does, a by-product."""
+        count = len(self.columns)
+        values = self.centred(centre) if count >= _BLAS_COLUMNS or self.tail.entries else np.zeros((0, 0))
         if self.tail.entries:
-            sparse.add_half_gram(*self.tail.arrays, values, weights, np.empty(stop), half)
-        if by_blas:
-            sums = np.vstack([sides.sum(axis=1), values @ sides.T])
-            if len(roots):
-                values *= roots
+            sparse.add_half_gram(*self.tail.arrays, values, sides[0], np.empty(1 + count), half)
+        if count >= _BLAS_COLUMNS:
+            sums = self._dense_products(centre, sides, classes)
+            if weighted:
+                values *= np.sqrt(sides[0])
             gram = values @ values.T
         else:
-            gram = np.zeros((dense.padded(stop - 1),) * 2)
-            sums = self._dense_products(centre, sides, roots, gram)
-            gram = gram[: stop - 1, : stop - 1]
-        lower = np.tril(gram)
-        lower[np.diag_indices(stop - 1)] /= 2
-        half[1:stop, 1:stop] += lower
-        half[1:stop, 0] += sums[1:, 0]
-        half[0, 0] += sums[0, 0] / 2
+            gram = np.zeros((dense.padded(count),) * 2)
+            sums = self._dense_products(centre, sides, classes, gram, weighted)
+        dense.add_half(gram, sums, half)
         return sums
 
     def add_moments(self, centre: np.ndarray, half: np.ndarray, class_sums: np.ndarray) -> None:
         """The weighted Gram matrix, as `add_gram` keeps it, and the weighted sum of Z in each class."""
-        if class_sums.shape[1] <= _FEW_CLASSES:
-            sides = self._class_sides(class_sums.shape[1])
-            class_sums[: 1 + len(self.columns)] += self.add_gram(centre, sides, half)[:, 1:]
+        classes = class_sums.shape[1]
+        sums = self.add_gram(centre, self.weights[None], half, classes * (classes <= _FEW_CLASSES), self.weighted)
+        if classes <= _FEW_CLASSES:
+            class_sums[: len(sums)] += sums[:, 1:]
             self._add_tail_class_sums(class_sums)
         else:
-            self.add_gram(centre, self.weights[None], half)
             self.add_class_sums(centre, class_sums)
 
     def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
         """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
-        classes = class_sums.shape[1]
-        if centre is not None and classes <= _FEW_CLASSES:
-            class_sums[: 1 + len(self.columns)] += self._dense_products(centre, self._class_sides(classes)[1:])
+        classes, block = class_sums.shape[1], replace(self, columns=[]) if centre is None else self
+        centre = np.zeros(0) if centre is None else centre
+        if classes <= _FEW_CLASSES:
+            class_sums[: 1 + len(centre)] += block._dense_products(centre, self.weights[None], classes)[:, 1:]
         else:
-            for position, values in enumerate([1.0, *(() if centre is None else self.centred(centre))]):
+            for position, values in enumerate([1.0, *block.centred(centre)]):
                 class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
         self._add_tail_class_sums(class_sums)
 
@@ -180,22 +195,26 @@ class Block:
             starts, positions, values = self.tail.arrays
             sparse.add_sums(starts, positions, values**2, self.weights[None], squares[:, None])
 
-    def _class_sides(self, classes: int) -> np.ndarray:
-        """The weights, then those of each class's rows alone."""
-        sides = np.empty((1 + classes, len(self)))
-        sides[0] = self.weights
-        np.multiply(self.labels == np.arange(classes, dtype=np.int32)[:, None], self.weights, out=sides[1:])
-        return sides
-
     def _add_tail_class_sums(self, class_sums: np.ndarray) -> None:
         if class_sums.shape[1] and self.tail.entries:
             sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
 
     def _dense_products(
-        self, centre: np.ndarray, sides: np.ndarray, roots: np.ndarray = _NO_ROOTS, gram: np.ndarray | None = None
+        self,
+        centre: np.ndarray,
+        sides: np.ndarray,
+        classes: int = 0,
+        gram: np.ndarray | None = None,
+        weighted: bool = True,
     ) -> np.ndarray:
-        count = len(self.columns)
-        cross = np.zeros((dense.padded(len(sides)), dense.padded(count)))
-        tiles = dense.new_tile(count), dense.new_tile(len(sides))
-        dense.products(self.addresses, centre, sides, roots, *tiles, cross, np.zeros((0, 0)) if gram is None else gram)
-        return np.vstack([sides.sum(axis=1), cross[: len(sides), :count].T])
+        """The constant's and the dense rows of Zᵀ sidesᵀ, then a column for the first side within each class."""
+        count, totals = len(self.columns), np.zeros(len(sides) + classes)
+        cross, gram = (
+            np.zeros((dense.padded(len(totals)), dense.padded(count))),
+            np.zeros((0, 0)) if gram is None else gram,
+        )
+        tiles = dense.new_tile(count), dense.new_tile(len(totals))
+        dense.products(self.addresses, centre, sides, self.labels, weighted, *tiles, totals, cross, gram)
+        sums = np.empty((1 + count, len(totals)))
+        sums[0], sums[1:] = totals, cross[: len(totals), :count].T
+        return sums

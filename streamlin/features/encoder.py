@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.assembly import Assembly, Rows, check_finite, missing_rows
-from streamlin.features.block import Block
+from streamlin.features.block import Block, unit_weights
 from streamlin.features.conditions import rule_codes, uniform
 from streamlin.features.design import Design, column_of
 from streamlin.features.layout import Layout, Level, level_order
@@ -79,7 +79,7 @@ class Encoder:
         batch, layout = piece.batch, layout or self.layout
         columns = dict(zip(self._names, batch.columns, strict=False))
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
-        weights, labels, tally = (np.ones(batch.num_rows), np.zeros(batch.num_rows, np.int32), Tally(batch.num_rows))
+        weights, labels, tally = unit_weights(batch.num_rows), np.zeros(batch.num_rows, np.int32), Tally(batch.num_rows)
         response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
         if self.side != "score" and batch.num_rows:
             target = columns[column_of(self.design.target)]

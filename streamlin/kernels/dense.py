@@ -10,10 +10,23 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from streamlin.kernels.jit import f8, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, add_totals, doubles_at, load, multiply_add, singles_at, splat, store
+from streamlin.kernels import simd_math as lanes
+from streamlin.kernels.jit import f8, flag, i4, i8, inline, kernel, reads, writes
+from streamlin.kernels.simd import (
+    LANES,
+    add_totals,
+    codes_at,
+    doubles_at,
+    load,
+    multiply_add,
+    singles_at,
+    splat,
+    store,
+    widen,
+)
 
-TILE_ROWS = 256
+# A tile of 30 columns then fits the first-level cache.
+TILE_ROWS = 128
 # One cache line of padding, so that the columns of a tile fall into different cache sets.
 STRIDE = TILE_ROWS + 8
 COLUMNS = reads(i8, 2)
@@ -31,19 +44,23 @@ def new_tile(columns: int) -> ndarray:
 
 
 @inline
-def _copy_centred(values: Any, centre: float, rows: int, out: Any) -> None:
-    for row in range(rows):
+def _copy_centred(values: Any, centre: float, rows: int, out: ndarray, at: int) -> None:
+    whole = rows - rows % LANES
+    for row in range(0, whole, LANES):
+        store(out, at + row, lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre))))
+    rest = doubles_at(np.int64(out.ctypes.data) + 8 * at)
+    for row in range(whole, rows):
         value = values[row] - centre
-        out[row] = value if value == value else 0.0
+        rest[row] = value if value == value else 0.0
 
 
 @inline
-def _load_column(columns: ndarray, column: int, centre: float, start: int, rows: int, address: int) -> None:
+def _load_column(columns: ndarray, column: int, centre: float, start: int, rows: int, out: ndarray, at: int) -> None:
     source, size = columns[column, 0], columns[column, 1]
     if size == 4:
-        _copy_centred(singles_at(source + 4 * start), centre, rows, doubles_at(address))
+        _copy_centred(singles_at(source + 4 * start), centre, rows, out, at)
     else:
-        _copy_centred(doubles_at(source + 8 * start), centre, rows, doubles_at(address))
+        _copy_centred(doubles_at(source + 8 * start), centre, rows, out, at)
 
 
 @inline
@@ -52,8 +69,7 @@ def _load_tile(columns: ndarray, centre: ndarray, start: int, rows: int, tile: n
         for index in range(tile.size):
             tile[index] = 0.0
     for column in range(len(columns)):
-        address = np.int64(tile.ctypes.data) + 8 * STRIDE * column
-        _load_column(columns, column, centre[column], start, rows, address)
+        _load_column(columns, column, centre[column], start, rows, tile, STRIDE * column)
 
 
 @inline
@@ -88,50 +104,63 @@ def _add_dots(left: ndarray, i: int, right: ndarray, j: int, out: ndarray) -> No
 
 
 @inline
-def _dot(values: Any, weights: Any, rows: int) -> float:
-    total = 0.0
-    for row in range(rows):
+def _dot(values: Any, weights: ndarray, weighted: bool) -> float:
+    zero, step = splat(0.0), 2 * LANES
+    even, odd, whole = zero, zero, len(weights) - len(weights) % step
+    for row in range(0, whole, step):
+        even = multiply_add(widen(values, row), load(weights, row) if weighted else splat(1.0), even)
+        odd = multiply_add(widen(values, row + LANES), load(weights, row + LANES) if weighted else splat(1.0), odd)
+    total = lanes.total(lanes.add(even, odd))
+    for row in range(whole, len(weights)):
         total += values[row] * weights[row]
-    return total
+    return float(total)
 
 
-@kernel(COLUMNS, reads(f8), writes(f8))
-def weighted_sums(columns: ndarray, weights: ndarray, out: ndarray) -> None:
-    """A sum is not finite if its column holds a NaN or an infinity."""
+@kernel(COLUMNS, reads(f8), flag, writes(f8))
+def weighted_sums(columns: ndarray, weights: ndarray, weighted: bool, out: ndarray) -> None:
+    """A sum is not finite if its column holds a NaN or an infinity. Unless `weighted`, all weights are 1."""
     for column in range(len(columns)):
         if columns[column, 1] == 4:
-            out[column] = _dot(singles_at(columns[column, 0]), weights, len(weights))
+            out[column] = _dot(singles_at(columns[column, 0]), weights, weighted)
         else:
-            out[column] = _dot(doubles_at(columns[column, 0]), weights, len(weights))
+            out[column] = _dot(doubles_at(columns[column, 0]), weights, weighted)
 
 
 @kernel(COLUMNS, reads(f8), writes(f8, 2))
 def centred(columns: ndarray, centre: ndarray, out: ndarray) -> None:
     rows = out.shape[1]
     for column in range(len(columns)):
-        _load_column(columns, column, centre[column], 0, rows, np.int64(out.ctypes.data) + 8 * rows * column)
+        _load_column(columns, column, centre[column], 0, rows, out, rows * column)
 
 
-@kernel(COLUMNS, reads(f8), reads(f8), writes(f8), writes(f8), writes(f8), writes(f8))
-def spread(
-    columns: ndarray, centre: ndarray, weights: ndarray, tile: ndarray, sums: ndarray, squares: ndarray, reach: ndarray
-) -> None:
-    """Each column's weighted sum and sum of squares about its centre, and its largest square."""
-    # Non-negative floats are ordered like their bits, and an integer maximum vectorises.
-    bits, largest = tile.view(np.int64), reach.view(np.int64)
-    for column in range(len(columns)):
-        for start in range(0, len(weights), TILE_ROWS):
-            rows = min(TILE_ROWS, len(weights) - start)
-            _load_column(columns, column, centre[column], start, rows, np.int64(tile.ctypes.data))
-            factors = doubles_at(np.int64(weights.ctypes.data) + 8 * start)
-            sums[column] += _dot(tile, factors, rows)
-            for row in range(rows):
-                tile[row] *= tile[row]
-            squares[column] += _dot(tile, factors, rows)
-            top = largest[column]
-            for row in range(rows):
-                top = max(top, bits[row])
-            largest[column] = top
+@inline
+def _spread_of(values: Any, centre: float, weights: ndarray, weighted: bool, scratch: ndarray) -> Any:
+    sums = squares = furthest = splat(0.0)
+    whole = len(weights) - len(weights) % LANES
+    for row in range(0, whole, LANES):
+        value = lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre)))
+        part = lanes.multiply(value, load(weights, row)) if weighted else value
+        sums, squares = lanes.add(sums, part), multiply_add(part, value, squares)
+        furthest = lanes.greater(furthest, lanes.absolute(value))
+    store(scratch, 0, furthest)
+    total, square, reach = lanes.total(sums), lanes.total(squares), 0.0
+    for lane in range(LANES):
+        reach = max(reach, scratch[lane])
+    for row in range(whole, len(weights)):
+        rest = values[row] - centre if values[row] == values[row] else 0.0
+        total, square, reach = total + weights[row] * rest, square + weights[row] * rest * rest, max(reach, abs(rest))
+    return total, square, reach
+
+
+@kernel(COLUMNS, reads(f8), reads(f8), flag, writes(f8), writes(f8, 2))
+def spread(columns: ndarray, centre: ndarray, weights: ndarray, weighted: bool, scratch: ndarray, out: ndarray) -> None:
+    """For each column about its centre: the weighted sum, the weighted sum of squares, and the furthest value."""
+    for j in range(len(columns)):
+        if columns[j, 1] == 4:
+            found = _spread_of(singles_at(columns[j, 0]), centre[j], weights, weighted, scratch)
+        else:
+            found = _spread_of(doubles_at(columns[j, 0]), centre[j], weights, weighted, scratch)
+        out[0, j], out[1, j], out[2, j] = found
 
 
 @inline
@@ -169,38 +198,61 @@ def scores(columns: ndarray, centre: ndarray, rows: int, coef: ndarray, tile: nd
                 _store_four(out, (k + 3) * length + start + row, d)
 
 
-@kernel(COLUMNS, reads(f8), reads(f8, 2), reads(f8), writes(f8), writes(f8), writes(f8, 2), writes(f8, 2))
-def products(
-    columns: ndarray,
-    centre: ndarray,
-    sides: ndarray,
-    roots: ndarray,
-    tile: ndarray,
-    side_tile: ndarray,
-    cross: ndarray,
-    gram: ndarray,
-) -> None:
-    """cross += sides X and, in its lower blocks, gram += Xᵀ diag(roots²) X. Both are padded.
+@inline
+def _load_sides(sides: ndarray, labels: ndarray, classes: int, start: int, rows: int, tile: ndarray) -> None:
+    if rows < TILE_ROWS:
+        for index in range(tile.size):
+            tile[index] = 0.0
+    for side in range(len(sides)):
+        source = doubles_at(np.int64(sides.ctypes.data) + 8 * (side * sides.shape[1] + start))
+        _copy_centred(source, 0.0, rows, tile, STRIDE * side)
+    codes, whole = codes_at(np.int64(labels.ctypes.data) + 4 * start), rows - rows % LANES
+    for code in range(classes):
+        at = STRIDE * (len(sides) + code)
+        for row in range(0, whole, LANES):
+            store(tile, at + row, lanes.multiply(load(tile, row), lanes.is_equal(widen(codes, row), splat(code))))
+        for row in range(whole, rows):
+            tile[at + row] = tile[row] * (codes[row] == code)
 
-    Without roots every row counts once; an empty gram is skipped.
+
+@kernel(COLUMNS, reads(f8), reads(f8, 2), reads(i4), flag, writes(f8), writes(f8), writes(f8), *[writes(f8, 2)] * 2)
+def products(
+    columns: ndarray, centre: ndarray, sides: ndarray, labels: ndarray, weighted: bool, tile: ndarray,
+    side_tile: ndarray, totals: ndarray, cross: ndarray, gram: ndarray,
+) -> None:  # fmt: skip
+    """totals += S 1, cross += S X and, in its lower blocks, gram += Xᵀ diag(sides[0]) X; the last two are padded.
+
+    S is the sides and then, for each further total, the first side within one class. Unless `weighted` that side
+    is all ones. An empty gram is skipped.
     """
     for start in range(0, sides.shape[1], TILE_ROWS):
         rows = min(TILE_ROWS, sides.shape[1] - start)
         _load_tile(columns, centre, start, rows, tile)
-        for side in range(len(sides)):
-            source = doubles_at(np.int64(sides.ctypes.data) + 8 * (side * sides.shape[1] + start))
-            copy = doubles_at(np.int64(side_tile.ctypes.data) + 8 * STRIDE * side)
-            for row in range(rows):
-                copy[row] = source[row]
+        _load_sides(sides, labels, len(totals) - len(sides), start, rows, side_tile)
+        for side in range(len(totals)):
+            sums = splat(0.0)
+            for row in range(0, TILE_ROWS, LANES):
+                sums = lanes.add(sums, load(side_tile, STRIDE * side + row))
+            totals[side] += lanes.total(sums)
         for j in range(0, cross.shape[1], 4):
             for i in range(0, cross.shape[0], 4):
                 _add_dots(side_tile, i, tile, j, cross)
-        if len(roots):
-            factors = doubles_at(np.int64(roots.ctypes.data) + 8 * start)
-            for column in range(len(columns)):
-                values = doubles_at(np.int64(tile.ctypes.data) + 8 * STRIDE * column)
-                for row in range(rows):
-                    values[row] *= factors[row]
+        if weighted and len(gram):
+            for row in range(0, TILE_ROWS, LANES):
+                root = lanes.square_root(load(side_tile, row))
+                for at in range(row, STRIDE * len(columns), STRIDE):
+                    store(tile, at, lanes.multiply(load(tile, at), root))
         for i in range(0, len(gram), 4):
             for j in range(0, i + 4, 4):
                 _add_dots(tile, i, tile, j, gram)
+
+
+@kernel(reads(f8, 2), reads(f8, 2), writes(f8, 2))
+def add_half(gram: ndarray, sums: ndarray, half: ndarray) -> None:
+    """Add the lower triangle of the Gram matrix of (1, X), with its diagonal halved. sums[:, 0] is its first column."""
+    half[0, 0] += sums[0, 0] / 2
+    for i in range(1, len(sums)):
+        half[i, 0] += sums[i, 0]
+        for j in range(1, i):
+            half[i, j] += gram[i - 1, j - 1]
+        half[i, i] += gram[i - 1, i - 1] / 2

@@ -59,6 +59,20 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def widen(_: Any, pointer: Any, index: Any) -> Any:
+    """A vector from the float32, float64 or int32 values at a raw pointer."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        narrow = ir.VectorType(context.get_value_type(pointer.dtype), LANES)
+        values = builder.load(builder.bitcast(builder.gep(*arguments[:1], arguments[1:]), narrow.as_pointer()), align=4)
+        if pointer.dtype == types.int32:
+            return builder.sitofp(values, _VECTOR)
+        return values if pointer.dtype == types.float64 else builder.fpext(values, _VECTOR)
+
+    return _vector(pointer, types.intp), generate
+
+
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], _INT(0))
@@ -117,4 +131,5 @@ def _pointer_to(element: Any) -> Any:
     return pointer
 
 
-doubles_at, singles_at, words_at = (_pointer_to(kind) for kind in (types.float64, types.float32, types.uint32))
+doubles_at, singles_at = _pointer_to(types.float64), _pointer_to(types.float32)
+words_at, codes_at = _pointer_to(types.uint32), _pointer_to(types.int32)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamlin.features.block import Block
 from streamlin.features.layout import Layout
+from streamlin.kernels.logistic import binary_loss
 from streamlin.states.moments import check_side
 from streamlin.storage import check_shape, storable
-
-if TYPE_CHECKING:
-    from streamlin.features.block import Block
 
 
 def contrasts(outputs: int) -> np.ndarray:
@@ -87,23 +85,34 @@ class Derivatives:
         block, centre, theta = block.within(layout), self.at.centre, self.at.theta
         if not self.complete:
             block = block.take(np.flatnonzero(block.labels < max(theta.shape[1], 2)))
-        terms = _binary_terms if theta.shape[1] == 1 else _softmax_terms
-        losses, residuals, shares = terms(block.scores(centre, theta), block.labels)
-        self.loss += float(losses @ block.weights)
         self.weight += block.weight
-        if self.gradient is None or not len(block):
+        if len(block):
+            (self._add_binary if theta.shape[1] == 1 else self._add_softmax)(block, block.scores(centre, theta))
+
+    def _add_binary(self, block: Block, scores: np.ndarray) -> None:
+        loss, sides = binary_loss(scores[0], block.labels, block.weights)
+        self.loss += loss
+        if self.gradient is not None and self.halves is not None:
+            self.gradient[: 1 + len(block.columns)] += block.add_gram(self.at.centre, sides, self.halves[0])[:, 1:]
+            block.add_tail_sums(sides[1:], self.gradient)
+        elif self.gradient is not None:
+            block.add_sums(self.at.centre, sides[1:], self.gradient)
+
+    def _add_softmax(self, block: Block, scores: np.ndarray) -> None:
+        own = block.labels * np.intp(len(block)) + np.arange(len(block))
+        shares = scores - scores.max(axis=0)
+        losses = -shares.take(own)
+        totals = np.exp(shares, out=shares).sum(axis=0)
+        self.loss += float((losses + np.log(totals)) @ block.weights)
+        if self.gradient is None:
             return
-        residuals *= block.weights
-        if self.halves is not None and theta.shape[1] == 1:
-            sides = np.stack([shares[0] * shares[1] * block.weights, residuals[0]])
-            self.gradient[: 1 + layout.dense] += block.add_gram(centre, sides, self.halves[0])[:, 1:]
-            block.add_tail_sums(residuals, self.gradient)
-            return
-        block.add_sums(centre, residuals, self.gradient)
-        for half, (first, second) in zip(
-            () if self.halves is None else self.halves, combinations(shares, 2), strict=False
-        ):
-            block.add_gram(centre, (first * second * block.weights)[None], half)
+        residuals = shares * (block.weights / totals)
+        if self.halves is not None:
+            shares /= totals
+            for half, (first, second) in zip(self.halves, combinations(range(len(shares)), 2), strict=True):
+                block.add_gram(self.at.centre, (residuals[first] * shares[second])[None], half)
+        residuals.ravel()[own] -= block.weights
+        block.add_sums(self.at.centre, residuals, self.gradient)
 
     def merge(self, other: Derivatives) -> Derivatives:
         layout = self.at.layout.union(other.at.layout)
@@ -127,29 +136,3 @@ class Derivatives:
                 if sums is not None:
                     wider.recentre(sums, shift)
         return replace(self, at=self.at.about(centre, wider), gradient=gradient, halves=halves)
-
-
-Terms = tuple[np.ndarray, np.ndarray, "np.ndarray | tuple[np.ndarray, np.ndarray]"]
-
-
-def _binary_terms(scores: np.ndarray, labels: np.ndarray) -> Terms:
-    """Each row's loss, its derivative by the score, and the two probabilities in either order."""
-    signs = 1.0 - 2.0 * labels
-    against = scores[0] * signs  # the log-odds of the wrong class
-    odds = np.exp(-np.abs(against))  # never overflows
-    larger = 1 / (1 + odds)
-    smaller = odds * larger
-    wrong = smaller + (against > 0) * (larger - smaller)
-    return np.maximum(against, 0) + np.log1p(odds), (wrong * signs)[None], (larger, smaller)
-
-
-def _softmax_terms(scores: np.ndarray, labels: np.ndarray) -> Terms:
-    rows = np.arange(len(labels))
-    scores = scores - scores.max(axis=0)
-    own = scores[labels, rows]
-    shares = np.exp(scores, out=scores)
-    totals = shares.sum(axis=0)
-    shares /= totals
-    residuals = shares.copy()
-    residuals[labels, rows] -= 1
-    return np.log(totals) - own, residuals, shares

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 import scipy.special
+from scipy.special import expit
 
+from streamlin.kernels.logistic import binary_loss
 from streamlin.learners.likelihood import Likelihood
 from streamlin.options import FitOptions
 from streamlin.states.derivatives import Derivatives
@@ -49,3 +51,14 @@ def test_the_null_model_needs_no_pass(classes, basis, intercept):
     assert found.loss == pytest.approx(expected.loss, rel=1e-12)
     np.testing.assert_allclose((found.gradient - expected.gradient) / sizes, 0, atol=1e-12)
     np.testing.assert_allclose((found.hessian - expected.hessian) / sizes / sizes[:, None], 0, atol=1e-12)
+
+
+def test_the_vector_loss_is_exact_to_rounding_from_tiny_scores_to_huge():
+    sizes = np.concatenate([[0], np.geomspace(1e-18, 290, 2002)])
+    scores = np.concatenate([sizes, -sizes])
+    for label, sign in enumerate([1, -1]):
+        _, sides = binary_loss(scores, np.full(len(scores), label, np.int32), np.ones(len(scores)))
+        np.testing.assert_allclose(sides[0], expit(scores) * expit(-scores), rtol=2e-15)
+        np.testing.assert_allclose(sides[1], sign * expit(sign * scores), rtol=2e-15)
+        losses = [binary_loss(score[None], np.array([label], np.int32), np.ones(1))[0] for score in scores]
+        np.testing.assert_allclose(losses, np.logaddexp(0, sign * scores), rtol=2e-15)

@@ -83,7 +83,8 @@ def test_moments_and_summary_are_the_sums_of_the_matrix():
     summary = absorbed(STATES["summary"][0], rows.slice(0, 5), rows.slice(5)).settled()
     frame = rows.to_pandas()
     means = [np.average(frame[name].dropna().astype(float), weights=frame.w[frame[name].notna()]) for name in "ab"]
-    np.testing.assert_allclose(summary.centre, means, rtol=1e-14)
+    # A mean near 0 is good to one rounding of the values, which are near 1, rather than of itself.
+    np.testing.assert_allclose(summary.centre, means, rtol=1e-14, atol=np.finfo(float).eps)
     matrix = matrix_of(rows, summary.layout, summary.centre)
     weighted = matrix.T * frame.w.to_numpy()
     assert_all_close(
