@@ -9,12 +9,14 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.block import Block
-from streamlin.features.layout import Column, Layout, Level
-from streamlin.features.levels import Coded, bucket_codes, calendar_codes, category_codes
+from streamlin.features.layout import Column, Group, Layout, Level
+from streamlin.features.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
 from streamlin.features.tail import Tail
 
 # Squares of larger values, summed over many rows, would overflow.
 _LARGEST = 1e140
+# So few are as quickly found one by one.
+_FEW_LEVELS = 200
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Assembly:
         self._layout, self._frozen, self._rows, self._sparse_shift = layout, frozen, rows, sparse_shift
         self._dense: list[np.ndarray] = []
         self._keyed: list[tuple[str, str, Coded]] = []
+        # For a column whose first codes are levels that the layout has: their positions.
+        self._known: dict[str, np.ndarray] = {}
         self._buckets: list[np.ndarray] = []
         self._sparse: Tail | None = None
         self._sparse_name = ""
@@ -104,7 +108,7 @@ class Assembly:
             case "vector":
                 self._dense.extend(vector_values(array, column, self._rows))
             case "category":
-                codes, levels = category_codes(array, column)
+                codes, levels = self._category(column, array)
                 self._keyed.append((name, "level", (codes, levels)))
                 self._flag(name, None, codes < 0)
             case "hashed":
@@ -115,6 +119,15 @@ class Assembly:
                 self._flag(name, None, missing_rows(array, column, self._rows))
             case "sparse":
                 self._add_sparse(name, array)
+
+    def _category(self, column: Column, array: pa.Array) -> Coded:
+        group = self._layout.groups.get((column.name, "level"))
+        is_plain_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+        if group and is_plain_text and column.levels_are == "text" and _FEW_LEVELS < len(group) <= len(array):
+            known = known_texts(group)
+            self._known[column.name] = known.positions
+            return codes_beyond(known, array)
+        return category_codes(array, column)
 
     def _flag(self, name: str, element: Level, missing: np.ndarray) -> None:
         if missing.any():
@@ -166,8 +179,11 @@ class Assembly:
     def _tail(self, layout: Layout) -> Tail:
         slots = np.empty((len(self._keyed) + len(self._buckets), len(self._rows.numbers)), np.int32)
         for slot, (name, part, (codes, levels)) in zip(slots, self._keyed, strict=False):
-            known = layout.groups.get((name, part), {})
+            known = layout.groups.get((name, part), Group())
             positions = np.array([*(known.get(level, -2) for level in levels), -1], np.int32)
+            if part == "level" and name in self._known:
+                moved = self._known[name] + np.int32(layout.keys_start - self._layout.keys_start)
+                positions = np.concatenate([moved, positions])
             positions.take(codes, out=slot, mode="wrap")
             if part != "missing" and (positions == -2).any():
                 self._count_unseen(name, slot == -2)

@@ -92,7 +92,7 @@ class Block:
         """The same rows in the coordinates of a layout that has all their features and classes."""
         if wider is self.layout:
             return self
-        tail = self.tail.moved(self.layout.positions_in(wider)) if self.layout.keys else self.tail
+        tail = self.tail.moved(*self.layout.moves_to(wider))
         if wider.classes[: len(self.layout.classes)] == self.layout.classes:
             return self.with_tail(tail, wider)
         return replace(self, layout=wider, tail=tail, labels=self.layout.codes_in(wider)[self.labels])

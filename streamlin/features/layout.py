@@ -5,8 +5,10 @@ one indicator per key. Keys and classes are found while reading, so layouts meet
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import compress, count
+from operator import is_not
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -47,6 +49,24 @@ class TooManyLevels(LimitError):
     def __str__(self) -> str:
         names = listed(self.columns)
         return f"There are more than {MAX_LEVELS:,} levels in {names}; name it in --hash or --exclude."
+
+
+class Group(dict[Level, int]):
+    """The position of each level of one column and part. Layouts share it, so it never changes once built."""
+
+    # Its first levels in a form that finds them faster. `levels.known_texts` keeps this up to date.
+    lookup: Any = None
+
+
+def _with_keys(groups: dict[tuple[str, str], Group], keys: Iterable[Key], start: int) -> dict[tuple[str, str], Group]:
+    changed: dict[tuple[str, str], Group] = {}
+    for position, (column, part, level) in enumerate(keys, start):
+        if (group := changed.get((column, part))) is None:
+            before = groups.get((column, part), Group())
+            changed[column, part] = group = Group(before)
+            group.lookup = before.lookup
+        group[level] = position
+    return groups | changed
 
 
 @storable("layout")
@@ -92,12 +112,9 @@ class Layout:
         return self.keys_start + len(self.keys)
 
     @cached_property
-    def groups(self) -> dict[tuple[str, str], dict[Level, int]]:
+    def groups(self) -> dict[tuple[str, str], Group]:
         """Each key's position, by column and part, then by level."""
-        groups: dict[tuple[str, str], dict[Level, int]] = {}
-        for position, (column, part, level) in enumerate(self.keys, self.keys_start):
-            groups.setdefault((column, part), {})[level] = position
-        return groups
+        return _with_keys({}, self.keys, self.keys_start)
 
     @cached_property
     def class_codes(self) -> dict[Level, int]:
@@ -129,6 +146,8 @@ class Layout:
             sparse_first=first,
             sparse_stop=stop,
         )
+        if stop == self.sparse_stop:  # no position has moved
+            vars(grown)["groups"] = _with_keys(self.groups, new_keys, self.width)
         grown._check_limits()
         return grown
 
@@ -147,7 +166,17 @@ class Layout:
     def union(self, other: "Layout") -> Self:
         if other is self:
             return self
-        return self.extended(other.keys, other.classes, range(other.sparse_first, other.sparse_stop))
+        keys = other.keys[self._shared_keys(other) :]
+        return self.extended(keys, other.classes, range(other.sparse_first, other.sparse_stop))
+
+    def _shared_keys(self, other: "Layout") -> int:
+        """How many keys the two have from a common forebear. Comparing identities is quick, and enough."""
+        if self.keys is other.keys:
+            return len(self.keys)
+        return next(compress(count(), map(is_not, self.keys, other.keys)), min(len(self.keys), len(other.keys)))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def sorted(self) -> Self:
         """The same features and classes in an order that does not depend on the order of the rows."""
@@ -157,12 +186,18 @@ class Layout:
             classes = [float(label) for label in classes]
         return replace(self, keys=tuple(keys), classes=tuple(classes))
 
+    def moves_to(self, wider: "Layout") -> tuple[int, np.ndarray]:
+        """The first coordinate that may lie elsewhere in a layout that has them all, and the places from there on."""
+        shared = self._shared_keys(wider) if wider.keys_start == self.keys_start else 0
+        if wider.keys_start == self.keys_start and wider.keys[shared : len(self.keys)] == self.keys[shared:]:
+            return self.width, np.zeros(0, np.intp)
+        places = [wider.groups[column, part][level] for column, part, level in self.keys[shared:]]
+        return self.keys_start + shared, np.array(places, dtype=np.intp)
+
     def positions_in(self, wider: "Layout") -> np.ndarray:
         """Where each coordinate lies in a layout that has them all."""
-        if wider.keys_start == self.keys_start and wider.keys[: len(self.keys)] == self.keys:
-            return np.arange(self.width)
-        keyed = [wider.groups[column, part][level] for column, part, level in self.keys]
-        return np.concatenate([np.arange(self.keys_start), np.array(keyed, dtype=np.intp)])
+        first, places = self.moves_to(wider)
+        return np.concatenate([np.arange(first), places])
 
     def codes_in(self, wider: "Layout") -> np.ndarray:
         return np.array([wider.class_codes[label] for label in self.classes], dtype=np.int32)
@@ -172,12 +207,12 @@ class Layout:
         for axis, kind in enumerate(axes):
             if kind == "-":
                 continue
-            places = self.positions_in(wider) if kind == "f" else self.codes_in(wider)
+            first, places = self.moves_to(wider) if kind == "f" else (0, self.codes_in(wider))
             length = wider.width if kind == "f" else len(wider.classes)
             before, shape = (slice(None),) * axis, (*array.shape[:axis], length, *array.shape[axis + 1 :])
             padded = np.zeros(shape, array.dtype)
-            in_place = np.array_equal(places, np.arange(len(places)))
-            padded[(*before, slice(len(places)) if in_place else places)] = array
+            padded[(*before, slice(first))] = array[(*before, slice(first))]
+            padded[(*before, places)] = array[(*before, slice(first, None))]
             array = padded
         return array
 

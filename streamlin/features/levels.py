@@ -2,12 +2,14 @@
 
 import re
 import zlib
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamlin.features import arrays
-from streamlin.features.layout import Column, Level, LevelType
+from streamlin.features.layout import Column, Group, Level, LevelType
 from streamlin.features.naming import level_text
 
 # No leading zeros: 007 is a code, and another level than 7.
@@ -38,6 +40,37 @@ def category_codes(array: pa.Array, column: Column) -> Coded:
     if column.levels_are == "text" and arrays.is_text(arrays.value_type(array.type)):
         return codes, levels
     return codes, [as_level(level, column.levels_are) for level in levels]
+
+
+class KnownTexts(NamedTuple):
+    texts: pa.Array
+    positions: np.ndarray
+
+
+def known_texts(group: Group) -> KnownTexts:
+    known: KnownTexts = group.lookup or KnownTexts(pa.nulls(0, pa.string()), np.zeros(0, np.int32))
+    if (done := len(known.positions)) < len(group):
+        texts = arrays.levels_to_arrow(tuple(islice(group, done, None)))
+        positions = np.fromiter(islice(group.values(), done, None), np.int32)
+        known = KnownTexts(pa.concat_arrays([known.texts, texts]), np.concatenate([known.positions, positions]))
+        group.lookup = known
+    return known
+
+
+def codes_beyond(known: KnownTexts, array: pa.Array) -> Coded:
+    """Codes that count the known texts and then the levels, which are only the others.
+
+    Thousands of levels would otherwise pass through Python in every batch.
+    """
+    import pyarrow.compute as pc
+
+    found = pc.index_in(array, known.texts.cast(array.type))
+    if (unknown := arrays.nulls(found)) is None:
+        return arrays.raw(found), []
+    rows, codes = np.flatnonzero(unknown), arrays.raw(found).copy()
+    further, levels = arrays.level_codes(array.take(arrays.to_arrow(rows)))
+    codes[rows] = np.where(further < 0, -1, further + len(known.positions))
+    return codes, levels
 
 
 def calendar_codes(array: pa.Array, column: Column) -> dict[str, Coded]:

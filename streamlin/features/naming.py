@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamlin.features.layout import Column, Layout, Level, level_order
+from streamlin.features.layout import Column, Group, Layout, Level, level_order
 
 LEVEL_PARTS = ("level", "month", "weekday", "hour")
 
@@ -33,7 +33,7 @@ def _runs(layout: Layout) -> Iterator[tuple[int, str, str, range | list[Level]]]
         elif name in layout.dense_starts:
             yield layout.dense_starts[name], name, "value", [None]
         for part in (*LEVEL_PARTS, "missing"):
-            positions = layout.groups.get((name, part), {})
+            positions = layout.groups.get((name, part), Group())
             for level in sorted(positions, key=level_order):
                 yield positions[level], name, part, [level]
     yield layout.buckets_start, "", "bucket", range(layout.buckets)

@@ -52,10 +52,13 @@ class Tail:
     def explicit_values(self) -> np.ndarray:
         return self.values if len(self.values) else np.ones(self.entries)
 
-    def moved(self, places: np.ndarray) -> Self:
-        if np.array_equal(places, np.arange(len(places))):
+    def moved(self, first: int, places: np.ndarray) -> Self:
+        """With the positions from `first` on sent to `places`."""
+        if not len(places):
             return self
-        return replace(self, positions=places.astype(np.int32)[self.positions])
+        positions, moving = self.positions.copy(), np.flatnonzero(self.positions >= first)
+        positions[moving] = places[positions[moving] - first]
+        return replace(self, positions=positions)
 
     def take(self, rows: np.ndarray) -> "Tail":
         if not self.entries:

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from streamlin.features.block import Block
-from streamlin.features.layout import Column, Layout
+from streamlin.features.layout import Column, Group, Layout
 from streamlin.states.moments import Moments, check_side
 from streamlin.states.online import Online
 from streamlin.states.online_scaling import is_centred
 
 
 def has_values(block: Block, name: str) -> bool:
-    position = block.layout.groups.get((name, "missing"), {}).get(None)
+    position = block.layout.groups.get((name, "missing"), Group()).get(None)
     return position is None or int(np.count_nonzero(block.tail.positions == position)) < len(block)
 
 
@@ -50,7 +50,7 @@ class _Move:
         places, blank = np.zeros(self._old_width, np.intp), np.full(len(block), np.nan, np.float32)
         places[self.sources[self.kept]] = self.kept
         columns = [block.columns[source] if source >= 0 else blank for source in self.dense_sources]
-        return replace(block, layout=self.layout, columns=columns, tail=block.tail.moved(places))
+        return replace(block, layout=self.layout, columns=columns, tail=block.tail.moved(0, places))
 
 
 def retyped(state: Moments | Online, columns: tuple[Column, ...]) -> Moments | Online:
