@@ -12,6 +12,7 @@ from streamlin.features.block import Block
 from streamlin.features.layout import Column, Group, Layout, Level
 from streamlin.features.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
 from streamlin.features.tail import Tail
+from streamlin.kernels import sparse as sparse_kernels
 
 # Squares of larger values, summed over many rows, would overflow.
 _LARGEST = 1e140
@@ -177,19 +178,21 @@ class Assembly:
         return self._layout.extended(keys, sparse=range(int(indices.min()), int(indices.max()) + 1))
 
     def _tail(self, layout: Layout) -> Tail:
-        slots = np.empty((len(self._keyed) + len(self._buckets), len(self._rows.numbers)), np.int32)
+        rows = len(self._rows.numbers)
+        room = Tail.slots(len(self._keyed) + len(self._buckets), rows)
+        slots = room[:, :rows]
         for slot, (name, part, (codes, levels)) in zip(slots, self._keyed, strict=False):
             known = layout.groups.get((name, part), Group())
             positions = np.array([*(known.get(level, -2) for level in levels), -1], np.int32)
             if part == "level" and name in self._known:
                 moved = self._known[name] + np.int32(layout.keys_start - self._layout.keys_start)
                 positions = np.concatenate([moved, positions])
-            positions.take(codes, out=slot, mode="wrap")
+            sparse_kernels.look_up(positions, codes, slot)
             if part != "missing" and (positions == -2).any():
                 self._count_unseen(name, slot == -2)
         for slot, codes in zip(slots[len(self._keyed) :], self._buckets, strict=True):
             np.add(codes, (codes >= 0) * np.int32(layout.buckets_start), out=slot)
-        tail = Tail.packed(slots) if len(slots) else Tail.empty(slots.shape[1])
+        tail = Tail.packed(room, rows) if len(slots) else Tail.empty(rows)
         if (sparse := self._sparse) is None:
             return tail
         if self._frozen and (beyond := sparse.positions >= layout.sparse_stop).any():

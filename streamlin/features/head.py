@@ -11,15 +11,16 @@ from streamlin.sources import Source
 
 JUDGED_ROWS = 100
 _ROWS = 10_000
+_COUNTED_ROWS, _WORTH_COUNTING = 1 << 18, 1 << 20
 _CELLS = 1 << 22
 # An embedding is hundreds of cells, and a few rows tell its length.
 _LIST_CELLS = 2048
 
 
 class Head:
-    def __init__(self, source: Source, columns: Sequence[str]) -> None:
+    def __init__(self, source: Source, columns: Sequence[str], rows: int = _ROWS) -> None:
         cells = sum(_LIST_CELLS if arrays.is_list(source.schema.field(name).type) else 1 for name in columns)
-        self._batches = source.head(columns, min(_ROWS, max(_CELLS // cells, 1000))) if columns else []
+        self._batches = source.head(columns, min(rows, max(_CELLS // cells, 1000))) if columns else []
         self._source = source
         self.rows = sum(batch.num_rows for batch in self._batches)
 
@@ -49,6 +50,14 @@ class Head:
         if self._source.rows is None:
             return False  # a short text file would be hashed for nothing
         return bool(len(counts) + min(to_come, once * (self._source.rows / max(self.rows, 1) - 1)) > 2 * MAX_LEVELS)
+
+    def counted_crowded(self, names: Sequence[str]) -> set[str]:
+        """Those with many levels here that pass the limit a little further on. Each would restart the fit."""
+        names = [name for name in names if len(self.counts(name)) > MAX_LEVELS // 10]
+        if not names or not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
+            return set()
+        further = Head(self._source, names, _COUNTED_ROWS)
+        return {name for name in names if len(further[name].drop_null().unique()) > MAX_LEVELS}
 
     def list_lengths(self, name: str) -> list[int]:
         lists = self[name]

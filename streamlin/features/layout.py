@@ -209,10 +209,9 @@ class Layout:
                 continue
             first, places = self.moves_to(wider) if kind == "f" else (0, self.codes_in(wider))
             length = wider.width if kind == "f" else len(wider.classes)
-            before, shape = (slice(None),) * axis, (*array.shape[:axis], length, *array.shape[axis + 1 :])
-            padded = np.zeros(shape, array.dtype)
-            padded[(*before, slice(first))] = array[(*before, slice(first))]
-            padded[(*before, places)] = array[(*before, slice(first, None))]
+            padded = np.zeros((*array.shape[:axis], length, *array.shape[axis + 1 :]), array.dtype)
+            old, new = array.swapaxes(0, axis), padded.swapaxes(0, axis)
+            new[:first], new[places] = old[:first], old[first:]
             array = padded
         return array
 

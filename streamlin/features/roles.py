@@ -167,7 +167,7 @@ def choose_features(
     ]
     telling = [field.name for field in fields if _needs_rows(field.type, judge) or field.name in categorical]
     head = Head(_with_levels(source, [name for name in categorical if name in telling]), telling)
-    columns, left_out, auto_hashed = [], {}, []
+    columns, left_out = [], {}
     for field in fields:
         name, named = field.name, field.name in wanted or field.name in categorical
         column = _column(field, head, name in categorical)
@@ -177,12 +177,14 @@ def choose_features(
             left_out[name] = column
         elif not named and (reason := _uselessness(field, column, head, judge)):
             left_out[name] = f"{reason} (--features keeps it)"
-        elif column.kind == "category" and (name in hashed or (judge and head.is_crowded(name))):
-            columns.append(replace(column, kind="hashed"))
-            auto_hashed += [name] * (name not in hashed)
         else:
-            columns.append(column)
-    return columns, left_out, auto_hashed
+            columns.append(replace(column, kind="hashed") if column.kind == "category" and name in hashed else column)
+    categories = [column.name for column in columns if column.kind == "category" and judge]
+    crowded = {name for name in categories if head.is_crowded(name)}
+    if options.holdout is None:  # else the count would include held-out rows
+        crowded |= head.counted_crowded([name for name in categories if name not in crowded])
+    columns = [replace(column, kind="hashed") if column.name in crowded else column for column in columns]
+    return columns, left_out, [name for name in categories if name in crowded]
 
 
 def _needs_rows(kind: pa.DataType, judge: bool) -> bool:

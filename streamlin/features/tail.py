@@ -21,10 +21,15 @@ class Tail:
     def empty(cls, rows: int) -> Self:
         return cls(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32))
 
+    @staticmethod
+    def slots(count: int, rows: int) -> np.ndarray:
+        """Room for `packed`. With rows a power of two, unpadded slots would all compete for one cache set."""
+        return np.empty((count, rows + 16), np.int32)
+
     @classmethod
-    def packed(cls, slots: np.ndarray) -> Self:
+    def packed(cls, slots: np.ndarray, rows: int) -> Self:
         """From a position per slot and row, negative where the row has none."""
-        starts, positions = np.zeros(slots.shape[1] + 1, np.int64), np.empty(slots.size + 1, np.int32)
+        starts, positions = np.zeros(rows + 1, np.int64), np.empty(len(slots) * rows + 1, np.int32)
         sparse.pack(slots, starts, positions)
         used = positions[: starts[-1]]
         return cls(starts, used if 2 * len(used) > len(positions) else used.copy())

@@ -12,11 +12,18 @@ def value_at(values: ndarray, entry: int) -> float:
     return float(values[entry]) if len(values) else 1.0
 
 
+@kernel(reads(i4), reads(i4), writes(i4))
+def look_up(table: ndarray, codes: ndarray, out: ndarray) -> None:
+    """out = table[codes], where −1 is the last. NumPy would widen the codes first, and branch on each."""
+    for row in range(len(codes)):
+        out[row] = table[codes[row]]
+
+
 @kernel(reads(i4, 2), writes(i8), writes(i4))
 def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
     """Compress a position per slot and row, negative for none. `positions` has room for all, and one more."""
     entry = 0
-    for row in range(slots.shape[1]):
+    for row in range(len(starts) - 1):
         for slot in range(len(slots)):
             positions[entry] = slots[slot, row]
             entry += slots[slot, row] >= 0

@@ -9,7 +9,11 @@ import pytest
 from streamlin.features.design import Design
 from streamlin.features.encoder import Encoder, Piece
 from streamlin.features.layout import Column
-from streamlin.sources import SPARSE_TYPE
+from streamlin.features.roles import assign_roles
+from streamlin.limits import MAX_LEVELS
+from streamlin.options import FitOptions
+from streamlin.read_options import ReadOptions
+from streamlin.sources import SPARSE_TYPE, open_source
 
 ROWS = 2000
 
@@ -58,3 +62,12 @@ def test_a_frozen_layout_counts_the_levels_that_it_lacks(encoder):
     expected = [word if word in known else "nothing" for word in second["word"].to_pylist()]
     assert words_in(block) == expected
     assert tally.unseen["word"] == expected.count("nothing") > 0
+
+
+@pytest.mark.parametrize(("levels", "kind"), [(MAX_LEVELS, "category"), (MAX_LEVELS + 1, "hashed")])
+def test_levels_that_pass_the_limit_early_in_large_data_are_counted_before_the_fit(levels, kind):
+    # The first rows repeat their levels, so they alone foretell no more.
+    codes = np.concatenate([np.arange(20_000) % 2000, np.arange(1 << 20) % levels])
+    table = pa.table({"word": pa.array(codes).cast(pa.string()), "y": codes % 2})
+    with open_source(table, None, read=ReadOptions()) as source:
+        assert [column.kind for column in assign_roles(source, FitOptions()).design.columns] == [kind]
