@@ -45,8 +45,9 @@ class Job:
         scan = Scan(encoder or self.encoder, start)
         return self.runner.scan(self.source, scan, activity, self.listener, self.checkpoint)
 
-    def needs(self, state: int = 0, solver: int = 0) -> Needs:
-        return Needs.of(self.source, self.encoder, state, solver)
+    def needs(self) -> Needs:
+        """Those of reading alone."""
+        return Needs.of(self.source, self.encoder)
 
     def make_repeatable(self) -> None:
         """Before a second read: parse text or drain a stream once, into a temporary Arrow file."""

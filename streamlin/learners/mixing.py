@@ -21,7 +21,6 @@ from streamlin.runners.scan import encoded, pieces
 from streamlin.sources import Split
 from streamlin.sources.attached import AttachedSplit
 from streamlin.sources.matrices import MatrixSplit
-from streamlin.sources.parquet import RowGroupSplit
 from streamlin.sources.tables import TableSplit
 
 # Each lane holds a reader open for every column. One of many strings takes twice the memory.
@@ -109,13 +108,6 @@ def shuffled_stretches(splits: Sequence[Split], count: int, seed: int) -> list[l
         runs[(2 * end - size) * count // (2 * total)].append(split)
     draws = random.Random(seed)
     return [sorted(run, key=lambda _: draws.random()) for run in runs if run]
-
-
-def dictionary_bytes(split: Split, columns: Sequence[str]) -> int:
-    """What a Parquet reader of the split holds in dictionaries, each as stored and as decoded."""
-    while hasattr(split, "inner"):
-        split = split.inner
-    return 2 * split.dictionary_bytes(columns) if isinstance(split, RowGroupSplit) else 0
 
 
 def _in_memory(split: Split) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamlin.learners.job import Job
-from streamlin.learners.mixing import Plan, dictionary_bytes, most_lanes, small_rows
+from streamlin.learners.mixing import Plan, most_lanes, small_rows
 from streamlin.learners.online_course import Course, Keeper, plan_pass, run_here
 from streamlin.learners.online_model import solve
 from streamlin.model.fitted import Fitted
@@ -73,6 +73,5 @@ def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | 
     """Every lane is open at once, however few threads read them."""
     layout = job.encoder.layout
     lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
-    lane += sum(dictionary_bytes(split, job.encoder.inputs) for split in job.source.splits[:1])
     held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
     return Needs(reading=0, solver=held + (4 * moments.half.nbytes if moments else 0))

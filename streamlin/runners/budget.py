@@ -1,9 +1,10 @@
 """The memory that a job may use, and how many threads fit into it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from streamlin.errors import LimitError
 from streamlin.features.encoder import Encoder
@@ -14,7 +15,7 @@ from streamlin.wording import counted, in_bytes
 # Python with NumPy, PyArrow and Numba loaded, before any data.
 _BASE = 250_000_000
 SMALL_DATA = 128 << 20
-# An open Parquet column holds a page, compressed and not, and maybe a dictionary.
+# An open Parquet column holds a page, compressed and not. Its dictionary is counted apart.
 _OPEN_COLUMN = 600_000
 _TEXT_READER = 40_000_000
 # Arrow's copy of a batch, its encoding and the scores, for each value.
@@ -60,6 +61,15 @@ def usable_cores() -> int:
     return min([cores, *(-(-quota[0] // quota[1]) for quota in quotas if len(quota) == 2)])
 
 
+def _dictionary_bytes(source: Source, columns: Sequence[str]) -> int:
+    """What a reader of the longest split holds in Parquet dictionaries, each as stored and as decoded."""
+    split: Any = max(source.splits, key=lambda each: each.rows or 0, default=None)
+    while hasattr(split, "inner"):
+        split = split.inner
+    # Not by its class, whose import would load the Parquet library for every kind of data.
+    return 2 * split.dictionary_bytes(columns) if hasattr(split, "dictionary_bytes") else 0
+
+
 @dataclass(frozen=True)
 class Needs:
     """Bytes that a job holds at its peak, beyond the program itself."""
@@ -70,12 +80,13 @@ class Needs:
     splits: int = 1
 
     @classmethod
-    def of(cls, source: Source, encoder: Encoder, state: int = 0, solver: int = 0) -> "Needs":
+    def of(cls, source: Source, encoder: Encoder, state: int = 0) -> "Needs":
         rows = encoder.batch_rows if source.rows is None else min(encoder.batch_rows, source.rows)
         columns = len(encoder.inputs)
         batch = _CELL * rows * max(columns, encoder.layout.dense)
-        files = 0 if source.local else min(_OPEN_COLUMN * columns, 4 * (source.size_bytes or 1 << 60))
-        return cls(batch + (_TEXT_READER if source.parsed else files), state, solver, len(source.splits))
+        pages = 0 if source.local else min(_OPEN_COLUMN * columns, 4 * (source.size_bytes or 1 << 60))
+        reader = _TEXT_READER if source.parsed else pages + _dictionary_bytes(source, encoder.inputs)
+        return cls(batch + reader, state, splits=len(source.splits))
 
     def copies(self, threads: int) -> int:
         """States alive at once: those of the tasks, and one for each level of the merge tree."""

@@ -1,12 +1,18 @@
 import os
 
+import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from streamlin import LimitError
-from streamlin.options import RunOptions
+from streamlin.features.encoder import Encoder
+from streamlin.features.roles import assign_roles
+from streamlin.options import FitOptions, RunOptions
 from streamlin.runners import budget
 from streamlin.runners.budget import Budget, ClusterBudget, Needs
+from streamlin.sources import open_source
 
 MB = 1_000_000
 
@@ -42,6 +48,25 @@ def test_a_workers_own_limit_cuts_its_threads_or_refuses():
     assert allowed.threads == 2
     with pytest.raises(LimitError, match=r"on each worker.*only 600 MB.*--memory-limit"):
         allowed.reserve(Needs(reading=400 * MB))
+
+
+def test_reading_parquet_counts_the_dictionaries_that_arrow_holds(tmp_path):
+    """They lie in the second of two files, whose first has ten rows."""
+    rows, estimated, held = np.arange(100_000), [], []
+    table = pa.table({"a": np.sin(rows), "b": np.cos(rows), "unread": np.tan(rows), "y": rows % 2})
+    for use_dictionary in (False, True):
+        paths = [tmp_path / f"{use_dictionary}-{number}.parquet" for number in range(2)]
+        for path, part in zip(paths, (table[:10], table), strict=True):
+            pq.write_table(part, path, use_dictionary=use_dictionary, data_page_size=4096, compression="lz4")
+        roles = assign_roles(open_source(paths), FitOptions(exclude="unread"), judge=False)
+        encoder = Encoder.for_training(roles.design)
+        estimated.append(Needs.of(roles.source, encoder).reading)
+        before, batches = pa.total_allocated_bytes(), roles.source.splits[1].read(encoder.inputs, 100)
+        next(batches)
+        held.append(pa.total_allocated_bytes() - before)
+        batches.close()
+    assert estimated[1] - estimated[0] == pytest.approx(2 * 2 * 8 * len(rows), rel=0.1)
+    assert estimated[1] >= held[1] >= estimated[1] - estimated[0]
 
 
 CONTAINERS = {
