@@ -30,10 +30,13 @@ def compare(
         if name in given and name not in COMPARE_OPTIONS:
             raise UsageError(f"{flag(name)} does not apply to all the models of compare; leave it out, or use fit.")
     refuse_leftovers({name: None for name in given if name not in COMPARE_OPTIONS}, "compare")
-    # As LDA's, so that hashed columns get few enough features for a matrix.
     given.setdefault("holdout", DEFAULT_HOLDOUT)
+    # As LDA's, so that hashed columns get few enough features for a matrix.
     options = FitOptions(model="lda", **given)
-    return ranked(train(source, options, run, listener, _learn, deliver=lambda models: deliver(ranked(models))))
+    models = train(
+        source, options, run, listener, _learn, deliver=lambda models: deliver(ranked(models)), command="compare"
+    )
+    return ranked(models)
 
 
 def _learn(job: Job) -> list[Fitted]:

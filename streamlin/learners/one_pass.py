@@ -21,12 +21,7 @@ from streamlin.states.moments import WAY_OUT, Moments
 
 def moments_start(job: Job) -> Callable[[], Moments]:
     """What makes an empty state for this job, once the memory for it is reserved."""
-    options = (
-        job.options
-        if job.options.model != "logistic" and job.options.model != "perceptron"
-        else FitOptions(model="lda")
-    )
-    plan = plan_fit(options, job.encoder.layout, job.source.rows, 0, job.needs(), job.runner.budget)
+    plan = plan_fit(job.options, job.encoder.layout, job.source.rows, 0, job.needs(), job.runner.budget)
     job.runner.budget.reserve(plan.needs, WAY_OUT)
     return partial(Moments.empty, job.encoder.layout, plan.side_limit)
 

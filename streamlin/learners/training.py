@@ -1,12 +1,10 @@
 """What every fit goes through, before and after its learner."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,9 @@ from streamlin.features.encoder import Encoder
 from streamlin.features.layout import TooManyLevels
 from streamlin.features.roles import Roles, assign_roles
 from streamlin.features.targets import near_duplicates
+from streamlin.learners import logistic, one_pass, online
 from streamlin.learners.balancing import balanced
+from streamlin.learners.holdout import score_holdout
 from streamlin.learners.job import Job
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
@@ -30,10 +30,13 @@ from streamlin.states.summary import Summary
 Learner = Callable[[Job], Sequence[Fitted]]
 
 
-def _learn(job: Job) -> list[Fitted]:
-    method = job.options.method
-    module = "one_pass" if method in ONE_PASS else "online" if method in ONLINE else "logistic"
-    return [import_module(f"streamlin.learners.{module}").fit(job)]
+def learn(job: Job) -> list[Fitted]:
+    """The one model that the options ask for."""
+    if job.options.method in ONE_PASS:
+        return [one_pass.fit(job)]
+    if job.options.method in ONLINE:
+        return [online.fit(job)]
+    return [logistic.fit(job)]
 
 
 def train(
@@ -41,20 +44,17 @@ def train(
     options: FitOptions,
     run: RunOptions,
     listener: Listener,
-    learner: Learner = _learn,
+    learner: Learner = learn,
     judge: bool = True,
     deliver: Callable[[list[Fitted]], None] = lambda models: None,
+    command: str = "fit",
 ) -> list[Fitted]:
     """The learner's models, finished. The checkpoint goes only once `deliver`, which may save them, is done.
 
-    Without `judge`, no column is left out or hashed for its content.
+    Without `judge`, no column is left out or hashed for its content. A checkpoint resumes only the `command` that
+    wrote it.
     """
     started = time.perf_counter()
-    command = "fit" if learner is _learn else "compare"
-    if run.checkpoint is not None and os.path.exists(run.checkpoint):
-        # A file can hold only classes that are loaded, and any learner may have written this one.
-        for module in ("compare", "holdout", "logistic", "online"):
-            import_module(f"streamlin.learners.{module}")
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
@@ -80,17 +80,15 @@ def _learnt(job: Job, assigned: Roles, learner: Learner, may_hash: bool) -> Sequ
     while True:
         crowded = job.checkpoint.recall("crowded", ())
         roles = assigned.hashing(crowded, job.options)
-        job.encoder, job.warnings = (
-            Encoder.for_training(roles.design),
-            [w for w in job.warnings if w in roles.warnings],
-        )
+        job.encoder = Encoder.for_training(roles.design)
+        job.warnings = [warning for warning in job.warnings if warning in roles.warnings]  # drop a failed attempt's
         for warning in roles.warnings:
             job.warn(warning)
         if job.design.holdout is not None or job.options.class_weight:
             job.make_repeatable()
-        if job.options.class_weight:
-            job.encoder = balanced(job)
         try:
+            if job.options.class_weight:
+                job.encoder = balanced(job)
             return _learnt_unless_crowded(job, learner, may_hash)
         except TooManyLevels as error:
             if not (may_hash and job.source.repeatable):
@@ -103,13 +101,16 @@ def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequen
     try:
         return learner(job)
     except TooWide as error:
-        if may_hash and job.source.repeatable and (large := error.args[1]):
-            columns = tuple(c for c in job.design.columns if c.name in large or job.design.nulls == "drop")
-            encoder = Encoder.for_training(replace(job.design, columns=columns))
-            job.runner.scan(
-                job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener
-            )
+        if may_hash and job.source.repeatable and error.large_categories:
+            _check_levels(job, error.large_categories)
         raise
+
+
+def _check_levels(job: Job, names: Sequence[str]) -> None:
+    """Scan these categories, which raises TooManyLevels if one is past the limit."""
+    columns = tuple(c for c in job.design.columns if c.name in names or job.design.nulls == "drop")
+    encoder = Encoder.for_training(replace(job.design, columns=columns))
+    job.runner.scan(job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener)
 
 
 def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started: float) -> list[Fitted]:
@@ -122,7 +123,7 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
     models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
     holdouts: Sequence[dict[str, Any] | None] = [None] * len(models)
     if job.design.holdout is not None:
-        holdouts = import_module("streamlin.learners.holdout").score_holdout(job, models)
+        holdouts = score_holdout(job, models)
     facts: dict[str, Any] = {
         "warnings": tuple(job.warnings),
         "resumed": job.checkpoint.resumed,

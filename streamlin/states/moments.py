@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,10 @@ WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer featur
 
 
 class TooWide(LimitError):
-    """Its arguments are the message, and the categories whose levels take a good share of the room."""
+    def __init__(self, message: str, large_categories: Sequence[str]) -> None:
+        """The levels of each of `large_categories` take a good share of the room."""
+        super().__init__(message, large_categories)  # as pickle will call this
+        self.large_categories = large_categories
 
     def __str__(self) -> str:
         return str(self.args[0])
