@@ -1,12 +1,12 @@
 """Passes over the data for the learners that share them: online states, and perhaps moments."""
 
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from streamlin.errors import DataError, LimitError
+from streamlin.errors import LimitError
 from streamlin.features.block import Block
 from streamlin.features.encoder import Encoder
 from streamlin.features.layout import Layout, TooManyLevels
@@ -14,6 +14,7 @@ from streamlin.features.tally import Tally
 from streamlin.kernels.online import LOSS
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.mixing import Buffer, Mixer, Place, Plan, small_rows
+from streamlin.runners.base import unchanging
 from streamlin.states.moments import Moments
 from streamlin.states.online import Online, RunAll, run_in_turn
 from streamlin.states.online_chain import outputs_for
@@ -57,10 +58,16 @@ class Course:
         if self.passes:
             return
         self.tally = self.tally.merge(tally)
+        if self.moments:
+            with self.moments_while_they_fit():
+                for block in blocks:
+                    self.moments.update(block)
+
+    @contextmanager
+    def moments_while_they_fit(self) -> Iterator[None]:
+        """Moments that outgrow their limit are given up, and the online learners go on."""
         try:
-            for block in blocks if self.moments else ():
-                assert self.moments
-                self.moments.update(block)
+            yield
         except TooManyLevels:
             raise
         except LimitError as error:
@@ -118,9 +125,12 @@ def _copied(course: Course) -> Course:
     return deepcopy(course, {id(layout): layout for layout in layouts})  # those never change
 
 
+def seed_of_pass(job: Job, course: Course) -> int:
+    return job.options.seed + (course.passes << 64)
+
+
 def plan_pass(job: Job, course: Course) -> Plan:
-    seed = job.options.seed + (course.passes << 64)
-    return Plan.of(job.source.splits, job.encoder.layout, job.options.shuffle, seed, course.lanes)
+    return Plan.of(job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, course), course.lanes)
 
 
 def encoder_for(job: Job, course: Course) -> Encoder:
@@ -151,16 +161,12 @@ def _read_pass(job: Job, course: Course, keeper: Keeper) -> Buffer | None:
     """Returns the data, if it is all in one buffer."""
     begin_pass(job, course)
     plan, threads = plan_pass(job, course), job.runner.budget.threads
-    try:
-        with closing(Mixer(plan, encoder_for(job, course), threads, course.buffers, course.places)) as mixer:
-            for buffer in mixer:
-                course.absorb(buffer.blocks, buffer.tally, mixer.run)
-                course.buffers, course.places = course.buffers + 1, buffer.places
-                job.listener.advance(buffer.tally.read)
-                if not buffer.last:
-                    keeper.note(course)
-    except DataError:
-        job.source.check_unchanged()  # a file that is being rewritten looks damaged
-        raise
-    job.source.check_unchanged()
+    mixer = Mixer(plan, encoder_for(job, course), threads, course.buffers, course.places)
+    with unchanging(job.source), closing(mixer):
+        for buffer in mixer:
+            course.absorb(buffer.blocks, buffer.tally, mixer.run)
+            course.buffers, course.places = course.buffers + 1, buffer.places
+            job.listener.advance(buffer.tally.read)
+            if not buffer.last:
+                keeper.note(course)
     return buffer if course.buffers == 1 else None

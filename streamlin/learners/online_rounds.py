@@ -6,13 +6,12 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from streamlin.errors import LimitError
 from streamlin.features.encoder import Encoder
-from streamlin.features.layout import TooManyLevels
 from streamlin.features.tally import Tally
 from streamlin.learners.job import Job
 from streamlin.learners.mixing import Mixer, Plan, most_lanes, shuffled_stretches
-from streamlin.learners.online_course import Course, Keeper, begin_pass, encoder_for
+from streamlin.learners.online_course import Course, Keeper, begin_pass, encoder_for, seed_of_pass
+from streamlin.runners.base import unchanging
 from streamlin.sources import Split
 from streamlin.states.moments import Moments
 from streamlin.states.online_blend import Blend
@@ -67,7 +66,7 @@ class _Work:
 def run_remotely(job: Job, course: Course, keeper: Keeper) -> None:
     while not course.finished:
         begin_pass(job, course)
-        seed = job.options.seed + (course.passes << 64)
+        seed = seed_of_pass(job, course)
         rounds = plan_rounds(job.source.splits, most_lanes(job.encoder.layout), job.options.shuffle, seed)
         if any(len(groups) > 1 for groups in rounds):
             job.warn(APPROXIMATE)
@@ -80,7 +79,6 @@ def run_remotely(job: Job, course: Course, keeper: Keeper) -> None:
                 _run_round(job, course, groups, seed)
             course.buffers += 1
             keeper.note(course)
-        job.source.check_unchanged()
         course.end_pass(job)
         keeper.note(course)
 
@@ -90,7 +88,7 @@ def _run_round(job: Job, course: Course, groups: Round, seed: int) -> None:
     empty = moments and Moments.empty(job.encoder.layout, moments.side_limit)
     work = _Work(replace(course, moments=empty, tally=Tally(), rows=0), encoder_for(job, course), seed)
     blends = [Blend(state) for state in course.states if len(groups) > 1]
-    with closing(job.runner.map(work, groups)) as parts:
+    with unchanging(job.source), closing(job.runner.map(work, groups)) as parts:
         for part in parts:
             for blend, state in zip(blends, part.states, strict=False):
                 blend.add(state)
@@ -103,9 +101,5 @@ def _run_round(job: Job, course: Course, groups: Round, seed: int) -> None:
 
 def _add_moments(course: Course, part: Course) -> None:
     course.no_moments = course.no_moments or part.no_moments
-    try:
+    with course.moments_while_they_fit():
         course.moments = course.moments and part.moments and course.moments.merge(part.moments)
-    except TooManyLevels:
-        raise
-    except LimitError as error:
-        course.moments, course.no_moments = None, str(error)

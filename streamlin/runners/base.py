@@ -3,8 +3,8 @@
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
 from typing import TypeVar
 
@@ -55,17 +55,23 @@ class Runner(ABC):
         listener.begin(activity, source.rows)
         if told := progress.rows:
             listener.advance(told)
-        try:
-            with one_blas_thread(), closing(self.steps(source, scan, progress)) as steps:
-                for progress in steps:
-                    checkpoint.note_progress(key, progress)
-                    listener.advance(progress.rows - told)
-                    told = progress.rows
-        except DataError:
-            source.check_unchanged()  # a file that is being rewritten looks damaged
-            raise
-        source.check_unchanged()
+        with unchanging(source), one_blas_thread(), closing(self.steps(source, scan, progress)) as steps:
+            for progress in steps:
+                checkpoint.note_progress(key, progress)
+                listener.advance(progress.rows - told)
+                told = progress.rows
         return progress.result()
+
+
+@contextmanager
+def unchanging(source: Source) -> Iterator[None]:
+    """Around a pass, which fails if the data changed meanwhile."""
+    try:
+        yield
+    except DataError:
+        source.check_unchanged()  # a file that is being rewritten looks damaged
+        raise
+    source.check_unchanged()
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """Options, limits, checkpoints and clusters."""
 
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -214,6 +215,20 @@ def test_compare_leaves_out_matrices_that_are_too_large(keywords):
     models = compare(open_source(iter(table.to_batches(1000))), keywords, RunOptions(memory="1GB"), SILENT)
     assert {model.options.method for model in models} == {"perceptron", "sgd"}
     assert any("Left out lda and least-squares" in warning for warning in models[0].report.warnings)
+
+
+@pytest.mark.filterwarnings("ignore:On a cluster")
+def test_a_file_rewritten_between_rounds_is_called_changed_and_not_damaged(tmp_path, remote):
+    path = written(mixed_table(20_000), tmp_path, 300)
+
+    class Rewriter(Listener):
+        def advance(self, rows):
+            path.write_bytes(bytes(path.stat().st_size))
+            os.utime(path, (0, 0))
+
+    remote()
+    with pytest.raises(streamlin.DataError, match="changed"):
+        training.train(open_source(path), FitOptions(solver="sgd"), RunOptions(), Rewriter())
 
 
 @pytest.mark.filterwarnings("ignore:On a cluster")
