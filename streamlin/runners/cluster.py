@@ -193,7 +193,7 @@ class DaskRunner(Runner):
         """A request that the scan can do without: None if a lost worker or a slow network holds it up."""
         try:
             return self.client.sync(request, *arguments, **keywords, callback_timeout=_ASKING_SECONDS)
-        except (OSError, ValueError, KeyError):
+        except (OSError, ValueError, KeyError, AssertionError):  # `replicate` asserts that a holder is left
             return None
 
     @contextmanager

@@ -150,6 +150,16 @@ def test_map_keeps_order_waits_for_its_consumer_and_sends_a_large_argument_once(
     assert len(workers) == 2 and os.getpid() not in workers
 
 
+def test_a_failure_to_spread_a_large_argument_does_not_stop_the_work(files, client, monkeypatch):
+    def holder_lost(futures):
+        raise AssertionError  # as the scheduler does when the only worker that has it dies meanwhile
+
+    monkeypatch.setattr(client, "replicate", holder_lost)
+    source = open_source(files["tiny"])
+    with open_runner(RunOptions(client=client), source) as runner:
+        assert [found for found, _ in runner.map(partial(first_rows, np.ones(10_000)), [source.splits[:1]])] == [[0]]
+
+
 def test_workers_hold_blas_to_one_thread(files, client):
     source = open_source(files["tiny"])
     with open_runner(RunOptions(client=client), source) as runner:
