@@ -79,6 +79,16 @@ def test_every_solver_reaches_the_optimum(monkeypatch, classes, alpha, l1_ratio,
     close(objectives, objectives[0], rtol=1e-9)
 
 
+def test_standard_errors_and_the_lasso_count_weights_as_rows():
+    frame, weights = messy(rows=400), 1 + np.arange(400) % 4
+    matrix, _ = encoded(repeated := frame.loc[frame.index.repeat(weights)], references=True)
+    peer = sm.Logit(repeated.y, sm.add_constant(matrix)).fit(disp=False, tol=1e-12)
+    model = streamlin.fit(frame.assign(w=weights), weight="w", alpha=0)
+    close(picked(model, matrix.columns, model.std_error_)[0], peer.bse[matrix.columns], rtol=1e-6)
+    model = streamlin.fit(frame.assign(w=weights), weight="w", alpha=0.01, l1_ratio=0.5)
+    assert objective_and_violation(model, repeated, 0.01, 0.5)[1] < 1e-10
+
+
 @pytest.fixture(scope="module")
 def tall():
     """Too large to count as small data, with its optimum and Hessian from statsmodels."""

@@ -46,11 +46,13 @@ def test_fisher_coordinates_solve_the_eigenproblem():
     matrix = encoded(frame, references=True)[0].to_numpy()
     _, means, within, _ = textbook_lda(matrix, frame.y.to_numpy())
     apart = (means - matrix.mean(axis=0)) * np.sqrt(np.bincount(frame.y))[:, None]
-    directions = scipy.linalg.eigh(apart.T @ apart, within)[1][:, ::-1][:, :3]
+    ratios, directions = (part[..., ::-1][..., :3] for part in scipy.linalg.eigh(apart.T @ apart, within))
     loadings = directions * matrix.std(axis=0)[:, None]
     directions *= np.sign(loadings[np.abs(loadings).argmax(axis=0), range(3)])
     expected = (matrix - matrix.mean(axis=0)) @ directions
-    close(streamlin.fit(frame, model="lda").transform(frame), expected, atol=1e-9)
+    model = streamlin.fit(frame, model="lda")
+    close(model.transform(frame), expected, atol=1e-9)
+    close(model.to_dict()["fisher_shares"], ratios / ratios.sum(), rtol=1e-9)
 
 
 def test_automatic_shrinkage_is_the_oas_estimate():
@@ -60,6 +62,14 @@ def test_automatic_shrinkage_is_the_oas_estimate():
     model = streamlin.fit(frame, model="lda", shrinkage="auto")
     assert 0 < expected < 1
     assert model.to_dict()["shrinkage"] == pytest.approx(expected, rel=1e-10)
+
+
+def test_automatic_shrinkage_stops_at_the_diagonal():
+    matrix, labels = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 2
+    posteriors, _, _, residuals = textbook_lda(matrix, labels, shrinkage=1)
+    model = streamlin.fit(matrix, labels, model="lda", shrinkage="auto")
+    assert model.to_dict()["shrinkage"] == oas(residuals / residuals.std(axis=0))[1] == 1
+    close(model.predict_proba(matrix), posteriors, atol=1e-10)
 
 
 def peer_for(alpha, l1_ratio, rows, intercept=True):
@@ -82,6 +92,9 @@ def test_least_squares_equals_scikit_learn(classes, alpha, l1_ratio, standardize
     close(model.decision_function(frame), expected if classes > 2 else expected[:, 1] - expected[:, 0], atol=1e-8)
     assert np.count_nonzero(model.coef_) == np.count_nonzero(peer.coef_[-len(model.coef_) :])
     assert intercept or not model.intercept_.any()
+    loss = ((expected - np.eye(classes)[frame.y]) ** 2).sum(axis=1).mean() / 2
+    penalty = l1_ratio * np.abs(peer.coef_).sum() + (1 - l1_ratio) / 2 * (peer.coef_**2).sum()
+    assert model.to_dict()["objective"] == pytest.approx(loss + alpha * penalty, rel=1e-9)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -95,6 +108,14 @@ def test_linear_regression_and_its_standard_errors_equal_statsmodels(intercept):
     close(picked(model, matrix.columns, model.std_error_)[0], peer.bse[matrix.columns], rtol=1e-8)
     if intercept:
         close([model.intercept_[0], model.intercept_std_error_[0]], [peer.params.const, peer.bse.const], rtol=1e-9)
+
+
+def test_a_collinear_column_costs_no_degree_of_freedom():
+    frame = messy(rows=30)[["a", "c", "y"]]
+    peer = sm.OLS(frame.y, sm.add_constant(frame[["a", "c"]])).fit()
+    with pytest.warns(streamlin.StreamlinWarning, match="Collinear"):
+        model = streamlin.fit(frame.assign(both=frame.a + frame.c), model="linear")
+    close(picked(model, ["a", "c"], model.std_error_)[0], peer.bse[["a", "c"]], rtol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,14 @@ def test_a_lasso_path_runs_from_no_feature_to_many():
     assert path[-1]["nonzeros"] >= 7
 
 
+def test_a_lasso_path_starts_where_the_first_feature_enters():
+    frame = messy(rows=300)
+    matrix, units = encoded(frame)
+    steepest = np.abs((matrix / units).T @ (frame.y - frame.y.mean())).max() / len(frame)
+    path = streamlin.fit(frame, model="linear", alpha="auto", l1_ratio=1).to_dict()["path"]
+    assert path[0]["alpha"] == pytest.approx(steepest, rel=1e-9)
+
+
 def test_the_candidates_share_their_passes(monkeypatch):
     monkeypatch.setattr(logistic, "SMALL_DATA", 0)
     frame = messy(rows=60_000)

@@ -92,6 +92,25 @@ def test_weights_count_as_repeats_and_balance_classes():
     np.testing.assert_allclose(sgd(x, y, class_weight="balanced").predict_proba(x), expected, atol=0.01)
 
 
+def test_the_first_pass_foretells_the_default_alpha_from_the_weights():
+    table = table_of(*draw(500), w=np.full(500, 0.01))
+    expected = sgd(table, weight="w", passes=1, alpha=1 / 5).coef_
+    np.testing.assert_allclose(sgd(table, weight="w", passes=1).coef_, expected, rtol=1e-9)
+
+
+def test_the_average_weighs_step_t_by_its_root_and_starts_with_the_class(monkeypatch):
+    """The fourth class first occurs in row 17. With L1 and no intercept, the coefficients are not recentred."""
+    monkeypatch.setattr("streamlin.states.online._FIRST_ROWS", (16, 16))
+    x, y = np.random.default_rng(0).normal(size=(30, 2)), np.r_[np.arange(16) % 3, np.arange(3, 17) % 4]
+    options = {"alpha": 1e-9, "l1_ratio": 0.5, "intercept": False, "shuffle": False}
+    last, mean = (streamlin.Trainer(average=each, **options).partial_fit(x[:16], y[:16]) for each in (False, True))
+    roots, early = np.sqrt(np.arange(1, 31)), mean.model().coef_
+    steps = [last.partial_fit(x[[row]], y[[row]]).model().coef_ for row in range(16, 30)]
+    late = np.average(steps, axis=0, weights=roots[16:])
+    expected = [*np.average([early, late[:3]], axis=0, weights=[roots[:16].sum(), roots[16:].sum()]), late[3]]
+    np.testing.assert_allclose(mean.partial_fit(x[16:], y[16:]).model().coef_, expected, rtol=1e-9)
+
+
 def test_offsets_and_scales_change_no_probability():
     x, y = draw(3000)
     wild = x * [1, 1e4, 1e-4, 1] + [0, 0, 0, 1e9]
