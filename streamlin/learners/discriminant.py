@@ -37,7 +37,7 @@ def solve_discriminant(moments: Moments, options: FitOptions) -> Discriminant:
             f"{len(counts)} classes."
         )
     shrunk = options.shrinkage not in (None, 0)
-    frame = Frame.of(moments.layout, moments.centre, gram[0], gram.diagonal(), options, penalised=shrunk)
+    frame = Frame.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised=shrunk)
     factored = None if shrunk else factor(frame.gram(gram))
     warnings = frame.warnings(factored)
     frame = frame.without((frame.free == 0) | (factored is not None and factored.dependent))

@@ -45,8 +45,7 @@ class NormalEquations:
 
     @classmethod
     def of(cls, moments: Moments, options: FitOptions, penalised: bool) -> "NormalEquations":
-        sums, squares = moments.half[0] + moments.half[:, 0], 2 * moments.half.diagonal()
-        return cls(moments, Frame.of(moments.layout, moments.centre, sums, squares, options, penalised))
+        return cls(moments, Frame.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised))
 
     def solve(self, alpha: float, l1_ratio: float, start: np.ndarray | None = None) -> Solution:
         strength, sizes = self.weight * alpha, self.frame.sizes

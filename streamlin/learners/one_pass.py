@@ -66,7 +66,7 @@ def _least_squares(moments: Moments, folds: Sequence[Moments], options: FitOptio
     parts: dict[str, Any] = {"theta": equations.theta(solution.coefficients), "spread": frame.spread}
     reason, warnings = None, frame.warnings(solution.factored)
     if options.model != "linear":
-        warnings += frame.leak_warnings(2 * moments.half.diagonal(), moments.class_sums)
+        warnings += frame.leak_warnings(moments.squares, moments.class_sums)
         reason = "Class indicators do not have the constant variance that they assume; use --model logistic --alpha 0."
     elif alpha or solution.factored is None:
         reason = "A penalty biases the coefficients; fit with --alpha 0."

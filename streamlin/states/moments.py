@@ -78,6 +78,16 @@ class Moments:
     def weight(self) -> float:
         return float(2 * self.half[0, 0])
 
+    @property
+    def sums(self) -> np.ndarray:
+        """The first row of ZᵀZ."""
+        return self.half[0] + self.half[:, 0]
+
+    @property
+    def squares(self) -> np.ndarray:
+        """The diagonal of ZᵀZ."""
+        return 2 * self.half.diagonal()
+
     def gram(self) -> np.ndarray:
         return self.half + self.half.T
 
@@ -110,8 +120,7 @@ class Moments:
 
     def settled(self) -> Moments:
         """A copy in sorted order, about the means as exactly as the sums tell them."""
-        dense = slice(1, 1 + self.layout.dense)
-        drift = (self.half[dense, 0] + self.half[0, dense]) / np.where(self.present > 0, self.present, 1)
+        drift = self.sums[1 : 1 + self.layout.dense] / np.where(self.present > 0, self.present, 1)
         copy = self.about(self.centre + drift, self.layout.sorted())
         copy.side_limit = MAX_MATRIX_SIDE
         return copy
