@@ -10,7 +10,7 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
-from tests.cli.driving import customers
+from tests.cli.driving import customers, run
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and pseudo-terminals")
 STREAMLIN = [sys.executable, "-m", "streamlin"]
@@ -68,6 +68,24 @@ def test_a_signal_stops_a_fit_that_waits_for_input_and_removes_its_spool(folder,
         assert process.stderr.read().splitlines()[-1:] == [b"Interrupted."]
     assert not any(spools.iterdir())
     assert not (folder / "stdin.streamlin").exists()
+
+
+@pytest.mark.parametrize("line", ["fit a.csv - --model lda", "predict a.streamlin a.csv - -o out.csv"])
+def test_sigterm_ends_a_scan_of_a_file_and_a_pipe_that_stays_open(folder, line):
+    """With two inputs and two threads, the wait for the pipe must not fall to a thread that no signal reaches."""
+    rows = b"1.5,a\n2.5,b\n0.5,b\n"
+    (folder / "a.csv").write_bytes(b"x,y\n" + rows * 100)
+    run("fit a.csv --model lda")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    command = [*STREAMLIN, *line.split(), "--threads", "2"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        # The write returns once the scan has taken nearly all of it, and is waiting for the rest of a block.
+        process.stdin.write(b"x,y\n" + rows * 200_000)
+        process.stdin.flush()
+        process.terminate()
+        assert process.wait(60) == 130
+        assert process.stderr.read().splitlines()[-1:] == [b"Interrupted."]
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
 def test_a_terminal_gets_a_progress_bar_and_its_cursor_back():
