@@ -298,3 +298,43 @@ def test_adults_test_file_leads_to_skip_rows(shared):
     with pytest.raises(DataError, match="--skip-rows 1"):
         opened(data)
     assert len(values(opened(data, skip_rows=1))["c15"]) == 16_281
+
+
+@pytest.mark.parametrize("block_bytes", [61, 1 << 20])
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+@pytest.mark.parametrize("text", [CLEAN, SAVED["crlf"], QUOTED, "a,b,y\n" + "u,v,yes\nu,w,no\nt,v,no\n" * 30])
+def test_the_second_header_of_joined_files_is_no_row(text, start, block_bytes):
+    with small_blocks(block_bytes), pytest.raises(DataError, match="line 92 repeats the header"):
+        values(opened(2 * (start + text)))
+
+
+def test_a_row_may_hold_the_names_or_equal_a_header_of_numbers():
+    assert values(opened("a,b\n" + "u,v\n" * 20 + "aa,b\na,bb\n", header=True))["a"][-2:] == ["aa", "a"]
+    assert values(opened("0,1\n0,1\n1,1\n", header=True)) == {"0": [0, 1], "1": [1, 1]}
+
+
+@pytest.mark.parametrize("dress", ["{} kg", "{}.5°C", "'{}.25'", "[{}]", "\u200e{}", "{}.5D+01"])
+def test_many_numbers_in_one_dress_are_not_levels(dress):
+    cells = [dress.format(number) for number in range(30)]
+    with pytest.raises(DataError, match=r"'v', row 1: .* not a plain number.*--categorical"):
+        values(column(cells))
+    assert values(column(cells).with_kinds({"v": "text"}))["v"] == cells
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["36 months", "60 months"] * 20,
+        [f"{row}{seat}" for row in range(1, 20) for seat in "AB"],
+        [f"C{number}" for number in range(40)],
+        [f"{number:03}X" for number in range(40)],
+    ],
+)
+def test_codes_with_digits_stay_levels(cells):
+    assert values(column(cells, header=True))["v"] == cells
+
+
+@pytest.mark.parametrize("text", ['{"a": 1, "y": 0}\n' * 9, '[\n {\n  "a": 1,\n  "y": 0\n }\n]\n', "[[1, 0],\n[2, 1]]"])
+def test_json_is_not_taken_for_a_table(text):
+    with pytest.raises(DataError, match="is JSON"):
+        opened(text)

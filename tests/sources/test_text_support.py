@@ -87,7 +87,8 @@ def test_the_reader_waits_for_a_slow_consumer(text):
 
 
 def test_a_truncated_archive_is_no_shorter_table():
-    packed = pa.compress(TEXTS["csv"].encode() * 200, "gzip", asbytes=True)[:-20]
+    names, rows = TEXTS["csv"].encode().split(b"\n", 1)
+    packed = pa.compress(names + b"\n" + rows * 200, "gzip", asbytes=True)[:-20]
     with pytest.raises(DataError, match=r"a\.gz cannot be read"):
         opener = lambda: pa.CompressedInputStream(pa.BufferReader(packed), "gzip")  # noqa: E731
         values(open_text(opener, "a.gz", 0, "csv", ReadOptions()), ["b"])

@@ -1,13 +1,14 @@
 """CSV, TSV and LIBSVM text, streamed as people save it."""
 
 import codecs
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
-from streamlin.errors import UsageError
+from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Source
 from streamlin.sources.text.delimited import DelimitedSource, Survey
@@ -18,6 +19,8 @@ from streamlin.sources.text.libsvm import LibsvmSource, looks_like_libsvm
 __all__ = ["open_text"]
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+# Split at its commas, JSON would pass for a table of words.
+_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*\[\s*[-\d"]')
 
 
 def open_text(
@@ -37,6 +40,8 @@ def open_text(
     read = _checked(read)
     feed = Feed(opener, origin, read.encoding, read.skip_rows, once)
     opening = feed.opening()
+    if not (read.format or read.delimiter) and _JSON.match(opening):
+        raise DataError(f"{origin} is JSON. Save it as Parquet or CSV, or pass a DuckDB query of it from Python.")
     if format == "libsvm" or (format is None and not read.delimiter and looks_like_libsvm(opening)):
         given = {
             "--delimiter": read.delimiter,

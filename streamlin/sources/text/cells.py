@@ -19,7 +19,7 @@ from streamlin.sources.text.arrays import (
     try_cast,
 )
 from streamlin.sources.text.feed import shown
-from streamlin.sources.text.shapes import MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of
+from streamlin.sources.text.shapes import DRESSED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of
 
 _OTHER_WAYS = "pass --categorical to read the column as categories, or --exclude to leave it out"
 
@@ -110,7 +110,7 @@ class Spelling:
 
     def _not_a_number(self, cell: str) -> str:
         shape = shapes_of(strings([cell]), ())[0]
-        if shape not in (Shape.REAL, Shape.COMMA, Shape.FIGURE):
+        if shape not in (Shape.REAL, Shape.COMMA, Shape.FIGURE) and not matches(strings([cell]), DRESSED).true_count:
             return _stray(cell, "a number")
         if re.search(r"[^-+−\d.,'’_\seE]|^'|-$", cell):
             return f"{shown(cell)} is not a plain number. Save it without units or signs, or {_OTHER_WAYS}."

@@ -68,7 +68,7 @@ class DelimitedSplit(TextSplit):
 
     def blocks(self, *, peek: bool) -> Iterator[Block]:
         """Whole records, without the header."""
-        before_header = self.has_header
+        before_header, names = self.has_header, b""
         # Each column costs a fixed time in each block, so wide tables take longer blocks.
         blocks = _merged(self.feed.blocks(peek=peek), min(1 + len(self.columns) // 256, 8))
         for block in self.dialect.whole_records(blocks):
@@ -76,7 +76,10 @@ class DelimitedSplit(TextSplit):
                 end = self.dialect.end_of_first_row(block.data)
                 if end is None:
                     continue
+                names = block.data[:end].splitlines()[-1]
                 block, before_header = Block(block.data[end:], block.line_at(end)), False
+            if names and len(self.columns) > 1:
+                header.refuse_repetition(names, block, self.origin)
             if block.data:
                 yield block
 
@@ -173,6 +176,8 @@ class Survey:
         for place, (name, sample) in enumerate(zip(names, samples, strict=True)):
             given = kinds.get(name)
             kind = given or sample.kind() or (None if seen_all else "number")
+            if not given and kind == "text" and sample.is_dressed_numbers():
+                kind = "number"  # so that using the column is an error
             is_index = split.has_header and header.names_an_index(top[place], place)
             doubtful = not given and kind == "text" and sample.is_few_words()
             columns[name] = Column(name, place, sample.type_as(kind), is_index, doubtful)

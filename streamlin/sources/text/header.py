@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import islice, pairwise
 
+import numpy as np
+
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.text.dialect import Dialect, count_cells
@@ -62,8 +64,7 @@ def has_header(samples: Sequence[Sample], expected: Collection[str]) -> bool | N
     words = sum(top == Shape.WORD and kind in _TYPED for top, kind in zip(tops, kinds, strict=True))
     values = [cell for cell, top in zip(first, tops, strict=True) if Shape.MISSING < top < Shape.WORD]
     if not values:
-        recurring = sum(sample.codes[0] in sample.codes[1:] for sample in samples)
-        if not words and (by_position or 2 * recurring > len(samples)):
+        if not words and (by_position or 2 * _recurring(samples) > len(samples)):
             return False
         return True if words or len(set(filter(None, first))) == sum(map(bool, first)) else None
     if by_position and not words:
@@ -79,6 +80,26 @@ def has_header(samples: Sequence[Sample], expected: Collection[str]) -> bool | N
     if words > len(values) or (words and _is_series(values)):
         return True
     return None if words or (_is_series(values) and any(map(_stands_apart, samples))) else False
+
+
+def _recurring(samples: Sequence[Sample]) -> int:
+    """How many cells of the first row recur below it, a rare copy of the whole row aside: files were joined there."""
+    same = np.array([sample.codes[1:] == sample.codes[0] for sample in samples])
+    copies = same[len(samples) > 2 :].all(axis=0)  # the first cell may follow a byte-order mark
+    if len(samples) > 1 and 10 * copies.sum() < same.shape[1]:
+        same = same[:, ~copies]
+    return int(same.any(axis=1).sum())
+
+
+def refuse_repetition(names: bytes, block: Block, origin: str) -> None:
+    """Refuse a copy of the header's line. One without letters, such as 0,1,2, may well be data."""
+    if names not in block.data or not any(map(str.isalpha, names.decode(errors="replace"))):
+        return
+    if copy := re.search(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?" + re.escape(names) + rb"[\r\n]", block.data):
+        raise DataError(
+            f"{origin}, line {block.line_at(copy.start())} repeats the header, as when files are joined. "
+            "Remove it, or name the files one by one. If both lines are data, pass --no-header."
+        )
 
 
 def doubt(first: Sequence[str], origin: str) -> str:

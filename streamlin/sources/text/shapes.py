@@ -58,6 +58,12 @@ PATTERNS = {
         rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}})(?:(?:T|,? +)\d\d?[:.]\d\d.*)?"
     ),
 }
+# A number in quotes, brackets or invisible marks, before a unit, or with Fortran's exponent.
+DRESSED = (
+    r"(?P<before>[\'\"\[\x{200b}-\x{200f}\x{202a}-\x{202e}]*)[-+−]?(?:0|[1-9]\d*)(?:[.,]\d+(?:[dD][-+]\d+)?)?"
+    r"(?P<after>[^\d.,]{0,12})"
+)
+_MOST_DRESSED_LEVELS = 20
 
 
 def shapes_of(cells: pa.Array, na: Sequence[str]) -> np.ndarray:
@@ -116,6 +122,14 @@ class Sample:
         # Most cells may be one word for "missing" that is not known here.
         distinct = np.bincount(self.shapes[np.unique(self.codes, return_index=True)[1]], minlength=len(Shape))
         return "number" if distinct[NUMBERS].sum() > 2 * distinct[Shape.BOOL :].sum() else "text"
+
+    def is_dressed_numbers(self) -> bool:
+        """Whether the cells are many different numbers that all wear the same unit or wrapping: 12 kg, '1.5'."""
+        distinct = self.cells.filter(to_arrow(self.shapes > 0)).unique()
+        if len(distinct) <= _MOST_DRESSED_LEVELS or Shape.PADDED in self.shapes:
+            return False
+        dress = pc.extract_regex(distinct, f"^{DRESSED}$")
+        return not dress.null_count and all(len(part.unique()) == 1 for part in dress.flatten())
 
     def is_few_words(self) -> bool:
         return not self.counts()[NUMBERS].any() and len(np.unique(self.codes[self.shapes > 0])) <= 2
