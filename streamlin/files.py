@@ -12,11 +12,18 @@ from streamlin.errors import StreamlinError, UsageError
 PathLike = str | os.PathLike[str]
 
 
+def check_path(path: object) -> None:
+    """`open` would take a number or a bool for a file descriptor."""
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise UsageError(f"A file's path is needed, not {path!r}.")
+
+
 def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Refuse, before any work, an output that could not be written or would replace an input."""
+    check_path(path)
     output = Path(path)
-    if output.is_dir():
-        raise UsageError(f"{output} is a folder; name a file.")
+    if output.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        raise UsageError(f"{path} is a folder; name a file.")
     if not output.parent.is_dir():
         raise UsageError(f"Cannot write {output}: the folder {output.parent} does not exist.")
     if not os.access(output if _is_device(output) else output.parent, os.W_OK):

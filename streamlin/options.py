@@ -6,13 +6,14 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
 from streamlin.errors import UsageError
 from streamlin.limits import MAX_HASH_BITS
 from streamlin.read_options import ReadOptions
+from streamlin.rules import looks_like_rule
 from streamlin.storage import storable
 
 MODELS = ("logistic", "lda", "least-squares", "perceptron", "linear")
@@ -22,6 +23,12 @@ ONLINE = ("sgd", "perceptron")
 _FULL_BATCH = ("auto", "newton", "lbfgs", "gd")
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+# Keywords of other libraries, whose closest spelling here would mislead.
+_ELSEWHERE = {
+    "sample_weight": "Put the weights in a column, and name it with weight= when fitting.",
+    "C": "The penalty of a fit is alpha, which is 1 / (C × total weight).",
+    "sep": "Did you mean 'delimiter'?",
+}
 
 Parser = Callable[[Any], Any]
 Options = TypeVar("Options")
@@ -96,7 +103,7 @@ def _holdout(value: Any) -> float | str:
     try:
         fraction = float(value)
     except (TypeError, ValueError):
-        if isinstance(value, str):
+        if isinstance(value, str) and looks_like_rule(value):
             return value
         fraction = math.nan
     if not 0 < fraction < 1:
@@ -111,6 +118,29 @@ def _size(value: Any) -> int:
     return int(float(match[1]) * _SIZE_UNITS[match[2]])
 
 
+def _spelling(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return value
+
+
+def _has_header(value: Any) -> bool:
+    """Not 0 or 1: header=0 is how pandas says that there is one."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        raise ValueError("True or False")
+    return _switch(value)
+
+
+def _missing_values(value: Any) -> tuple[str, ...]:
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
+    if not all(isinstance(each, str | numbers.Real) for each in values):
+        raise ValueError("text or a number, or a list of them")
+    return tuple(map(str, values))
+
+
+_READING: dict[str, Parser] = {"skip_rows": _whole(0), "header": _has_header, "na": _missing_values}
+
+
 def _option(default: Any, parse: Parser, metavar: str | None, help: str, only: tuple[str, ...] = ()) -> Any:
     """An option, and the methods that honour it (all, if none is given). A switch has no metavar."""
     return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help, "only": only})
@@ -122,13 +152,17 @@ def flag(name: str) -> str:
     return ("--no-" if negated else "--") + name.replace("_", "-")
 
 
+def _parsed(name: str, parse: Parser, value: Any) -> Any:
+    try:
+        return parse(value)
+    except ValueError as wanted:
+        raise UsageError(f"{flag(name)} must be {wanted}, not {value!r}.") from None
+
+
 def _parse_fields(options: Any) -> None:
     for option in fields(options):
         value = getattr(options, option.name)
-        try:
-            parsed = option.default if value is None else option.metadata["parse"](value)
-        except ValueError as wanted:
-            raise UsageError(f"{flag(option.name)} must be {wanted}, not {value!r}.") from None
+        parsed = option.default if value is None else _parsed(option.name, option.metadata["parse"], value)
         object.__setattr__(options, option.name, parsed)
 
 
@@ -250,13 +284,25 @@ def take(kind: type[Options], keywords: dict[str, Any]) -> Options:
     """Build one group of options from the keywords that belong to it, and remove those."""
     names = [option.name for option in fields(kind)]  # type: ignore[arg-type]
     given = {name: value for name in names if (value := keywords.pop(name, None)) is not None}
-    if kind is ReadOptions and "na" in given:
-        given["na"] = (given["na"],) if isinstance(given["na"], str) else tuple(given["na"])
-    return kind(**given)
+    if kind is ReadOptions:
+        for name, value in given.items():
+            given[name] = _parsed(name, _READING.get(name, _spelling), value)
+    options = kind(**given)
+    if isinstance(options, FitOptions) and "features" in given:
+        require_features(options.features)
+    return options
+
+
+def require_features(given: str | tuple[str, ...] | None) -> None:
+    """An empty list, as from an unset variable, must not quietly mean every column."""
+    if given is not None and not column_names(given):
+        raise UsageError("--features names no column. Leave it out to use them all.")
 
 
 def refuse_leftovers(keywords: Mapping[str, Any], caller: str) -> None:
     known = [option.name for kind in (FitOptions, RunOptions, ReadOptions) for option in fields(kind)]
     for name in keywords:
         close = [] if name in known else difflib.get_close_matches(name, known, 1)
+        if name in _ELSEWHERE:
+            raise UsageError(f"{caller} takes no option {name!r}. {_ELSEWHERE[name]}")
         raise UsageError(f"{caller} takes no option {name!r}." + "".join(f" Did you mean {c!r}?" for c in close))

@@ -56,4 +56,9 @@ def parse_rule(text: str) -> Rule:
         return Rule(column, sign, value.lower() == "true", "bool")
     if iso_time(value):
         return Rule(column, sign, value, "time")
+    if re.search(r"(\s(?i:and|or)\s|[&|]).*[<>=]", value):
+        raise UsageError(f"The rule {text!r} has more than one comparison. Write {_FORM}.")
+    if re.fullmatch(r"[^\W\d][^\"']*", value):
+        quoted = f"{match[1]} {sign} '{value}'"
+        raise UsageError(f"The rule {text!r} needs quotes around its text, as in {quoted!r}.")
     raise UsageError(f"The rule {text!r} compares with {value!r}, which is no value. Write {_FORM}.")

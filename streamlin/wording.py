@@ -18,4 +18,6 @@ def in_bytes(size: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9)):
         if size >= scale:
             return f"{size / scale:,.1f} {unit}"
+    if size < 1000:
+        return counted(int(size), "byte")
     return f"{size / 1e6:,.0f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"

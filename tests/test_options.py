@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import streamlin
 from streamlin import UsageError
 from streamlin.options import MODELS, SOLVERS, FitOptions, RunOptions, flag
 from tests.features.fitting import METHODS as NAMED_METHODS
@@ -175,3 +176,28 @@ def test_sizes(text, size):
 def test_a_misspelt_keyword_is_refused_with_the_closest():
     with pytest.raises(UsageError, match=r"no option 'l1ratio'\. Did you mean 'l1_ratio'"):
         fitted("newton", l1ratio=1)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("header", 0), ("header", "infer"), ("skip_rows", [1]), ("delimiter", 1), ("encoding", 8), ("na", {"x": 9})],
+)
+def test_a_bad_option_for_reading_is_refused_by_name(option, value):
+    with pytest.raises(UsageError, match=f"^{flag(option)} must be"):
+        streamlin.fit("data.csv", **{option: value})
+
+
+@pytest.mark.parametrize("na", [-999, [-999.0], "-999"])
+def test_na_may_be_a_number(na, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "1,a\n2,b\n3,a\n-999,b\n-999,a\n" * 5)
+    assert streamlin.fit(tmp_path / "t.csv", model="lda", na=na).feature_names_ == ["x", "x:missing"]
+
+
+def test_an_empty_list_of_features_does_not_mean_all():
+    with pytest.raises(UsageError, match="names no column"):
+        streamlin.fit("data.csv", features=[])
+
+
+def test_a_number_is_not_opened_as_a_file_descriptor():
+    with pytest.raises(UsageError, match="path is needed"):
+        streamlin.load(999)

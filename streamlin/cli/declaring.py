@@ -51,7 +51,7 @@ def command(*parameters: click.Parameter, examples: str) -> Callable[[Callable[.
 
 
 def _joined(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> str | None:
-    return ",".join(given) or None
+    return ",".join(given) if given else None
 
 
 def option(spelling: str, metavar: str, help: str, **settings: Any) -> click.Option:

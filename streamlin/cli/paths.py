@@ -59,11 +59,16 @@ def load_model(path: str) -> "Fitted":
     return fitted
 
 
-def check_model_output(output: str, inputs: Sequence[str | Path], checkpoint: str | None = None) -> None:
+def check_output(output: str, inputs: Sequence[str | Path], what: str) -> None:
+    """For a file that is no table, and so has no business replacing one."""
     if output == "-":
-        raise UsageError("A model is saved to a file, not to standard output. Name one with -o.")
+        raise UsageError(f"The {what} is saved to a file, not to standard output. Name one.")
     check_writable(output, inputs)
     if _is_data(output):  # as after `-o *.parquet`
-        raise UsageError(f"{output} holds data, which the model would replace; name another output file.")
+        raise UsageError(f"{output} holds data, which the {what} would replace; name another output file.")
+
+
+def check_model_output(output: str, inputs: Sequence[str | Path], checkpoint: str | None = None) -> None:
+    check_output(output, inputs, "model")
     if checkpoint is not None and os.path.realpath(checkpoint) == os.path.realpath(output):
         raise UsageError(f"{output} cannot be both the model and the checkpoint; name another file for one.")

@@ -9,7 +9,7 @@ from streamlin.cli.declaring import CHECKPOINTS, DATA, FIT, JSON, READING, RESOU
 from streamlin.cli.paths import check_model_output, default_model_file, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
 from streamlin.learners.compare_options import COMPARE_OPTIONS
-from streamlin.options import FitOptions, RunOptions, take
+from streamlin.options import FitOptions, RunOptions, require_features, take
 
 if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
@@ -94,6 +94,7 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
             storage.save(output, "model", models[0])
 
     run = take(RunOptions, keywords)
+    require_features(keywords["features"])
     with open_data(data, keywords) as source, Reporter() as reporter:
         if output is not None:
             check_model_output(output, source.paths(), run.checkpoint)

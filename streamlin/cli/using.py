@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from streamlin.cli.declaring import DATA, JSON, MODEL, READING, RESOURCES, command, declared, option, output, switch
-from streamlin.cli.paths import load_model, open_data
+from streamlin.cli.paths import check_output, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say, stdout_is_file
 from streamlin.errors import UsageError
 from streamlin.files import check_writable, replacing
@@ -34,7 +34,7 @@ def _write_rows(
 ) -> None:
     """The keywords that are for neither reading nor running go to `write`."""
     run, fitted, output = (take(RunOptions, keywords), load_model(model_file), None if output == "-" else output)
-    if output is not None and os.path.isfile(output):
+    if output is not None and (not output or os.path.isfile(output)):
         check_writable(output, [model_file])
     # A bar would be drawn over rows that go to the same terminal, also by way of `head`.
     with open_data(data, keywords) as source, Reporter(bar=output is not None or stdout_is_file()) as reporter:
@@ -106,7 +106,7 @@ def evaluate(
     run, fitted = take(RunOptions, keywords), load_model(model_file)
     with open_data(data, keywords) as source, Reporter() as reporter:
         if report is not None:
-            check_writable(report, [model_file, *source.paths()])
+            check_output(report, [model_file, *source.paths()], "report")
         results = evaluation.evaluate(fitted, source, run, reporter, target=target, threshold=threshold, report=report)
     print_json(results) if as_json else print_text(evaluation_text(results))
     if report is not None:
@@ -140,7 +140,7 @@ def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> N
     output("Default: standard output."),
     option("--dialect", "NAME", "For sql: duckdb (default), postgres or sqlite."),
     option("--table", "NAME", "For sql: the table to select from. Default: data."),
-    option("--keep", "COLUMNS", "For sql: also select these columns, such as a key."),
+    option("--keep", "COLUMNS", "For sql: also select these columns, such as a key. Names, not globs."),
     examples="""
     streamlin export data.streamlin --to sql --dialect postgres --table users
     streamlin export data.streamlin --to onnx -o model.onnx
@@ -152,12 +152,13 @@ def export(model_file: str, to: str, output: str | None, **for_sql: str | None) 
 
     output = None if output == "-" else output
     if output is not None:
-        check_writable(output, [model_file])
+        check_output(output, [model_file], "export")
     scorer = exports.export(load_model(model_file), to, **for_sql)
     content = scorer if isinstance(scorer, bytes) else (scorer.rstrip("\n") + "\n").encode()
     if output is not None:
         with replacing(output) as unfinished:
             unfinished.write_bytes(content)
+        say(f"Wrote the scorer to {output}")
     elif not sys.stdout.isatty():
         click.echo(content, nl=False)
     elif isinstance(scorer, str):

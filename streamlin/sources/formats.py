@@ -57,6 +57,8 @@ def format_of(origin: str, start: bytes, read: ReadOptions) -> str | None:
         raise DataError(f"{origin} is empty.")
     if read.format:
         return read.format
+    if origin.endswith(".streamlin") and start.startswith(b"PK"):
+        raise DataError(f"{origin} is a streamlin file, not data.")
     for magic, advice in _FOREIGN.items():
         if start.startswith(magic):
             raise DataError(f"{origin} is {advice}.")

@@ -17,7 +17,7 @@ from streamlin.sources.data_file import DataFile
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _WILDCARD = re.compile(r"[*?\[]")
-_NOTES = re.compile(r"(readme|licen[cs]e|notice)(\.(txt|rst|html))?|.*\.(md|crc)", re.IGNORECASE)
+_NOTES = re.compile(r"(readme|licen[cs]e|notice)(\.(txt|rst|html))?|.*\.(md|crc|streamlin)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
 from streamlin.sources.attached import AttachedSource
 from streamlin.sources.base import Source
-from streamlin.sources.columns import reported_as
+from streamlin.sources.columns import one_line, reported_as
 from streamlin.sources.combined import CombinedSource
 from streamlin.sources.files import open_files
 from streamlin.sources.formats import refuse_text_options
@@ -35,6 +35,8 @@ def open_source(
         if y is not None:
             raise UsageError("The labels were given twice: in the pair (X, y), and as y.")
         data, y = data
+    if isinstance(y, str):
+        raise UsageError(f"y holds the labels themselves. To name their column, pass target={y!r}.")
     if isinstance(data, Source):
         source = data
     elif locations := _locations(data):
@@ -115,6 +117,11 @@ def _open_object(data: Any) -> Source:
         return StreamSource(MEMORY_NAME, lambda: _each_batch(data), repeatable=False)
     if callable(data):
         return StreamSource(MEMORY_NAME, lambda: _each_returned(data()), repeatable=True)
+    if hasattr(data, "fetchmany"):
+        raise UsageError(
+            "A database connection or cursor is not data that streamlin can read. "
+            "Give a query's result as Arrow; in DuckDB, that is connection.sql(query)."
+        )
     raise UsageError(
         f"A {type(data).__name__} is not data that streamlin can read. Give a path, a table or data frame, "
         "a 2-D array, an iterable of batches, or a function that returns one."
@@ -149,9 +156,20 @@ def _each_returned(data: Any) -> Iterator[Source]:
     return iter([open_source(data)])
 
 
+def _reader_of(stream: Any) -> pa.RecordBatchReader:
+    if isinstance(stream, pa.RecordBatchReader):
+        return stream
+    try:
+        return pa.RecordBatchReader.from_stream(stream)
+    except MemoryError:
+        raise
+    except Exception as error:  # a query starts here, and its engine has exceptions of its own
+        raise DataError(f"The Arrow stream cannot be read: {one_line(error)}.") from error
+
+
 def _each_arrow_batch(stream: Any) -> Iterator[Source]:
     with reported_as("The Arrow stream cannot be read"):
-        reader = stream if isinstance(stream, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(stream)
+        reader = _reader_of(stream)
         # A stream without batches still has columns.
         yield TableSource(pa.Table.from_batches([], reader.schema))
         for batch in reader:

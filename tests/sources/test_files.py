@@ -145,7 +145,7 @@ def test_text_options_are_refused_elsewhere(tmp_path):
 def test_folders_globs_and_lists_keep_the_order_of_numbered_parts(tmp_path):
     for part in range(13):
         put(tmp_path / f"part-{part}.parquet", TABLE.slice(4 * part, 4))
-    for junk in ("_SUCCESS", ".part-0.parquet.crc", "README.md", "readme"):
+    for junk in ("_SUCCESS", ".part-0.parquet.crc", "README.md", "readme", "model.streamlin"):
         (tmp_path / junk).write_text("not data")
     put(tmp_path / "_temporary" / "part-0.parquet", TABLE)
     listed = [tmp_path / f"part-{part}.parquet" for part in range(13)]

@@ -270,3 +270,15 @@ def test_batches_as_a_data_loader_gives_them():
     batches = [[X[:5], np.arange(5)], [X[5:], np.arange(5, 20)]]
     for data in (batches, iter(batches)):
         assert read_all(open_source(data)) == {**X_COLUMNS, "y": list(range(20))}
+
+
+def test_a_failing_query_and_a_cursor_get_errors_of_ours():
+    with pytest.raises(DataError, match="Oslo"):
+        read_all(open_source(duckdb.sql("SELECT CAST(city AS INT) FROM (VALUES ('Oslo')) t(city)")))
+    with pytest.raises(UsageError, match=r"connection\.sql"):
+        open_source(duckdb.connect().execute("SELECT 1"))
+
+
+def test_a_name_in_place_of_the_labels_leads_to_target():
+    with pytest.raises(UsageError, match="target='city'"):
+        open_source(TABLE, "city")

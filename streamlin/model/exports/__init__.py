@@ -30,6 +30,9 @@ def export(
             kept = column_names(keep or ())
         except ValueError:
             raise UsageError(f"--keep must be column names, not {keep!r}.") from None
+        known = {column.name for column in fitted.design.columns}
+        for glob in (name for name in kept if "*" in name and name not in known):
+            raise UsageError(f"--keep {glob!r} cannot be a glob in an export, which sees no table. Name each column.")
         return to_sql(fitted, DIALECTS[dialect or "duckdb"], "data" if table is None else table, kept)
     for option, value in (("--dialect", dialect), ("--table", table), ("--keep", keep or None)):
         if value is not None:
