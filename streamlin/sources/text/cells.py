@@ -21,7 +21,7 @@ from streamlin.sources.text.arrays import (
 from streamlin.sources.text.feed import shown
 from streamlin.sources.text.shapes import DRESSED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of
 
-_OTHER_WAYS = "pass --categorical to read the column as categories, or --exclude to leave it out"
+_OTHER_WAYS = "fit with --categorical to read the column as categories, or with --exclude to leave it out"
 
 
 class BadCell(Exception):
