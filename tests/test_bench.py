@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.datasets import load_svmlight_file
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from bench import generators, results
@@ -118,7 +118,7 @@ def test_a_standard_error_costs_half_a_unit_of_log_likelihood(problem):
 def test_oracle_agrees_with_scikit_learn_on_the_one_pass_models(problem):
     path, x, y = problem
     moments, classes = moments_of(path), y.max() + 1
-    model = LinearRegression(tol=0).fit(x, np.eye(classes)[y])
+    model = Ridge(alpha=0, solver="svd").fit(x, np.eye(classes)[y])
     assert moments.relative_error(moments.theta(model.coef_, model.intercept_), moments.least_squares()) < 1e-8
 
     # scikit-learn divides the scatter by n rather than n − K, which scales all but the priors' term.

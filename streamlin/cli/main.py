@@ -55,7 +55,7 @@ def _end(ctx: click.Context, status: int, message: str) -> NoReturn:
     "streamlin",
     cls=_Main,
     commands=[command for commands in _SECTIONS.values() for command in commands],
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["--help", "-h"]},
     options_metavar="",
     epilog="""
     streamlin demo

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
+from statsmodels.discrete.discrete_model import Logit
 
 import streamlin
 from tests.online.data import draw, log_loss, mixed_table, table_of
@@ -66,7 +67,8 @@ def test_l1_finds_the_exact_zeros(average, form):
     rng = np.random.default_rng(0)
     x = standardized(rng.normal(size=(4000, 20)))
     y = x[:, :3] @ [2, -1, 0.5] + rng.logistic(size=4000) > 0
-    exact = LogisticRegression(C=1 / (0.03 * 4000), l1_ratio=1, solver="saga", tol=1e-8).fit(x, y).coef_
+    lasso = Logit(y, np.column_stack([np.ones(4000), x])).fit_regularized(alpha=np.r_[0, [0.03 * 4000] * 20], disp=0)
+    exact = lasso.params[None, 1:]
     coef = sgd(form(x), y, alpha=0.03, l1_ratio=1, average=average, passes=100).coef_
     np.testing.assert_array_equal(coef != 0, exact != 0)
     if average:  # the last step alone keeps its noise
