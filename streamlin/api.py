@@ -5,7 +5,7 @@ from typing import Any
 
 from streamlin import storage
 from streamlin.errors import StreamlinWarning
-from streamlin.files import PathLike, check_path
+from streamlin.files import PathLike
 from streamlin.listener import SILENT
 from streamlin.model.fitted import Fitted
 from streamlin.model.model import Model
@@ -34,5 +34,4 @@ def announced(fitted: Fitted) -> Model:
 
 def load(path: PathLike) -> Model:
     """Open a saved model. No code in the file is ever run."""
-    check_path(path)
     return Model(storage.load(path, "model", Fitted))

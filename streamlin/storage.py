@@ -16,7 +16,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from streamlin.errors import DataError, LimitError, StreamlinError
-from streamlin.files import PathLike, replacing
+from streamlin.files import PathLike, check_path, replacing
 from streamlin.limits import MAX_MANIFEST_BYTES, MAX_UNPACKED_BYTES
 
 FORMAT_VERSION = 1
@@ -98,6 +98,7 @@ def digest(content: Any) -> str:
 
 
 def save(path: PathLike, kind: str, content: Any) -> None:
+    check_path(path)
     arrays: list[np.ndarray] = []
     manifest = {"format": "streamlin", "version": FORMAT_VERSION, "kind": kind, "content": _encode(content, arrays)}
     with replacing(path) as unfinished, zipfile.ZipFile(unfinished, "w") as archive:
@@ -109,6 +110,7 @@ def save(path: PathLike, kind: str, content: Any) -> None:
 
 def load(path: PathLike, kind: str, expected: type) -> Any:
     """What `save` stored as `kind`: an instance of `expected`."""
+    check_path(path)
     try:
         with open(path, "rb") as file:
             try:

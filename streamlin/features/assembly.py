@@ -189,7 +189,7 @@ class Assembly:
                 positions = np.concatenate([moved, positions])
             sparse_kernels.look_up(positions, codes, slot)
             if part != "missing" and (positions == -2).any():
-                self._count_unseen(name, slot == -2)
+                self._count_unseen(name if part == "level" else f"{name}.{part}", slot == -2)
         for slot, codes in zip(slots[len(self._keyed) :], self._buckets, strict=True):
             np.add(codes, (codes >= 0) * np.int32(layout.buckets_start), out=slot)
         tail = Tail.packed(room, rows) if len(slots) else Tail.empty(rows)

@@ -32,6 +32,7 @@ class Roles:
     left_out: dict[str, str]  # column: why, for those that the user did not exclude
     guessed_target: bool
     auto_hashed: tuple[str, ...]
+    target_warning: str | None = None
 
     @cached_property
     def notes(self) -> list[str]:
@@ -49,7 +50,7 @@ class Roles:
                 f"Hashed {listed(self.auto_hashed)} into 2^{self.design.hash_bits} features, for having "
                 f"more than {MAX_LEVELS:,} levels. See --hash-bits."
             )
-        return messages
+        return [self.target_warning, *messages] if self.target_warning else messages
 
     def hashing(self, crowded: Sequence[str], options: FitOptions) -> "Roles":
         """These roles, with the categories hashed that turned out to have too many levels."""
@@ -128,8 +129,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
         seed=options.seed,
     )
     typed = _with_levels(source, categories)
-    check_target(typed, design, judge)
-    return Roles(design, typed, left_out, guessed, tuple(auto_hashed))
+    return Roles(design, typed, left_out, guessed, tuple(auto_hashed), check_target(typed, design, judge))
 
 
 def _check_honoured(patterns: Sequence[str], categories: Sequence[str], source: Source, option: str) -> None:

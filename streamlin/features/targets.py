@@ -19,7 +19,7 @@ from streamlin.sources import Source
 from streamlin.wording import listed
 
 _USUAL_NAMES = ("label", "target", "class", "y")
-_FEW = 30
+_FEW, _MANY = 30, 100
 _CANDIDATES_TRIED = 200
 
 Finder = Callable[[str], str]
@@ -91,12 +91,13 @@ def _has_fractions(values: Sequence[Level]) -> bool:
     return any(isinstance(value, float) and not value.is_integer() for value in values)
 
 
-def check_target(source: Source, design: Design, judge: bool) -> None:
+def check_target(source: Source, design: Design, judge: bool) -> str | None:
+    """Refuses what cannot be a target. Returns a warning about what may not be meant as one."""
     name = design.target
     if isinstance(name, Rule):
         if design.response:
             raise UsageError("--model linear predicts a number, not a rule. Name a column, or use least-squares.")
-        return
+        return None
     if name == design.weight:
         raise UsageError(f"Column {name!r} cannot be both the target and the weight.")
     kind = source.schema.field(name).type
@@ -104,16 +105,18 @@ def check_target(source: Source, design: Design, judge: bool) -> None:
         wanted = "numbers, which --model linear needs" if design.response else "labels"
         raise DataError(f"{source.name}: the target {name!r} holds {kind}, not {wanted}.")
     if design.response or kind_of(kind) != "number":
-        return
+        return None
     head = Head(source, [name])
     _, values = arrays.level_codes(head[name])
-    whole_limit = 100 if judge and pa.types.is_floating(kind) else np.inf
-    if len(values) > (10 if _has_fractions(values) else whole_limit) or (judge and head.is_distinct(name, 0.95)):
-        raise DataError(
-            f"{source.name}: the target {name!r} looks continuous, with {len(values):,} values in its first "
-            f"{head.rows:,} rows. Use --model linear, or a rule such as "
-            f"--target '{name} > {np.median(values):g}'."
-        )
+    most = 10 if _has_fractions(values) else _MANY if judge and pa.types.is_floating(kind) else np.inf
+    continuous = len(values) > most or (judge and head.is_distinct(name, 0.95))
+    if not continuous and not (judge and len(values) > _MANY):
+        return None
+    found = f"{len(values):,} values in its first {head.rows:,} rows"
+    advice = f"--model linear, or a rule such as --target '{name} > {np.median(values):g}'"
+    if continuous:
+        raise DataError(f"{source.name}: the target {name!r} looks continuous, with {found}. Use {advice}.")
+    return f"The target {name!r} has {found}, and each becomes a class. If it is a quantity, use {advice}."
 
 
 def near_duplicates(classes: Sequence[Level]) -> list[str]:

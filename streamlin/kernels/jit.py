@@ -21,7 +21,7 @@ _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file_
 _COMPILING = threading.Lock()
 
 Function = Callable[..., Any]
-f8, f4, i8, i4, u1, flag = types.float64, types.float32, types.int64, types.int32, types.uint8, types.boolean
+f8, i8, i4, u1, flag = types.float64, types.int64, types.int32, types.uint8, types.boolean
 
 
 def reads(dtype: Any, dimensions: int = 1) -> Any:

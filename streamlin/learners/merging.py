@@ -14,6 +14,7 @@ from streamlin.learners.one_pass import solve
 from streamlin.model.fitted import Fitted
 from streamlin.options import ONE_PASS, FitOptions, flag
 from streamlin.states.moments import Moments
+from streamlin.storage import digest
 from streamlin.wording import listed
 
 # These act when the moments are solved, so a merge may choose them anew.
@@ -31,8 +32,17 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     tallies = [Tally(m.report.rows, m.report.skipped_rows, other_side=m.report.held_out_rows) for m in models]
     options = _options(models, names, changes)
     fitted = solve(reduce(Moments.merge, parts), reduce(Tally.merge, tallies), first.design, options, names[0])
-    warnings = (*near_duplicates(fitted.layout.classes), *fitted.report.warnings)
+    warnings = (*_repeats(parts, names), *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
     return replace(fitted, report=replace(fitted.report, warnings=warnings, seconds=time.perf_counter() - started))
+
+
+def _repeats(parts: Sequence[Moments], names: Sequence[str]) -> list[str]:
+    first_with: dict[str, int] = {}
+    return [
+        f"{names[earlier]} and {names[index]} hold the same sums, so their rows count twice."
+        for index, part in enumerate(parts)
+        if (earlier := first_with.setdefault(digest(part), index)) != index
+    ]
 
 
 def _moments(model: Fitted, name: str) -> Moments:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from streamlin.errors import LimitError
 from streamlin.features.encoder import Encoder
@@ -63,11 +62,8 @@ def usable_cores() -> int:
 
 def _dictionary_bytes(source: Source, columns: Sequence[str]) -> int:
     """What a reader of the longest split holds in Parquet dictionaries, each as stored and as decoded."""
-    split: Any = max(source.splits, key=lambda each: each.rows or 0, default=None)
-    while hasattr(split, "inner"):
-        split = split.inner
-    # Not by its class, whose import would load the Parquet library for every kind of data.
-    return 2 * split.dictionary_bytes(columns) if hasattr(split, "dictionary_bytes") else 0
+    longest = max(source.splits, key=lambda each: each.rows or 0, default=None)
+    return 2 * longest.dictionary_bytes(columns) if longest else 0
 
 
 @dataclass(frozen=True)

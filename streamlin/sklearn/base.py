@@ -16,7 +16,7 @@ from streamlin.api import announced
 from streamlin.errors import DataError, StreamlinWarning, UsageError
 from streamlin.learners import online, online_model
 from streamlin.learners.job import Job
-from streamlin.learners.training import train
+from streamlin.learners.training import learn, train
 from streamlin.listener import SILENT
 from streamlin.model.fitted import Fitted
 from streamlin.model.model import Model
@@ -191,8 +191,8 @@ def _trained(
         return [online_model.solve(states[0], course.tally, job.design, course.passes)]
 
     with open_source(X, y, extra=extra) as source:
-        learner = {"learner": learn_online} if options.method in ONLINE else {}
-        (fitted,) = train(source, options, run, SILENT, judge=False, **learner)  # type: ignore[arg-type]
+        learner = learn_online if options.method in ONLINE else learn
+        (fitted,) = train(source, options, run, SILENT, learner, judge=False)
     unweighted = replace(fitted, design=replace(fitted.design, weight=None), options=replace(options, weight=None))
     state = states[0] if states else deepcopy(fitted.moments)
     return fitted, None if state is None else continuing(unweighted, state)

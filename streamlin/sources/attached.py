@@ -11,7 +11,7 @@ from streamlin.sources.base import Kind, Source, Split
 from streamlin.sources.columns import check_names, make_batch, unique_name
 from streamlin.sources.digest import digest_of, digest_of_batches
 from streamlin.sources.vectors import to_column
-from streamlin.sources.wrapper import WrappedSource
+from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
 
 def label_name(taken: Iterable[str]) -> str:
@@ -37,8 +37,7 @@ def _joined(
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class AttachedSplit(Split):
-    inner: Split
+class AttachedSplit(WrappedSplit):
     attached: Mapping[str, pa.Array]
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:

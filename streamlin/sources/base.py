@@ -37,6 +37,10 @@ class Split(ABC):
         raises DataError.
         """
 
+    def dictionary_bytes(self, columns: Sequence[str]) -> int:
+        """The unpacked size of the dictionaries that a reader of these columns holds, where it is known."""
+        return 0
+
 
 class Source(ABC):
     """A table too large to load. Closing it releases its temporary files and handles."""

@@ -7,9 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from streamlin.errors import DataError
-from streamlin.sources.base import SPARSE_WIDTH_KEY, Kind, Source, Split
+from streamlin.sources.base import SPARSE_WIDTH_KEY, Kind, Source
 from streamlin.sources.columns import check_width, common_type, conform
 from streamlin.sources.digest import digest_of
+from streamlin.sources.wrapper import WrappedSplit
 
 
 def width_of(field: pa.Field) -> int | None:
@@ -91,8 +92,7 @@ def _promoted(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: s
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CombinedSplit(Split):
-    inner: Split
+class CombinedSplit(WrappedSplit):
     types: Mapping[str, pa.DataType]  # of the columns that this part stores differently
     faults: Mapping[str, str]  # of the whole source, so that a scan fails at once and not at the bad file
 

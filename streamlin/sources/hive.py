@@ -8,10 +8,10 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from streamlin.sources.base import Kind, Source, Split
+from streamlin.sources.base import Kind, Source
 from streamlin.sources.columns import convert, make_batch
 from streamlin.sources.vectors import from_numpy
-from streamlin.sources.wrapper import WrappedSource
+from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # A key takes the first type that all its values fit. 007 fits none, and stays text.
@@ -67,8 +67,7 @@ def _keyed(batch: pa.RecordBatch, values: Mapping[str, pa.Array], columns: Seque
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class KeyedSplit(Split):
-    inner: Split
+class KeyedSplit(WrappedSplit):
     values: Mapping[str, pa.Array]  # one value each
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:

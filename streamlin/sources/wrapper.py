@@ -1,8 +1,18 @@
 """A source that stands for the data of another."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from streamlin.sources.base import Source
+from streamlin.sources.base import Source, Split
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WrappedSplit(Split):
+    inner: Split
+
+    def dictionary_bytes(self, columns: Sequence[str]) -> int:
+        return self.inner.dictionary_bytes(columns)
 
 
 class WrappedSource(Source):

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from streamlin import DataError, UsageError
+from streamlin import DataError, StreamlinWarning, UsageError
 from tests.features.fitting import CLASSIFIERS, assert_right, each, fit, labels_for, said
 from tests.features.oracle import category, number
 
@@ -172,7 +172,7 @@ def test_a_rule_holds_for_the_right_rows(values, rule, holds):
     ("rule", "message"),
     [
         ("x = 1", "not a rule"),
-        ("x > high", "no value"),
+        ("x > high", "needs quotes"),
         ("x > 'high'", "compare it with a number"),
         ("city > 3", "compare it with a quoted string"),
         ("x > 1000", "one class only"),
@@ -181,3 +181,20 @@ def test_a_rule_holds_for_the_right_rows(values, rule, holds):
 def test_a_bad_rule_says_what_is_wrong(rule, message):
     with pytest.raises((DataError, UsageError), match=message):
         fit("lda", table(city=["a", "b"] * (ROWS // 2)), target=rule)
+
+
+@pytest.mark.parametrize("classes", [100, 101])
+def test_an_integer_target_of_many_values_may_be_a_quantity(classes):
+    model = fit("lda", pa.table({"x": X, "y": np.arange(ROWS) % classes}))
+    assert len(model.classes_) == classes
+    assert ("each becomes a class. If it is a quantity, use --model linear" in said(model)) == (classes > 100)
+
+
+def test_each_unseen_part_of_a_time_is_counted_by_its_own_name():
+    model = fit("lda", table(t=[datetime(2024, 1, 1 + row % 28, 3) for row in range(ROWS)]))
+    with pytest.warns(StreamlinWarning) as heard:
+        model.predict(pa.table({"t": [datetime(2024, 6, 7, 9)], "x": [0.0]}))
+    assert [str(each.message).split(" never")[0] for each in heard] == [
+        "Column 't.hour' has 1 value",
+        "Column 't.month' has 1 value",
+    ]

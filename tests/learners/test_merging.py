@@ -61,3 +61,11 @@ def test_what_cannot_be_merged_exactly_is_refused(other, changes, message):
     models = [streamlin.fit(frame, **{"model": "least-squares", **options}) for options in ({}, other)]
     with pytest.raises(streamlin.UsageError, match=message):
         merged(models, **changes)
+
+
+def test_a_model_given_twice_is_named():
+    first, second = (streamlin.fit(messy().iloc[start::2], model="lda") for start in (0, 1))
+    assert merged([first, second]).to_dict()["warnings"] == []
+    assert merged([first, second, first]).to_dict()["warnings"] == [
+        "a and c hold the same sums, so their rows count twice."
+    ]
