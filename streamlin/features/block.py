@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from streamlin.features.layout import Layout
 from streamlin.features.tail import Tail
@@ -53,7 +54,7 @@ class Block:
 
     @_cached
     def addresses(self) -> np.ndarray:
-        table = [(column.__array_interface__["data"][0], column.itemsize) for column in self.columns]
+        table = [(pa.py_buffer(column).address, column.itemsize) for column in self.columns]
         return np.array(table, dtype=np.int64).reshape(-1, 2)
 
     def __getstate__(self) -> dict[str, object]:

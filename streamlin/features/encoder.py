@@ -79,7 +79,8 @@ class Encoder:
         batch, layout = piece.batch, layout or self.layout
         columns = dict(zip(self._names, batch.columns, strict=False))
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
-        weights, labels, tally = unit_weights(batch.num_rows), np.zeros(batch.num_rows, np.int32), Tally(batch.num_rows)
+        weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
+        labels = np.zeros(batch.num_rows if self.side == "score" or self.design.response else 0, np.int32)
         response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
         if self.side != "score" and batch.num_rows:
             target = columns[column_of(self.design.target)]
@@ -96,7 +97,7 @@ class Encoder:
             if self.design.weight is not None:
                 weights = self._weights(columns[self.design.weight], labels >= 0, rows)
             kept, tally = self._choose(columns, labels, weights, piece.part, rows)
-            if 0 < tally.used < batch.num_rows:
+            if kept is not None and 0 < tally.used < batch.num_rows:
                 indices = np.flatnonzero(kept)
                 columns = {name: _taken(columns[name], indices) for name in self.design.feature_kinds()}
                 rows, weights = Rows(piece.origin, indices + piece.first_row), weights[indices]
@@ -150,8 +151,12 @@ class Encoder:
 
     def _choose(
         self, columns: Mapping[str, pa.Array], labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
-    ) -> tuple[np.ndarray, Tally]:
-        kept, design = np.ones(len(labels), bool), self.design
+    ) -> tuple[np.ndarray | None, Tally]:
+        """Which rows are kept (None where nothing could drop one), and why the others are not."""
+        design = self.design
+        if design.holdout is None and design.weight is None and design.nulls == "impute" and labels.min() >= 0:
+            return None, Tally(len(labels))
+        kept = np.ones(len(labels), bool)
         counts: dict[str, int] = {}
 
         def drop(reason: str, mask: np.ndarray) -> None:

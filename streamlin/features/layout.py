@@ -221,6 +221,9 @@ class Layout:
         A missing value sits at the centre, so it moves along: z' = z − shift × (1 − missing).
         """
         values, indicators = self.missing
+        if not len(values):
+            sums[1 : 1 + self.dense] -= np.multiply.outer(shift, sums[0])
+            return
         present = np.repeat(sums[:1], self.dense, axis=0)
         np.subtract.at(present, values - 1, sums[indicators])
         sums[1 : 1 + self.dense] -= (present.T * shift).T

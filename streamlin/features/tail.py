@@ -9,6 +9,9 @@ import numpy as np
 from streamlin.kernels import sparse
 from streamlin.storage import storable
 
+_ZEROS = np.zeros((1 << 16) + 1, np.int64)
+_ZEROS.flags.writeable = False
+
 
 @storable("tail")
 @dataclass(frozen=True, eq=False)
@@ -19,7 +22,8 @@ class Tail:
 
     @classmethod
     def empty(cls, rows: int) -> Self:
-        return cls(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32))
+        starts = _ZEROS[: rows + 1] if rows < len(_ZEROS) else np.zeros(rows + 1, np.int64)
+        return cls(starts, np.zeros(0, np.int32))
 
     @staticmethod
     def slots(count: int, rows: int) -> np.ndarray:

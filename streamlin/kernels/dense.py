@@ -19,6 +19,7 @@ from streamlin.kernels.simd import (
     doubles_at,
     load,
     multiply_add,
+    prefetch_at,
     singles_at,
     splat,
     store,
@@ -70,6 +71,14 @@ def _load_tile(columns: ndarray, centre: ndarray, start: int, rows: int, tile: n
             tile[index] = 0.0
     for column in range(len(columns)):
         _load_column(columns, column, centre[column], start, rows, tile, STRIDE * column)
+
+
+@inline
+def fetch_rows(columns: ndarray, column: int, start: int, rows: int) -> None:
+    """Dozens of columns, each read in short runs, are more streams than the processor follows by itself."""
+    source, size = columns[column, 0], columns[column, 1]
+    for address in range(source + size * start, source + size * (start + rows), 64):
+        prefetch_at(address)
 
 
 @inline
@@ -242,8 +251,12 @@ def products(
                 root = lanes.square_root(load(side_tile, row))
                 for at in range(row, STRIDE * len(columns), STRIDE):
                     store(tile, at, lanes.multiply(load(tile, at), root))
+        fetched = 0
         for i in range(0, len(gram), 4):
             for j in range(0, i + 4, 4):
+                if fetched < len(columns):
+                    fetch_rows(columns, fetched, start + TILE_ROWS, TILE_ROWS)
+                    fetched += 1
                 _add_dots(tile, i, tile, j, gram)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from streamlin.kernels.dense import COLUMNS
+from streamlin.kernels.dense import COLUMNS, fetch_rows
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
 from streamlin.kernels.simd import LANES, doubles_at, load, multiply_add, prefetch, singles_at, splat, store
 from streamlin.kernels.simd_math import total
@@ -104,6 +104,7 @@ def lay_out(
             # The next tile's rows are fetched a part at a time, or writing them would wait for memory.
             for offset in range(j * TILE_ROWS, (j + 1) * TILE_ROWS, LINE):
                 prefetch(out, (start + TILE_ROWS) * width + offset)
+            fetch_rows(columns, j, start + 2 * TILE_ROWS, TILE_ROWS)
             if columns[j, 1] == 4:
                 _scale(singles_at(source + 4 * start), fill[j], shift[j], factor[j], rows, scaled)
             else:

@@ -109,15 +109,28 @@ def add_totals(_: Any, array: Any, index: Any, vectors: Any) -> Any:
     return types.void(array, types.intp, vectors), generate
 
 
+def _ask_for(builder: Any, pointer: Any, locality: int) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, _INT(0), _INT(locality), _INT(1)])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _element(context, builder, signature, arguments, ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+        _ask_for(builder, _element(context, builder, signature, arguments, ir.IntType(8)), 3)
 
     return types.void(array, types.intp), generate
+
+
+@intrinsic
+def prefetch_at(_: Any, address: Any) -> Any:
+    """Into the second-level cache. No address can fault."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _ask_for(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), 2)
+
+    return types.void(types.int64), generate
 
 
 def _pointer_to(element: Any) -> Any:
