@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from streamlin.runners.heap import shape_heap
+
 DONE, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 # Imports make many objects and no garbage. At the default of 700, the collector visits them again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -40,6 +42,7 @@ def run() -> NoReturn:
 
 def _prepare_process() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    shape_heap()
     # Jobs hold BLAS to one thread anyway, and its idle threads spin while they start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in ("SIGTERM", "SIGHUP"):

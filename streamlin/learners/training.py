@@ -1,5 +1,6 @@
 """What every fit goes through, before and after its learner."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -94,6 +95,7 @@ def _learnt(job: Job, assigned: Roles, learner: Learner, may_hash: bool) -> Sequ
             if not (may_hash and job.source.repeatable):
                 raise
             job.checkpoint.start_over(crowded=(*crowded, *error.columns))
+        gc.collect()  # the error, its futures and the readers that it stopped hold each other
 
 
 def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequence[Fitted]:

@@ -1,6 +1,7 @@
 """Threads that work ahead of their consumer, but only so far."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -9,10 +10,14 @@ from typing import Self, TypeVar
 
 import pyarrow as pa
 
+from streamlin.runners.heap import give_back
 from streamlin.sources import Split
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# After less work than this, giving memory back and taking it again would cost too large a share.
+_BRIEF_SECONDS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +53,7 @@ class Pool:
         self.threads = threads
         self._executor = ThreadPoolExecutor(threads, "streamlin")
         self._stopping = threading.Event()
+        self._started = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +61,8 @@ class Pool:
     def __exit__(self, *exception: object) -> None:
         self._stopping.set()
         self._executor.shutdown(cancel_futures=True)
+        if time.monotonic() - self._started > _BRIEF_SECONDS:
+            give_back()
 
     def stoppable(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:

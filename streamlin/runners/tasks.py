@@ -4,10 +4,8 @@ Arguments and results travel as pickles of our own. Dask then knows their size, 
 and cannot hand a kernel an array that lies unaligned in a network buffer.
 """
 
-import ctypes
 import os
 import pickle
-import platform
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -18,15 +16,14 @@ from distributed import Reschedule, get_worker
 
 import streamlin
 from streamlin.runners.base import one_blas_thread
+from streamlin.runners.heap import shape_heap
 from streamlin.runners.pool import stoppable_splits
 from streamlin.runners.scan import Leaf, Progress, Scanned
 from streamlin.sources import Split
 
 Item = TypeVar("Item")
 
-# glibc's numbers for two settings of its allocator, and the default of the second.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _DEFAULT_MMAP_BYTES = -1, -3, 128 << 10
-_KEPT_HEAP_BYTES = 64 << 20
+_DEFAULT_MMAP_BYTES = 128 << 10  # glibc's
 
 # By the key of a running task: how many chunks of its first leaf are done, and their state.
 _under_way: dict[Any, tuple[int, Scanned]] = {}
@@ -46,23 +43,17 @@ def can_read(path: str) -> bool:
 
 @contextmanager
 def _heap_kept() -> Iterator[None]:
-    """Dask's nanny has glibc give freed memory back at once, so each batch would fault its arrays in again.
-
-    While a task reads, the limits are those that glibc would reach by itself.
-    """
+    """Dask's nanny has glibc give freed memory back at once, so each batch would fault its arrays in again."""
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not trim.isdecimal() or "MALLOC_MMAP_THRESHOLD_" in os.environ or platform.libc_ver()[0] != "glibc":
+    if not trim.isdecimal() or "MALLOC_MMAP_THRESHOLD_" in os.environ:
         yield
         return
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_TRIM_THRESHOLD, _KEPT_HEAP_BYTES)
-    mallopt(_MMAP_THRESHOLD, _KEPT_HEAP_BYTES // 2)
+    shape_heap()
     try:
         yield
     finally:
         if get_worker().state.executing_count <= 1:
-            mallopt(_TRIM_THRESHOLD, int(trim))
-            mallopt(_MMAP_THRESHOLD, _DEFAULT_MMAP_BYTES)
+            shape_heap(int(trim), _DEFAULT_MMAP_BYTES)
 
 
 def _ready(splits: Sequence[Split | None], partitions: Iterator[Split]) -> tuple[Split, ...]:

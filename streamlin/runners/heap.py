@@ -1,0 +1,32 @@
+"""Keeping the allocators from holding on to freed memory, without making every batch fault its pages in again."""
+
+import ctypes
+import platform
+from functools import cache
+
+# glibc's numbers for two of its settings.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# A batch's arrays are smaller than the second, and are reused. Those of a wide state are larger: they grow a little
+# with each new level, so in the heap they would leave holes that nothing fits.
+_KEPT_BYTES, _MAPPED_BYTES = 32_000_000, 8_000_000
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def shape_heap(kept: int = _KEPT_BYTES, mapped: int = _MAPPED_BYTES) -> None:
+    """Keep so many free bytes, and map arrays of `mapped` bytes or more on their own. It binds the whole process."""
+    if library := _glibc():
+        library.mallopt(_TRIM_THRESHOLD, kept)
+        library.mallopt(_MMAP_THRESHOLD, mapped)
+
+
+def give_back() -> None:
+    """Return free pages to the system. Each allocator keeps its own peak, for each thread, so the peaks add up."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if library := _glibc():
+        library.malloc_trim(0)
