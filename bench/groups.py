@@ -165,6 +165,9 @@ def clicks() -> Group:
     group.expect("`clicks`, SGD: speed against Vowpal Wabbit", speedup(ours, theirs), "≥", 2)
     gap = difference(accuracy(ours), accuracy(theirs))
     group.expect("`clicks`, SGD: held-out log loss less Vowpal Wabbit's", gap, "≤", 0, "")
+    alike = group.add(with_options(ours, "22 bits", "--hash-bits", "22"))
+    gap = difference(accuracy(alike), accuracy(theirs))
+    group.expect("`clicks`, SGD with as many hash bits as Vowpal Wabbit: the same", gap, "≤", 0, "")
     for job in [ours, lbfgs]:
         group.expect(f"`clicks`, {job.label}: peak memory", peak_mb(job), "≤", 1000, " MB")
     return group

@@ -79,10 +79,11 @@ class Chain:
         scratch = np.empty(self.outputs), np.empty(longest * self.outputs)
         state = (self.head, self.table, self.rates, self.counters, self.by_class, units, settings)
         stride = max(_CALL_WORK // (self.outputs * (len(units) + longest)), 1)
+        learn = perceptron.learn if self.is_perceptron else sgd.learn_softmax if self.outputs > 1 else sgd.learn_binary
         for start in steps[::stride]:
             order = rows.order[start : min(start + stride, steps.stop)]
             data = (order, rows.dense, *rows.tail.arrays, rows.labels, rows.weights)
-            (perceptron if self.is_perceptron else sgd).learn(*data, *state, self.outputs, *scratch)
+            learn(*data, *state, self.outputs, *scratch)
 
     def start_intercepts(self, outputs: slice, intercepts: np.ndarray, settings: np.ndarray) -> None:
         """Where SGD begins, for outputs that have taken no step."""
