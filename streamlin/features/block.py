@@ -21,8 +21,6 @@ Value = TypeVar("Value")
 
 # Up to this many classes, their sums are products with indicator rows; more are cheaper one row at a time.
 _FEW_CLASSES = 16
-# From this many dense columns on, a tile outgrows the second-level cache and BLAS forms the Gram matrix faster.
-_BLAS_COLUMNS = 768
 _ONES = np.ones(1 << 16)
 _ONES.flags.writeable = False
 
@@ -156,17 +154,10 @@ class Block:
     ) -> np.ndarray:
         """half + halfᵀ grows by Zᵀ diag(sides[0]) Z. Returns what `_dense_products` does, a by-product."""
         count = len(self.columns)
-        values = self.centred(centre) if count >= _BLAS_COLUMNS or self.tail.entries else np.zeros((0, 0))
         if self.tail.entries:
-            sparse.add_half_gram(*self.tail.arrays, values, sides[0], np.empty(1 + count), half)
-        if count >= _BLAS_COLUMNS:
-            sums = self._dense_products(centre, sides, classes)
-            if weighted:
-                values *= np.sqrt(sides[0])
-            gram = values @ values.T
-        else:
-            gram = np.zeros((dense.padded(count),) * 2)
-            sums = self._dense_products(centre, sides, classes, gram, weighted)
+            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), sides[0], np.empty(1 + count), half)
+        gram = np.zeros((dense.padded(count),) * 2)
+        sums = self._dense_products(centre, sides, classes, gram, weighted)
         dense.add_half(gram, sums, half)
         return sums
 

@@ -31,6 +31,8 @@ TILE_ROWS = 128
 # One cache line of padding, so that the columns of a tile fall into different cache sets.
 STRIDE = TILE_ROWS + 8
 COLUMNS = reads(i8, 2)
+# Without AVX-512 sixteen sums would spill out of the registers, so they are formed eight at a time.
+_MANY_REGISTERS = LANES == 8
 
 
 def padded(count: int) -> int:
@@ -99,17 +101,20 @@ def _add_multiples(factor: Any, vectors: Any, sums: Any) -> Any:
 @inline
 def _add_dots(left: ndarray, i: int, right: ndarray, j: int, out: ndarray) -> None:
     """out[i:i+4, j:j+4] += the dot products of four columns of one tile with four of another."""
-    zero = splat(0.0)
-    a = b = c = d = (zero, zero, zero, zero)
-    for row in range(0, TILE_ROWS, LANES):
-        xs, ys = _four(left, i * STRIDE + row, STRIDE), _four(right, j * STRIDE + row, STRIDE)
-        a, b = _add_multiples(xs[0], ys, a), _add_multiples(xs[1], ys, b)
-        c, d = _add_multiples(xs[2], ys, c), _add_multiples(xs[3], ys, d)
-    width = out.shape[1]
-    add_totals(out, i * width + j, a)
-    add_totals(out, (i + 1) * width + j, b)
-    add_totals(out, (i + 2) * width + j, c)
-    add_totals(out, (i + 3) * width + j, d)
+    zero, width = splat(0.0), out.shape[1]
+    for first in range(i, i + 4, 4 if _MANY_REGISTERS else 2):
+        a = b = c = d = (zero, zero, zero, zero)
+        for row in range(0, TILE_ROWS, LANES):
+            at, ys = first * STRIDE + row, _four(right, j * STRIDE + row, STRIDE)
+            a, b = _add_multiples(load(left, at), ys, a), _add_multiples(load(left, at + STRIDE), ys, b)
+            if _MANY_REGISTERS:
+                c = _add_multiples(load(left, at + 2 * STRIDE), ys, c)
+                d = _add_multiples(load(left, at + 3 * STRIDE), ys, d)
+        add_totals(out, first * width + j, a)
+        add_totals(out, (first + 1) * width + j, b)
+        if _MANY_REGISTERS:
+            add_totals(out, (first + 2) * width + j, c)
+            add_totals(out, (first + 3) * width + j, d)
 
 
 @inline

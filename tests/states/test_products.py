@@ -1,4 +1,4 @@
-"""The kernels behind a block, at sizes on both sides of every tile, register block and BLAS threshold."""
+"""The kernels behind a block, at sizes on both sides of every tile and register block."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from streamlin.features.tail import Tail
 
 
 @pytest.mark.parametrize("rows", [1, 127, 128, 600])
-@pytest.mark.parametrize(("dense", "outputs"), [(0, 1), (1, 3), (4, 4), (7, 1), (30, 17), (200, 5), (770, 2)])
+@pytest.mark.parametrize(("dense", "outputs"), [(0, 1), (1, 3), (4, 4), (7, 1), (30, 17), (200, 5)])
 def test_products_equal_numpy(rows, dense, outputs):
     rng = np.random.default_rng(rows + dense)
     columns = [rng.normal(5, size=rows).astype(["f4", "f8"][index % 2]) for index in range(dense)]
