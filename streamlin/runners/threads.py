@@ -29,11 +29,11 @@ class ThreadRunner(Runner):
 
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
         leaves, threads = plan_leaves(source.splits, scan.encoder.batch_rows), self.budget.threads
-        todo = range(progress.leaves, len(leaves))
-        latest: dict[int, tuple[int, Scanned | None]] = {todo.start: (progress.chunks, progress.partial)}
+        remaining = range(progress.leaves, len(leaves))
+        latest: dict[int, tuple[int, Scanned | None]] = {remaining.start: (progress.chunks, progress.partial)}
         self._cache.prepare(source, scan.encoder)
         # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
-        readers_at_once = len(todo) if source.repeatable else 1
+        readers_at_once = len(remaining) if source.repeatable else 1
         with Pool(threads if readers_at_once < threads else 1) as helpers, Pool(threads) as readers:
 
             def fold(index: int) -> Iterator[None]:
@@ -50,10 +50,10 @@ class ThreadRunner(Runner):
                     yield
                 future.result()
 
-            futures = readers.futures(lambda index: sum(1 for _ in fold(index)), todo)
+            futures = readers.futures(lambda index: sum(1 for _ in fold(index)), remaining)
             # A caller's own iterator may be tied to its thread, and only there can a signal end a wait on a pipe.
             drive = fold if len(leaves) == 1 or threads == 1 or not source.repeatable else watch
-            for index in todo:
+            for index in remaining:
                 for _ in drive(index):
                     chunks, partial = latest.get(index, (0, None))
                     yield replace(progress, chunks=chunks, partial=partial)
