@@ -19,6 +19,7 @@ from pathlib import Path
 
 import dask
 from distributed import Client, LocalCluster, Worker
+from distributed.utils import silence_logging_cmgr
 
 from streamlin.errors import StreamlinError
 
@@ -76,6 +77,8 @@ class _Workers:
 def local_cluster(workers: int, threads: int) -> Iterator[tuple[Client, Callable[[], None]]]:
     """A client of `workers` processes with `threads` each, and the function that replaces dead ones."""
     with ExitStack() as cleanup:
+        # The cluster's own silence ends while it closes, when its last sends to the workers may still be failing.
+        cleanup.enter_context(silence_logging_cmgr(logging.CRITICAL))
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="streamlin-"))
         with dask.config.set({"temporary-directory": folder}):
             cluster = LocalCluster(
