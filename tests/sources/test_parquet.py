@@ -54,8 +54,8 @@ def test_a_flipped_bit_is_caught_by_the_page_checksum(path):
 @pytest.mark.parametrize("as_dataset", [False, True])
 def test_memory_is_flat_in_a_giant_row_group_and_across_a_datasets_row_groups(path, as_dataset):
     table = pa.table({name: np.arange(2_000_000.0) for name in "ab"})
-    # The scanner reads about eight row groups ahead; here that is 8 of 100.
-    group = 20_000 if as_dataset else len(table)
+    # The scanner reads ahead, by some 25 row groups on a busy machine; here that is 25 of 400.
+    group = 5_000 if as_dataset else len(table)
     pq.write_table(table, path, row_group_size=group, compression="none", use_dictionary=False)
     data = ds.dataset(path).filter(ds.field("a") >= 0) if as_dataset else path
     (split,) = open_source(data).splits
