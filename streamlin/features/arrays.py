@@ -12,7 +12,7 @@ _DTYPES = {
     pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
     for dtype in ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 }
-_FLOATS = {kind.id: _DTYPES[kind.id] for kind in (pa.float32(), pa.float64())}
+_FLOATS = {pa.float32().id, pa.float64().id}
 # Whole numbers within this span are coded by counting, which beats a hash table.
 _COUNTED_SPAN = 4096
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -73,8 +73,8 @@ def floats(array: pa.Array) -> np.ndarray:
     kind, rows = array.type, len(array)
     if array.null_count == rows:
         return np.full(rows, np.nan, np.float32)
-    if (dtype := _FLOATS.get(kind.id)) and not array.null_count:
-        return np.frombuffer(array.buffers()[1], dtype, rows, array.offset * dtype.itemsize)
+    if kind.id in _FLOATS and not array.null_count:
+        return raw(array)
     if pa.types.is_dictionary(kind):
         return floats(plain(array))
     if pa.types.is_decimal(kind):

@@ -201,10 +201,8 @@ class Block:
     ) -> np.ndarray:
         """The constant's and the dense rows of Zᵀ sidesᵀ, then a column for the first side within each class."""
         count, totals = len(self.columns), np.zeros(len(sides) + classes)
-        cross, gram = (
-            np.zeros((dense.padded(len(totals)), dense.padded(count))),
-            np.zeros((0, 0)) if gram is None else gram,
-        )
+        cross = np.zeros((dense.padded(len(totals)), dense.padded(count)))
+        gram = np.zeros((0, 0)) if gram is None else gram
         tiles = dense.new_tile(count), dense.new_tile(len(totals))
         dense.products(self.addresses, centre, sides, self.labels, weighted, *tiles, totals, cross, gram)
         sums = np.empty((1 + count, len(totals)))

@@ -53,9 +53,9 @@ class Head:
 
     def counted_crowded(self, names: Sequence[str]) -> set[str]:
         """Those with many levels here that pass the limit a little further on. Each would restart the fit."""
-        names = [name for name in names if len(self.counts(name)) > MAX_LEVELS // 10]
-        if not names or not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
+        if not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
             return set()
+        names = [name for name in names if len(self.counts(name)) > MAX_LEVELS // 10]
         further = Head(self._source, names, _COUNTED_ROWS)
         return {name for name in names if len(further[name].drop_null().unique()) > MAX_LEVELS}
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamlin.runners.heap import give_back
 from streamlin.sources import Split
+from streamlin.sources.wrapper import WrappedSplit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,8 +22,7 @@ _BRIEF_SECONDS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _StoppableSplit(Split):
-    inner: Split
+class _StoppableSplit(WrappedSplit):
     stoppable: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
