@@ -54,7 +54,7 @@ def test_a_flipped_bit_is_caught_by_the_page_checksum(path):
 @pytest.mark.parametrize("as_dataset", [False, True])
 def test_memory_is_flat_in_a_giant_row_group_and_across_a_datasets_row_groups(path, as_dataset):
     table = pa.table({name: np.arange(2_000_000.0) for name in "ab"})
-    # The scanner reads ahead, by some 25 row groups on a busy machine; here that is 25 of 400.
+    # The scanner reads ahead, by dozens of row groups on a busy machine, so there are 400 small ones.
     group = 5_000 if as_dataset else len(table)
     pq.write_table(table, path, row_group_size=group, compression="none", use_dictionary=False)
     data = ds.dataset(path).filter(ds.field("a") >= 0) if as_dataset else path
