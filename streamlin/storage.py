@@ -9,7 +9,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import IO, Any, TypeVar
 
@@ -54,7 +54,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"array": f"{len(arrays) - 1}.npy"}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
-    if isinstance(value, tuple | list):
+    if isinstance(value, Sequence) and not isinstance(value, str):
         return [_encode(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}

@@ -1,6 +1,5 @@
 """Feature columns to the dense part and the tail of a block."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.block import Block
+from streamlin.features.dense_columns import DenseColumns
 from streamlin.features.layout import Column, Group, Layout, Level
 from streamlin.features.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
 from streamlin.features.tail import Tail
@@ -79,7 +79,7 @@ class Assembly:
 
     def __init__(self, layout: Layout, frozen: bool, rows: Rows, sparse_shift: int) -> None:
         self._layout, self._frozen, self._rows, self._sparse_shift = layout, frozen, rows, sparse_shift
-        self._dense: list[np.ndarray] = []
+        self._dense = DenseColumns(layout.dense, len(rows.numbers))
         self._keyed: list[tuple[str, str, Coded]] = []
         # For a column whose first codes are levels that the layout has: their positions.
         self._known: dict[str, np.ndarray] = {}
@@ -89,12 +89,15 @@ class Assembly:
         self.unseen: dict[str, int] = {}
 
     def block(
-        self, features: Mapping[str, pa.Array], response: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
+        self, features: pa.RecordBatch, response: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
     ) -> Block:
-        for column in self._layout.columns:
-            self._add(column, features[column.name])
-        dense = self._dense if response is None else [*self._dense, response]
-        block = Block(self._layout, dense, Tail.empty(len(weights)), labels, weights)
+        """`features` begins with the layout's columns, in their order."""
+        numbers, places, others = self._layout.numbers
+        for index in sorted([*others, *self._dense.borrow(features, numbers, places)]):
+            self._add(self._layout.columns[index], features.column(index))
+        if response is not None:
+            self._dense.put(self._layout.dense - 1, [response])
+        block = Block(self._layout, self._dense, Tail.empty(len(weights)), labels, weights)
         self._add_missing(block)
         if not (self._keyed or self._buckets or self._sparse):
             return block
@@ -105,9 +108,9 @@ class Assembly:
         name = column.name
         match column.kind:
             case "number" | "bool":
-                self._dense.append(arrays.floats(array))
+                self._dense.put(self._layout.dense_starts[name] - 1, [arrays.floats(array)])
             case "vector":
-                self._dense.extend(vector_values(array, column, self._rows))
+                self._dense.put(self._layout.dense_starts[name] - 1, list(vector_values(array, column, self._rows)))
             case "category":
                 codes, levels = self._category(column, array)
                 self._keyed.append((name, "level", (codes, levels)))

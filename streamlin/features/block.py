@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
+from streamlin.features.dense_columns import addresses_of
 from streamlin.features.layout import Layout
 from streamlin.features.tail import Tail
 from streamlin.kernels import dense, sparse
@@ -52,8 +52,7 @@ class Block:
 
     @_cached
     def addresses(self) -> np.ndarray:
-        table = [(pa.py_buffer(column).address, column.itemsize) for column in self.columns]
-        return np.array(table, dtype=np.int64).reshape(-1, 2)
+        return addresses_of(self.columns)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "addresses"}

@@ -70,6 +70,10 @@ class Encoder:
         return list(self.design.feature_kinds() if self.side == "score" else self.design.kinds())
 
     @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self._names)}
+
+    @cached_property
     def inputs(self) -> list[str]:
         """The columns to read."""
         return list(dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried]))
@@ -77,13 +81,12 @@ class Encoder:
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
         batch, layout = piece.batch, layout or self.layout
-        columns = dict(zip(self._names, batch.columns, strict=False))
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
         weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
         labels = np.zeros(batch.num_rows if self.side == "score" or self.design.response else 0, np.int32)
         response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
         if self.side != "score" and batch.num_rows:
-            target = columns[column_of(self.design.target)]
+            target = self._column(batch, column_of(self.design.target))
             classes: list[Level] = []
             if self.design.response:
                 response = arrays.floats(target)
@@ -95,11 +98,12 @@ class Encoder:
                     row = np.isin(labels, [c for c, label in enumerate(classes) if abs(label) == np.inf]).argmax()
                     raise rows.error(column_of(self.design.target), row, "an infinite value is no label.")
             if self.design.weight is not None:
-                weights = self._weights(columns[self.design.weight], labels >= 0, rows)
-            kept, tally = self._choose(columns, labels, weights, piece.part, rows)
+                weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
+            kept, tally = self._choose(batch, labels, weights, piece.part, rows)
             if kept is not None and 0 < tally.used < batch.num_rows:
                 indices = np.flatnonzero(kept)
-                columns = {name: _taken(columns[name], indices) for name in self.design.feature_kinds()}
+                features = [_taken(column, indices) for column in batch.columns[: len(layout.columns)]]
+                batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
                 rows, weights = Rows(piece.origin, indices + piece.first_row), weights[indices]
                 response = None if response is None else response[indices]
                 labels, used = arrays.whole_codes(labels[indices])
@@ -113,11 +117,14 @@ class Encoder:
         if not tally.used:
             return None, tally
         assembly = Assembly(layout, self.frozen, rows, self.sparse_shift)
-        block = assembly.block(columns, response, labels, weights)
+        block = assembly.block(batch, response, labels, weights)
         if self.folds:
             draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
             block = replace(block, folds=(draws * self.folds).astype(np.int32))
         return block, replace(tally, unseen=assembly.unseen)
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        return batch.column(self._places[name])
 
     def _labels(self, array: pa.Array) -> tuple[np.ndarray, list[Level]]:
         if isinstance(self.design.target, Rule):
@@ -150,7 +157,7 @@ class Encoder:
         return weights
 
     def _choose(
-        self, columns: Mapping[str, pa.Array], labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
+        self, batch: pa.RecordBatch, labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
     ) -> tuple[np.ndarray | None, Tally]:
         """Which rows are kept (None where nothing could drop one), and why the others are not."""
         design = self.design
@@ -164,7 +171,7 @@ class Encoder:
             np.logical_and(kept, ~mask, out=kept)
 
         if isinstance(design.holdout, Rule) and self.side != "all":
-            held = rule_codes(design.holdout, columns[design.holdout.column]) == 1
+            held = rule_codes(design.holdout, self._column(batch, design.holdout.column)) == 1
             drop("other_side", held == (self.side == "train"))
         elif isinstance(design.holdout, float) and self.side != "all":
             held = uniform(design.seed, "holdout", part, _numbers(rows)) < design.holdout
@@ -173,7 +180,7 @@ class Encoder:
         if design.weight is not None:
             drop("weightless", weights == 0)
         for column in design.columns if design.nulls != "impute" else ():
-            missing = missing_rows(columns[column.name], column, rows) & kept
+            missing = missing_rows(self._column(batch, column.name), column, rows) & kept
             if design.nulls == "error" and missing.any():
                 raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
             drop("incomplete", missing)

@@ -95,6 +95,13 @@ class Layout:
         """How many dense values a row has."""
         return sum(c.width or 1 for c in self.columns if c.name in self.dense_starts) + self.response
 
+    @cached_property
+    def numbers(self) -> tuple[list[int], np.ndarray, list[int]]:
+        """Which columns are single numbers, where they lie among the dense values, and which are not."""
+        numbers = [index for index, column in enumerate(self.columns) if column.kind == "number"]
+        places = np.array([self.dense_starts[self.columns[index].name] - 1 for index in numbers], np.intp)
+        return numbers, places, [index for index, column in enumerate(self.columns) if column.kind != "number"]
+
     @property
     def buckets_start(self) -> int:
         return 1 + self.dense
@@ -146,6 +153,7 @@ class Layout:
             sparse_first=first,
             sparse_stop=stop,
         )
+        vars(grown).update(dense_starts=self.dense_starts, dense=self.dense, numbers=self.numbers)
         if stop == self.sparse_stop:  # no position has moved
             vars(grown)["groups"] = _with_keys(self.groups, new_keys, self.width)
         grown._check_limits()

@@ -146,3 +146,4 @@ def _pointer_to(element: Any) -> Any:
 
 doubles_at, singles_at = _pointer_to(types.float64), _pointer_to(types.float32)
 words_at, codes_at = _pointer_to(types.uint32), _pointer_to(types.int32)
+bytes_at, longs_at = _pointer_to(types.uint8), _pointer_to(types.int64)

@@ -20,7 +20,8 @@ def least_encoded_bytes(rows: int, layout: Layout) -> int:
 def _size(block: Block | None) -> int:
     if block is None:
         return 0
-    return _ROW_BYTES * len(block) + sum(array.nbytes for array in (*block.columns, *block.tail.arrays[1:]))
+    row_bytes = _ROW_BYTES + int(block.addresses[:, 1].sum())
+    return row_bytes * len(block) + block.tail.positions.nbytes + block.tail.values.nbytes
 
 
 class BlockCache:
