@@ -68,6 +68,12 @@ def raw(array: pa.Array, dtype: Any = None) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def codes_in(indices: pa.Array) -> np.ndarray:
+    """A dictionary's indices as int32, with -1 for null."""
+    codes, missing = raw(indices).astype(np.int32, copy=False), nulls(indices)
+    return codes if missing is None else codes | -missing.view(np.int8)
+
+
 def floats(array: pa.Array) -> np.ndarray:
     """Numbers or bools as float32 or float64, with NaN for null."""
     kind, rows = array.type, len(array)
@@ -82,7 +88,13 @@ def floats(array: pa.Array) -> np.ndarray:
     values = raw(array)
     values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
     missing = nulls(array)
-    return values if missing is None else np.where(missing, np.nan, values)
+    if missing is None:
+        return values
+    # Any float with NaN's bits set is NaN. `where` would branch on every row.
+    whole = f"u{values.itemsize}"
+    bits = missing * np.array(np.nan, values.dtype).view(whole)
+    bits |= values.view(whole)
+    return bits.view(values.dtype)
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
@@ -150,8 +162,7 @@ def level_codes(array: pa.Array) -> tuple[np.ndarray, list[Level]]:
         # Through its shortest text, so that 0.1 is one level in float32 and float64.
         return codes, [float(str(level)) + 0.0 for level in distinct]
     encoded = (plain(array) if is_text(kind) else array.cast(pa.string())).dictionary_encode()
-    codes, missing = raw(encoded.indices), nulls(encoded.indices)
-    return codes if missing is None else np.where(missing, np.int32(-1), codes), encoded.dictionary.to_pylist()
+    return codes_in(encoded.indices), encoded.dictionary.to_pylist()
 
 
 def wall_clock(array: pa.Array, zone: str | None = None) -> tuple[np.ndarray, int]:

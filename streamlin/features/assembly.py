@@ -9,6 +9,7 @@ from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.block import Block
 from streamlin.features.dense_columns import DenseColumns
+from streamlin.features.dictionaries import distinct_part
 from streamlin.features.layout import Column, Group, Layout, Level
 from streamlin.features.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
 from streamlin.features.tail import Tail
@@ -112,11 +113,14 @@ class Assembly:
             case "vector":
                 self._dense.put(self._layout.dense_starts[name] - 1, list(vector_values(array, column, self._rows)))
             case "category":
-                codes, levels = self._category(column, array)
+                entries, to_rows = distinct_part(array)
+                codes, levels = self._category(column, entries, len(array))
+                codes = to_rows(codes)
                 self._keyed.append((name, "level", (codes, levels)))
                 self._flag(name, None, codes < 0)
             case "hashed":
-                self._buckets.append(bucket_codes(array, column, self._layout.buckets))
+                entries, to_rows = distinct_part(array)
+                self._buckets.append(to_rows(bucket_codes(entries, column, self._layout.buckets)))
                 self._flag(name, None, self._buckets[-1] < 0)
             case "date" | "time":
                 self._keyed += [(name, part, coded) for part, coded in calendar_codes(array, column).items()]
@@ -124,10 +128,10 @@ class Assembly:
             case "sparse":
                 self._add_sparse(name, array)
 
-    def _category(self, column: Column, array: pa.Array) -> Coded:
+    def _category(self, column: Column, array: pa.Array, rows: int) -> Coded:
         group = self._layout.groups.get((column.name, "level"))
         is_plain_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-        if group and is_plain_text and column.levels_are == "text" and _FEW_LEVELS < len(group) <= len(array):
+        if group and is_plain_text and column.levels_are == "text" and _FEW_LEVELS < len(group) <= rows:
             known = known_texts(group)
             self._known[column.name] = known.positions
             return codes_beyond(known, array)

@@ -67,7 +67,9 @@ class Encoder:
 
     @cached_property
     def _names(self) -> list[str]:
-        return list(self.design.feature_kinds() if self.side == "score" else self.design.kinds())
+        """The features, in the layout's order, and then whatever else training reads."""
+        others = () if self.side == "score" else self.design.kinds()
+        return list(dict.fromkeys([*(column.name for column in self.layout.columns), *others]))
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -77,6 +79,12 @@ class Encoder:
     def inputs(self) -> list[str]:
         """The columns to read."""
         return list(dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried]))
+
+    @cached_property
+    def categories(self) -> frozenset[str]:
+        """The inputs that matter only as levels, and so may come as dictionaries."""
+        names = (column.name for column in self.layout.columns if column.kind in ("category", "hashed"))
+        return frozenset(self.source_names.get(name, name) for name in names) - set(self.carried)
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""

@@ -1,10 +1,13 @@
 """Products with the sparse tail: compressed rows, in which an empty `values` stands for ones."""
 
+import numpy as np
 from numpy import ndarray
 
-from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
+from streamlin.kernels.jit import f8, flag, i4, i8, inline, kernel, reads, writes
+from streamlin.kernels.simd import codes_at, prefetch
 
 TAIL = (reads(i8), reads(i4), reads(f8))
+_LINE = 16  # codes in a cache line
 
 
 @inline
@@ -12,21 +15,36 @@ def value_at(values: ndarray, entry: int) -> float:
     return float(values[entry]) if len(values) else 1.0
 
 
+@inline
+def _within(code: int, length: int) -> int:
+    return int(min(np.uint32(code), np.uint32(length - 1)))
+
+
 @kernel(reads(i4), reads(i4), writes(i4))
 def look_up(table: ndarray, codes: ndarray, out: ndarray) -> None:
     """out = table[codes], where −1 is the last. NumPy would widen the codes first, and branch on each."""
     for row in range(len(codes)):
-        out[row] = table[codes[row]]
+        out[row] = table[_within(codes[row], len(table))]
+
+
+@kernel(reads(i4), writes(flag))
+def mark(codes: ndarray, seen: ndarray) -> None:
+    """seen[codes] = True, where −1 is the last."""
+    for row in range(len(codes)):
+        seen[_within(codes[row], len(seen))] = True
 
 
 @kernel(reads(i4, 2), writes(i8), writes(i4))
 def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
     """Compress a position per slot and row, negative for none. `positions` has room for all, and one more."""
-    entry = 0
+    (count, stride), entry = slots.shape, 0
+    found, out = codes_at(np.int64(slots.ctypes.data)), codes_at(np.int64(positions.ctypes.data))
     for row in range(len(starts) - 1):
-        for slot in range(len(slots)):
-            positions[entry] = slots[slot, row]
-            entry += slots[slot, row] >= 0
+        for slot in range(row % _LINE, count, _LINE):
+            prefetch(slots, slot * stride + row + 4 * _LINE)
+        for slot in range(count):
+            out[entry] = position = found[slot * stride + row]
+            entry += position >= 0
         starts[row + 1] = entry
 
 

@@ -7,7 +7,6 @@ it is a stratified sample of the whole, and the learner shuffles it. All follows
 import math
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate
@@ -17,6 +16,7 @@ from streamlin.features.block import Block
 from streamlin.features.encoder import Encoder, Piece
 from streamlin.features.layout import Layout
 from streamlin.features.tally import Tally
+from streamlin.runners.crew import Crew
 from streamlin.runners.scan import encoded, pieces
 from streamlin.sources import Split
 from streamlin.sources.attached import AttachedSplit
@@ -169,8 +169,8 @@ class Mixer:
         starts = places or [(0, 0)] * len(plan.lanes)
         self._lanes = [_Lane(*each, self._encoder) for each in zip(plan.lanes, starts, strict=True)]
         self._rows = plan.rows
-        self._pool = ThreadPoolExecutor(threads, "streamlin") if threads > 1 else None
-        self._coming: list[Callable[[], Encoded]] | None = None
+        self._crew = Crew(threads)
+        self._coming: Callable[[], list[Encoded]] | None = None
         self._last = False
 
     def __iter__(self) -> Iterator[Buffer]:
@@ -179,33 +179,29 @@ class Mixer:
 
     def run(self, tasks: Sequence[Callable[[], None]]) -> None:
         """Do the tasks on the threads, which then read the next buffer while the caller learns."""
-        results = [self._pool.submit(task).result if self._pool else task for task in tasks]
+        finish = self._crew.start(tasks)
         self._read_ahead()
-        for result in results:
-            result()
+        finish()
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        self._crew.close()
         for lane in self._lanes:
             lane.close()
 
     def _read_ahead(self) -> None:
         if self._coming is not None or self._last:
             return
-        buffer_rows, pool, encoder = self._plan.buffer_rows, self._pool, self._encoder
+        buffer_rows, encoder = self._plan.buffer_rows, self._encoder
         share = None if self._rows is None else (self._done + 1) * buffer_rows / max(self._rows, 1)
-        takes = [lane.take(share, buffer_rows // len(self._lanes)) for lane in self._lanes]
-        if pool is None:
-            self._coming = [partial(_encode, take, encoder) for take in takes]
-        elif len(takes) == 1 and self._rows is None:  # a caller's own iterator may be tied to its thread
-            self._coming = [pool.submit(_encode, [piece], encoder).result for piece in takes[0]]
-        else:
-            self._coming = [pool.submit(_encode, take, encoder).result for take in takes]
+        takes: Iterable[Iterable[Piece]] = [lane.take(share, buffer_rows // len(self._lanes)) for lane in self._lanes]
+        if self._crew.helpers and len(self._lanes) == 1 and self._rows is None:
+            # A caller's own iterator may be tied to its thread.
+            takes = ([piece] for take in takes for piece in take)
+        self._coming = self._crew.start(partial(_encode, take, encoder) for take in takes)
 
     def _next(self) -> Buffer:
         self._read_ahead()
-        found = [each for result in self._coming or () for each in result()]
+        found = [each for result in self._coming() for each in result] if self._coming else []
         self._coming, self._done = None, self._done + 1
         self._last = all(lane.finished for lane in self._lanes)
         layout = reduce(Layout.union, (block.layout for block, _ in found if block), self._encoder.layout)

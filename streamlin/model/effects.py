@@ -15,6 +15,9 @@ def strongest(fitted: Fitted, count: int) -> np.ndarray:
     """The positions of the `count` largest effects on any class, the largest first."""
     positions = public_positions(fitted.layout)
     sizes = np.abs(effects(fitted, positions)).max(axis=1)
+    if 0 < count < len(sizes):  # sorting a million hash buckets would take longer than the rest of a summary
+        contenders = ~(sizes < np.partition(sizes, -count)[-count])
+        positions, sizes = positions[contenders], sizes[contenders]
     return positions[np.argsort(-sizes, kind="stable")[:count]]
 
 

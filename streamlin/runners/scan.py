@@ -57,7 +57,7 @@ class Scan:
 def pieces(splits: Iterable[Split], encoder: Encoder, join: bool = True) -> Iterator[Piece]:
     """The splits' rows in order. `join` gathers a stream's tiny batches, which each cost a fixed time."""
     for split in splits:
-        first_row, batches = split.first_row, split.read(encoder.inputs, encoder.batch_rows)
+        first_row, batches = split.first_row, split.coding(encoder.categories).read(encoder.inputs, encoder.batch_rows)
         for batch in gathered(batches, encoder.batch_rows) if join else batches:
             yield Piece(batch, split.origin, split.part, first_row)
             first_row += batch.num_rows

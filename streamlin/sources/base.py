@@ -37,6 +37,10 @@ class Split(ABC):
         raises DataError.
         """
 
+    def coding(self, columns: frozenset[str]) -> Self:
+        """This split, free to yield these columns as dictionaries wherever that is quicker."""
+        return self
+
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         """The unpacked size of the dictionaries that a reader of these columns holds, where it is known."""
         return 0

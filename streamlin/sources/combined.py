@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 from pathlib import Path
 
 import pyarrow as pa
@@ -95,6 +96,9 @@ def _promoted(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: s
 class CombinedSplit(WrappedSplit):
     types: Mapping[str, pa.DataType]  # of the columns that this part stores differently
     faults: Mapping[str, str]  # of the whole source, so that a scan fails at once and not at the bad file
+
+    def coding(self, columns: frozenset[str]) -> Self:
+        return super().coding(columns.difference(self.types))
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         refuse_faulty(columns, self.faults)

@@ -1,8 +1,9 @@
 """Parquet: a split for each row group, read in flat memory however large the group is."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,11 @@ from streamlin.sources.data_file import DataFile
 # Without a buffer of fixed size, PyArrow loads each column chunk whole. Remote reads cost a request each.
 _LOCAL_BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFER_BYTES = 1 << 20
+# Strings are several times quicker to read as codes, but each batch then gets a copy of the dictionary.
+_DICTIONARY_BYTES_A_ROW = 8
+# A writer may give up on a dictionary midway, and the reader's then grows to hold the rest of the chunk.
+_CODED_CHUNK_BYTES = 4 << 20
+_CODED_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class _Footer:
     metadata: pq.FileMetaData
     schema: pa.Schema
     conversions: dict[str, pa.DataType]
+    texts: dict[str, int]  # the place in a row group of each column of plain strings
 
 
 @lru_cache(maxsize=128)
@@ -33,28 +40,55 @@ def _footer(file: DataFile) -> _Footer:
             raise DataError(f"{file.origin} is not a Parquet file. Name its real format with --format.")
         reader = pq.ParquetFile(handle)
         stored = reader.schema_arrow
-        return _Footer(reader.metadata, plain_schema(stored, file.origin), conversions(stored))
+        schema = plain_schema(stored, file.origin)
+        return _Footer(reader.metadata, schema, conversions(stored), _texts(reader))
+
+
+def _texts(reader: pq.ParquetFile) -> dict[str, int]:
+    names = {field.name for field in reader.schema_arrow if field.type in (pa.string(), pa.large_string())}
+    paths = enumerate(reader.reader.column_paths if names else ())
+    return {path[0]: place for place, path in paths if path[0] in names}
+
+
+def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> float:
+    """The unpacked size of its dictionary page, judged from the footer."""
+    packed = min(max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size)
+    return float(packed * chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1))
+
+
+def _is_quicker_coded(chunk: pq.ColumnChunkMetaData, batch_rows: int) -> bool:
+    if not (chunk.has_dictionary_page and _CODED_ENCODINGS.issuperset(chunk.encodings)):
+        return False
+    size = chunk.total_uncompressed_size
+    # Codes take two or three bytes, and a string written out takes more than four.
+    mostly_codes = size - _dictionary_bytes(chunk) <= 3 * chunk.num_values
+    small = _dictionary_bytes(chunk) <= _DICTIONARY_BYTES_A_ROW * min(batch_rows, chunk.num_values)
+    return bool(mostly_codes and small and size <= _CODED_CHUNK_BYTES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowGroupSplit(Split):
     file: DataFile
     row_group: int
+    may_code: frozenset[str] = frozenset()
+
+    def coding(self, columns: frozenset[str]) -> Self:
+        return replace(self, may_code=columns) if columns else self
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
-        """The unpacked size of these columns' dictionary pages, judged from the footer."""
         group, wanted, total = _footer(self.file).metadata.row_group(self.row_group), set(columns), 0.0
         for chunk in map(group.column, range(group.num_columns)):
             if chunk.has_dictionary_page and wanted & {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]}:
-                packed = min(max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size)
-                total += packed * chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)
+                total += _dictionary_bytes(chunk)
         return int(total)
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = _footer(self.file)
         names = list(columns)
         require_columns(names, footer.schema.names, self.origin)
-        rows = 0
+        rows, group = 0, footer.metadata.row_group(self.row_group)
+        places = {name: footer.texts[name] for name in names if name in self.may_code and name in footer.texts}
+        coded = {name: place for name, place in places.items() if _is_quicker_coded(group.column(place), batch_rows)}
         with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
             reader = pq.ParquetFile(
                 handle,
@@ -62,11 +96,14 @@ class RowGroupSplit(Split):
                 pre_buffer=False,
                 buffer_size=_REMOTE_BUFFER_BYTES if self.file.filesystem else _LOCAL_BUFFER_BYTES,
                 page_checksum_verification=True,
+                read_dictionary=list(coded.values()),
             )
             for batch in reader.iter_batches(batch_rows, [self.row_group], names, use_threads=False):
                 rows += batch.num_rows
                 # The name "a.b" also selects the field b of a struct a.
                 exact = batch if batch.schema.names == names else batch.select(names)
+                for name in coded:  # PyArrow hands on the codes of a damaged page unchecked
+                    exact[name].validate(full=True)
                 yield conform(exact, footer.conversions, self.origin)
         if rows != self.rows:
             raise DataError(

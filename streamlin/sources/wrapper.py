@@ -1,8 +1,9 @@
 """A source that stands for the data of another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from streamlin.sources.base import Source, Split
 
@@ -10,6 +11,10 @@ from streamlin.sources.base import Source, Split
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WrappedSplit(Split):
     inner: Split
+
+    def coding(self, columns: frozenset[str]) -> Self:
+        inner = self.inner.coding(columns)
+        return self if inner is self.inner else replace(self, inner=inner)
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         return self.inner.dictionary_bytes(columns)
