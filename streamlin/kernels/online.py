@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from streamlin.kernels.dense import COLUMNS, fetch_rows
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, doubles_at, load, multiply_add, prefetch, singles_at, splat, store
+from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, prefetch, singles_at, splat, store
 from streamlin.kernels.simd_math import total
 from streamlin.kernels.sparse import TAIL
 
@@ -139,8 +139,9 @@ def fetch_ahead(
         for entry in range(starts[row], starts[row + 1] + 15, 16):
             prefetch(positions, entry)
         row = order[min(step + 2, last)]
+        coming = codes_at(np.int64(positions.ctypes.data))
         for entry in range(starts[row], starts[row + 1]):
-            prefetch(table, np.int64(positions[entry]) * table.shape[1])
+            prefetch(table, np.int64(coming[entry]) * table.shape[1])
 
 
 @inline

@@ -12,11 +12,11 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels import online as o
+from streamlin.kernels import simd_math as lanes
 from streamlin.kernels.jit import Function, f8, inline, kernel, writes
 from streamlin.kernels.online import count_row, count_value, dot, fetch_ahead, fields_at
 from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, splat, store
 from streamlin.kernels.simd_math import divide, greater, lesser, multiply, subtract
-from streamlin.kernels.sparse import value_at
 
 # The head keeps its coefficients, as all share a rate; the table keeps the root of the squared gradients.
 PULL, COEF, ROOT = 0, 1, 1
@@ -64,14 +64,18 @@ def _widen(fields: Any, value: float, outputs: int) -> None:
 
 
 @inline
+def _residual_and_loss(score: float, label: int) -> Any:
+    """Of two classes. The next row waits for this, and a call to libm would spill every register."""
+    sign = 2.0 * label - 1.0
+    odds = lanes.exp_of_negative(splat(-abs(score)))
+    wrong = lanes.first_lane(odds) if sign * score > 0 else 1.0
+    loss = lanes.first_lane(lanes.log1p_of_fraction(odds)) + max(-sign * score, 0.0)
+    return divide(sign * wrong, 1.0 + lanes.first_lane(odds)), loss
+
+
+@inline
 def _to_residuals(scores: ndarray, outputs: int, label: int) -> float:
     """Replace the scores by the label's indicator less its probability. Returns the log loss."""
-    if outputs == 1:
-        sign = 2.0 * label - 1.0
-        margin = sign * scores[0]
-        odds = math.exp(-abs(margin))
-        scores[0] = sign * (odds if margin > 0 else 1.0) / (1.0 + odds)
-        return float(math.log(1.0 + odds) + max(-margin, 0.0))
     top, own, mass = scores[0], scores[label], 0.0
     for output in range(1, outputs):
         top = max(top, scores[output])
@@ -94,37 +98,46 @@ def _learner(binary: bool) -> Function:
         """A step for each row in `order`. `coefs` has room for a row's tail."""
         width, outputs = dense.shape[1], 1 if binary else outputs
         row_coefs = doubles_at(np.int64(coefs.ctypes.data))
-        per_column, per_rate, per_tail_rate = 1.0 / width, 1.0 / settings[o.RATE], 1.0 / settings[o.TAIL_RATE]
+        per_column, per_rate = divide(1.0, float(width)), divide(1.0, settings[o.RATE])
+        per_tail_rate, valued = divide(1.0, settings[o.TAIL_RATE]), len(values) > 0
         for step in range(len(order)):
             fetch_ahead(step, order, dense, starts, positions, labels, weights, table)
             row = order[step]
             label, weight = labels[row], weights[row]
             first, stop = (starts[row], starts[row + 1]) if len(positions) else (0, 0)
             rules, x = _tail_rules(counters, settings), row * width
-            for output in range(outputs):
+            score = dot(dense, x, head, COEF * width, width)
+            for output in range(1, outputs):
                 scores[output] = dot(dense, x, head, (o.PLANES * output + COEF) * width, width)
             row_positions, tail_score = codes_at(np.int64(positions.ctypes.data) + 4 * first), 0.0
+            row_values = doubles_at(np.int64(values.ctypes.data) + 8 * first)
             for entry in range(stop - first):
-                fields, value = fields_at(table, row_positions[entry]), value_at(values, first + entry)
+                position, value = row_positions[entry], row_values[entry] if valued else 1.0
+                fields = fields_at(table, position)
                 if abs(value) > fields[o.REACH] or fields[o.REACH] == 0:
                     _widen(fields, value, outputs)
                 count_value(fields, value, weight)
-                _settle(fields, row_positions[entry], outputs, rules, row_coefs, entry * outputs)
+                _settle(fields, position, outputs, rules, row_coefs, entry * outputs)
                 tail_score += value * row_coefs[entry * outputs]
                 for output in range(1, outputs):
                     scores[output] += value * row_coefs[entry * outputs + output]
-            scores[0] += tail_score
+            if binary:
+                residual, loss = _residual_and_loss(score + tail_score, label)
+            else:
+                scores[0] = score + tail_score
+                loss = _to_residuals(scores, outputs, label)
 
-            size = dot(dense, x, dense, x, width) * per_column
+            size = multiply(dot(dense, x, dense, x, width), per_column)
             counters[o.FAR_ROWS] += size > o.FAR
-            count_row(counters, by_class, label, weight, _to_residuals(scores, outputs, label))
+            count_row(counters, by_class, label, weight, loss)
             # Later iterates are nearer the optimum, so they count for more.
             share = math.sqrt(counters[o.STEPS])
             counters[o.AREA] += share
             penalty = _penalty(counters, settings)
             l1, l2 = penalty * settings[o.L1], splat(penalty * settings[o.L2])
             for output in range(outputs):
-                push, before = weight * scores[output], rates[output, GRADIENTS_ROOT]
+                push = whole_push = weight * (residual if binary else scores[output])
+                before = rates[output, GRADIENTS_ROOT]
                 # The rate allows for this row's largest possible gradient, so it need not wait for the score.
                 most = weight * weight * size
                 if size > o.FAR:
@@ -133,8 +146,8 @@ def _learner(binary: bool) -> Function:
                     push = math.copysign(min(abs(push), math.sqrt(most / size)), push)
                 rates[output, GRADIENTS_ROOT] = root = max(before, math.sqrt(rates[output, GRADIENTS] + most))
                 rates[output, GRADIENTS] += push * push * size
-                added = (root - before) * per_rate
-                stiffness, at = splat((settings[o.OFFSET] + root) * per_rate), o.PLANES * output * width
+                added = multiply(root - before, per_rate)
+                stiffness, at = splat(multiply(settings[o.OFFSET] + root, per_rate)), o.PLANES * output * width
                 for j in range(0, width, LANES):
                     pull, coef = load(head, at + PULL * width + j), load(head, at + COEF * width + j)
                     pull = multiply_add(splat(push), load(dense, x + j), multiply_add(splat(added), coef, pull))
@@ -148,12 +161,11 @@ def _learner(binary: bool) -> Function:
                     mean = at + o.AVERAGE * width + j
                     store(head, mean, multiply_add(splat(share), coef, load(head, mean)))
                 field = o.SHARED + o.PLANES * output
-                residual = weight * scores[output]
                 for entry in range(stop - first):
                     fields = fields_at(table, row_positions[entry])
-                    push, before = residual * value_at(values, first + entry), fields[field + ROOT]
+                    push, before = whole_push * row_values[entry] if valued else whole_push, fields[field + ROOT]
                     fields[field + ROOT] = root = math.sqrt(before * before + push * push)
-                    added = fields[o.REACH] * (root - before) * per_tail_rate
+                    added = multiply(fields[o.REACH] * (root - before), per_tail_rate)
                     fields[field + PULL] += push + added * row_coefs[entry * outputs + output]
 
     learn.__name__ = "learn_binary" if binary else "learn_softmax"  # which keeps them apart in the cache

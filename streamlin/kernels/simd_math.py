@@ -11,7 +11,8 @@ from numba.extending import intrinsic
 
 from streamlin.kernels.simd import LANES
 
-# An instruction with flags of its own is spared the kernel's licence to reorder sums.
+# An instruction with flags of its own is spared the kernel's licence to reorder, under which LLVM would also turn
+# a product with a reciprocal back into a division.
 _FUSED = ["contract"]
 # In two parts, the first so short that its multiples are exact.
 _LOG_TWO = (0.693145751953125, 1.4286068203094173e-06)
@@ -48,10 +49,13 @@ def _each(like: Any, value: float) -> Any:
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    result = _each(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = builder.fadd(builder.fmul(result, x, flags=_FUSED), _each(x, coefficient), flags=_FUSED)
-    return result
+    """By Estrin's scheme, in which a result waits for four or five operations rather than for one a term."""
+    terms = [_each(x, coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        joined = [builder.fadd(builder.fmul(high, x, flags=_FUSED), low, flags=_FUSED) for low, high in pairs]
+        terms, x = joined + terms[2 * len(joined) :], builder.fmul(x, x, flags=_FUSED)
+    return terms[0]
 
 
 def _exp(builder: Any, x: Any) -> Any:
@@ -77,8 +81,8 @@ def _where(comparison: str) -> Any:
 
 
 add = _lanewise(lambda builder, a, b: builder.fadd(a, b))
-multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
-divide = _lanewise(lambda builder, a, b: builder.fdiv(a, b))
+multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b, flags=_FUSED))
+divide = _lanewise(lambda builder, a, b: builder.fdiv(a, b, flags=_FUSED))
 subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
@@ -88,6 +92,14 @@ absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 square_root = _unary(lambda builder, a: _call(builder, "sqrt", a))
 # libm's are scalar, and would cost more than a row's share of the Hessian.
 exp_of_negative, log1p_of_fraction = _unary(_exp), _unary(_log1p)
+
+
+@intrinsic
+def first_lane(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(arguments[0], ir.IntType(32)(0))
+
+    return types.float64(vector), generate
 
 
 @intrinsic
