@@ -16,7 +16,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 def _open(path: str, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     """With any other settings PyArrow keeps the whole file in memory."""
-    return pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=65_536)
+    return pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=16_384)
 
 
 def decode_groups(path: str) -> Iterator[int]:

@@ -9,10 +9,24 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from streamlin.kernels import simd_math as lanes
 from streamlin.kernels.dense import COLUMNS, fetch_rows
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, prefetch, singles_at, splat, store
-from streamlin.kernels.simd_math import total
+from streamlin.kernels.simd import (
+    LANES,
+    codes_at,
+    doubles_at,
+    fence,
+    gather,
+    load,
+    multiply_add,
+    prefetch,
+    singles_at,
+    splat,
+    store,
+    stream,
+    widen,
+)
 from streamlin.kernels.sparse import TAIL
 
 LINE = 8  # doubles in a cache line; dense rows are padded to it
@@ -54,10 +68,18 @@ def shuffle(seed: int, order: ndarray) -> None:
 
 
 @inline
-def _scale(values: Any, fill: float, shift: float, factor: float, rows: int, out: Any) -> None:
-    for row in range(rows):
+def _scale(values: Any, fill: float, shift: float, factor: float, rows: int, tile: ndarray, at: int) -> None:
+    whole = rows - rows % LANES
+    for row in range(0, whole, LANES):
+        scaled = lanes.multiply(
+            lanes.subtract(lanes.unless_nan(widen(values, row), splat(fill)), splat(shift)), splat(factor)
+        )
+        store(tile, at + row, lanes.greater(lanes.lesser(scaled, splat(_LARGEST)), splat(-_LARGEST)))
+    for row in range(whole, rows):
         value = np.float64(values[row])
-        out[row] = max(-_LARGEST, min(((value if value == value else fill) - shift) * factor, _LARGEST))
+        tile[at + row] = max(
+            -_LARGEST, min(lanes.multiply((value if value == value else fill) - shift, factor), _LARGEST)
+        )
 
 
 @inline
@@ -83,8 +105,8 @@ def _multiply_four(tile: ndarray, row: int, matrix: ndarray, out: ndarray, first
 
 @inline
 def _store_pair(out: ndarray, start: int, left: int, near: Any, right: int, far: Any) -> None:
-    store(out, start + left, near)
-    store(out, start + right, far)
+    stream(out, start + left, near)
+    stream(out, start + right, far)
 
 
 @kernel(COLUMNS, reads(f8), reads(f8), reads(f8), reads(f8, 2), writes(f8), writes(f8, 2))
@@ -100,25 +122,20 @@ def lay_out(
     for start in range(0, len(out), TILE_ROWS):
         rows = min(TILE_ROWS, len(out) - start)
         for j in range(len(columns)):
-            source, scaled = columns[j, 0], doubles_at(np.int64(tile.ctypes.data) + 8 * STRIDE * (1 + j))
-            # The next tile's rows are fetched a part at a time, or writing them would wait for memory.
-            for offset in range(j * TILE_ROWS, (j + 1) * TILE_ROWS, LINE):
-                prefetch(out, (start + TILE_ROWS) * width + offset)
+            source, at = columns[j, 0], STRIDE * (1 + j)
             fetch_rows(columns, j, start + 2 * TILE_ROWS, TILE_ROWS)
             if columns[j, 1] == 4:
-                _scale(singles_at(source + 4 * start), fill[j], shift[j], factor[j], rows, scaled)
+                _scale(singles_at(source + 4 * start), fill[j], shift[j], factor[j], rows, tile, at)
             else:
-                _scale(doubles_at(source + 8 * start), fill[j], shift[j], factor[j], rows, scaled)
+                _scale(doubles_at(source + 8 * start), fill[j], shift[j], factor[j], rows, tile, at)
         if len(matrix):
             for row in range(0, rows, 4):
                 _multiply_four(tile, row, matrix, out, start + row, rows - row)
             continue
         for row in range(rows):
-            values = doubles_at(np.int64(tile.ctypes.data) + 8 * row)
-            copy = doubles_at(np.int64(out.ctypes.data) + 8 * width * (start + row))
-            for j in range(0, width, 4):
-                copy[j], copy[j + 1] = values[j * STRIDE], values[(j + 1) * STRIDE]
-                copy[j + 2], copy[j + 3] = values[(j + 2) * STRIDE], values[(j + 3) * STRIDE]
+            for j in range(0, width, LANES):
+                stream(out, (start + row) * width + j, gather(tile, j * STRIDE + row, STRIDE))
+    fence()
 
 
 @inline
@@ -149,7 +166,7 @@ def dot(left: ndarray, left_start: int, right: ndarray, right_start: int, width:
     sums = splat(0.0)
     for offset in range(0, width, LANES):
         sums = multiply_add(load(left, left_start + offset), load(right, right_start + offset), sums)
-    return float(total(sums))
+    return float(lanes.total(sums))
 
 
 @inline

@@ -51,11 +51,44 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, array: Any, index: Any, step: Any) -> Any:
+    """A vector of the elements from `index` on that lie `step` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, vector = _element(context, builder, signature, arguments, _DOUBLE), ir.Constant(_VECTOR, None)
+        for lane in range(LANES):
+            element = builder.gep(first, [builder.mul(arguments[2], arguments[2].type(lane))])
+            vector = builder.insert_element(vector, builder.load(element), _INT(lane))
+        return vector
+
+    return _vector(array, types.intp, types.intp), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _element(context, builder, signature, arguments, _VECTOR), align=8)
 
     return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Store an aligned vector past the caches, without first reading its line. `fence` must follow."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        stored = builder.store(arguments[2], _element(context, builder, signature, arguments, _VECTOR), align=8 * LANES)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic

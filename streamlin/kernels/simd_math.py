@@ -88,6 +88,7 @@ lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<"
 greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 is_equal, is_greater = _where("=="), _where(">")
 zero_if_nan = _unary(lambda builder, a: builder.select(builder.fcmp_ordered("==", a, a), a, _each(a, 0.0)))
+unless_nan = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
 absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 square_root = _unary(lambda builder, a: _call(builder, "sqrt", a))
 # libm's are scalar, and would cost more than a row's share of the Hessian.

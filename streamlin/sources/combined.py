@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 

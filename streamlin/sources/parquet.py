@@ -13,8 +13,9 @@ from streamlin.sources.base import Source, Split
 from streamlin.sources.columns import conform, conversions, plain_schema, require_columns
 from streamlin.sources.data_file import DataFile
 
-# Without a buffer of fixed size, PyArrow loads each column chunk whole. Remote reads cost a request each.
-_LOCAL_BUFFER_BYTES = 64 << 10
+# Without a buffer of fixed size, PyArrow loads each column chunk whole. What passes through it is copied twice, so it
+# is small, except where each read costs a request.
+_LOCAL_BUFFER_BYTES = 16 << 10
 _REMOTE_BUFFER_BYTES = 1 << 20
 # Strings are several times quicker to read as codes, but each batch then gets a copy of the dictionary.
 _DICTIONARY_BYTES_A_ROW = 8
