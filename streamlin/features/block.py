@@ -14,7 +14,7 @@ import numpy as np
 from streamlin.features.dense_columns import addresses_of
 from streamlin.features.layout import Layout
 from streamlin.features.tail import Tail
-from streamlin.kernels import dense, sparse
+from streamlin.kernels import dense, logistic, sparse, tiles
 from streamlin.storage import storable
 
 Value = TypeVar("Value")
@@ -35,6 +35,22 @@ class _cached(cached_property[Value]):
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+class _Products:
+    """Where a kernel adds the products of some sides with the dense columns, and perhaps their Gram matrix."""
+
+    def __init__(self, columns: int, sides: int, with_gram: bool) -> None:
+        self._columns, padded = columns, tiles.padded(columns)
+        self._totals, self._cross = np.zeros(sides), np.zeros((sides + sides % 2, padded))
+        self.gram = np.zeros((padded * with_gram,) * 2)
+        self.arrays = self._totals, self._cross, self.gram
+
+    def sums(self) -> np.ndarray:
+        """The constant's and the dense rows of Zᵀ sidesᵀ."""
+        sums = np.empty((1 + self._columns, len(self._totals)))
+        sums[0], sums[1:] = self._totals, self._cross[: len(self._totals), : self._columns].T
+        return sums
 
 
 @storable("block")
@@ -123,60 +139,88 @@ class Block:
     def spread(self, centre: np.ndarray) -> np.ndarray:
         """For the dense columns about their centres: a row of weighted sums, of squares, and of furthest values."""
         out = np.empty((3, len(self.columns)))
-        dense.spread(self.addresses, centre, self.weights, self.weighted, dense.new_tile(1), out)
+        dense.spread(self.addresses, centre, self.weights, self.weighted, tiles.new_tile(1), out)
         return out
 
     def scores(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """(Z coef)ᵀ: a row per column of `coef`."""
         count, outputs = len(self.columns), coef.shape[1]
-        slopes = np.zeros((count, 1 if outputs == 1 else dense.padded(outputs)))
+        if outputs == 1:
+            out = self._scores_but_dense(coef, 1)[:, : len(self)]
+            dense.add_score(self.addresses, centre, coef[1 : 1 + count, 0].copy(), out[0])
+            return out
+        slopes = np.zeros((count, tiles.padded(outputs)))
         slopes[:, :outputs] = coef[1 : 1 + count]
-        out = np.empty((slopes.shape[1], -(-len(self) // dense.TILE_ROWS) * dense.TILE_ROWS))
-        dense.scores(self.addresses, centre, len(self), slopes, dense.new_tile(count), out)
+        out = self._scores_but_dense(coef, slopes.shape[1])
+        dense.add_scores(self.addresses, centre, len(self), slopes, tiles.new_tile(count), out)
+        return out[:outputs, : len(self)]
+
+    def _scores_but_dense(self, coef: np.ndarray, room: int) -> np.ndarray:
+        """The constant's and the tail's part of the scores, in the first of `room` rows padded to whole tiles."""
+        out = np.empty((room, -(-len(self) // tiles.TILE_ROWS) * tiles.TILE_ROWS))
+        out[: coef.shape[1]], out[coef.shape[1] :] = coef[0][:, None], 0
         if self.tail.entries:
             sparse.add_scores(*self.tail.arrays, coef, out)
-        scores = out[:outputs, : len(self)]
-        scores += coef[0][:, None]
-        return scores
+        return out
+
+    def binary_loss(
+        self, centre: np.ndarray, coef: np.ndarray, gradient: np.ndarray | None, half: np.ndarray | None
+    ) -> float:
+        """The log loss of two classes. Its gradient and Hessian, kept as by `add_gram`, are added to those given."""
+        count, sides = len(self.columns), self._scores_but_dense(coef, 2)
+        found = _Products(count, 0 if gradient is None else 2, half is not None)
+        rows = self.addresses, centre, coef[1 : 1 + count], self.labels, self.weights
+        loss: float = logistic.binary_pass(*rows, tiles.new_tile(count), tiles.new_tile(2), *found.arrays, sides)
+        if gradient is not None:
+            sums = found.sums()
+            gradient[: 1 + count] += sums[:, 1:]
+            self._add_tail_sums(sides[1:], gradient)
+            if half is not None:
+                self._add_gram(centre, sides[0], found.gram, sums[:, 0], half)
+        return loss
 
     def add_sums(self, centre: np.ndarray, sides: np.ndarray, sums: np.ndarray) -> None:
         """sums += Zᵀ sidesᵀ."""
-        sums[: 1 + len(self.columns)] += self._dense_products(centre, sides)
-        self.add_tail_sums(sides, sums)
+        sums[: 1 + len(self.columns)] += self._dense_products(centre, sides).sums()
+        self._add_tail_sums(sides, sums)
 
-    def add_tail_sums(self, sides: np.ndarray, sums: np.ndarray) -> None:
+    def _add_tail_sums(self, sides: np.ndarray, sums: np.ndarray) -> None:
         if self.tail.entries:
             sparse.add_sums(*self.tail.arrays, sides, sums)
 
-    def add_gram(
-        self, centre: np.ndarray, sides: np.ndarray, half: np.ndarray, classes: int = 0, weighted: bool = True
-    ) -> np.ndarray:
-        """half + halfᵀ grows by Zᵀ diag(sides[0]) Z. Returns what `_dense_products` does, a by-product."""
-        count = len(self.columns)
+    def add_gram(self, centre: np.ndarray, weights: np.ndarray, half: np.ndarray) -> None:
+        """half + halfᵀ grows by Zᵀ diag(weights) Z."""
+        found = self._dense_products(centre, weights[None], with_gram=True)
+        self._add_gram(centre, weights, found.gram, found.sums()[:, 0], half)
+
+    def _add_gram(
+        self, centre: np.ndarray, weights: np.ndarray, gram: np.ndarray, sums: np.ndarray, half: np.ndarray
+    ) -> None:
+        dense.add_half(gram, np.ascontiguousarray(sums), half)
         if self.tail.entries:
-            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), sides[0], np.empty(1 + count), half)
-        gram = np.zeros((dense.padded(count),) * 2)
-        sums = self._dense_products(centre, sides, classes, gram, weighted)
-        dense.add_half(gram, sums, half)
-        return sums
+            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), weights, np.empty(len(sums)), half)
 
     def add_moments(self, centre: np.ndarray, half: np.ndarray, class_sums: np.ndarray) -> None:
         """The weighted Gram matrix, as `add_gram` keeps it, and the weighted sum of Z in each class."""
         classes = class_sums.shape[1]
-        sums = self.add_gram(centre, self.weights[None], half, classes * (classes <= _FEW_CLASSES), self.weighted)
-        if classes <= _FEW_CLASSES:
-            class_sums[: len(sums)] += sums[:, 1:]
-            self._add_tail_class_sums(class_sums)
-        else:
-            self.add_class_sums(centre, class_sums)
+        if not 0 < classes <= _FEW_CLASSES:
+            self.add_gram(centre, self.weights, half)
+            if classes:
+                self.add_class_sums(centre, class_sums)
+            return
+        found = self._dense_products(centre, self.weights[None], classes, with_gram=True)
+        sums = found.sums()
+        self._add_gram(centre, self.weights, found.gram, sums.sum(axis=1), half)
+        class_sums[: len(sums)] += sums
+        self._add_tail_class_sums(class_sums)
 
     def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
         """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
         classes, block = class_sums.shape[1], replace(self, columns=[]) if centre is None else self
         centre = np.zeros(0) if centre is None else centre
-        if classes <= _FEW_CLASSES:
-            class_sums[: 1 + len(centre)] += block._dense_products(centre, self.weights[None], classes)[:, 1:]
-        else:
+        if 0 < classes <= _FEW_CLASSES:
+            class_sums[: 1 + len(centre)] += block._dense_products(centre, self.weights[None], classes).sums()
+        elif classes:
             for position, values in enumerate([1.0, *block.centred(centre)]):
                 class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
         self._add_tail_class_sums(class_sums)
@@ -191,19 +235,11 @@ class Block:
             sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
 
     def _dense_products(
-        self,
-        centre: np.ndarray,
-        sides: np.ndarray,
-        classes: int = 0,
-        gram: np.ndarray | None = None,
-        weighted: bool = True,
-    ) -> np.ndarray:
-        """The constant's and the dense rows of Zᵀ sidesᵀ, then a column for the first side within each class."""
-        count, totals = len(self.columns), np.zeros(len(sides) + classes)
-        cross = np.zeros((dense.padded(len(totals)), dense.padded(count)))
-        gram = np.zeros((0, 0)) if gram is None else gram
-        tiles = dense.new_tile(count), dense.new_tile(len(totals))
-        dense.products(self.addresses, centre, sides, self.labels, weighted, *tiles, totals, cross, gram)
-        sums = np.empty((1 + count, len(totals)))
-        sums[0], sums[1:] = totals, cross[: len(totals), :count].T
-        return sums
+        self, centre: np.ndarray, sides: np.ndarray, classes: int = 0, with_gram: bool = False
+    ) -> _Products:
+        """Given `classes`, the one side is the weights, and the products are those within each class."""
+        count, found = len(self.columns), _Products(len(self.columns), classes or len(sides), with_gram)
+        labels, weighted = (self.labels, self.weighted) if classes else (self.labels[:0], True)
+        room = tiles.new_tile(count), tiles.new_tile(classes or len(sides)), np.zeros(tiles.TILE_ROWS)
+        dense.products(self.addresses, centre, sides, labels, weighted, *room, *found.arrays)
+        return found

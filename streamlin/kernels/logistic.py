@@ -1,48 +1,73 @@
-"""The log loss of two classes, row by row."""
+"""The log loss of two classes and its derivatives, in one visit to each tile."""
+
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels import simd_math as lanes
 from streamlin.kernels.jit import f8, i4, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, codes_at, doubles_at, multiply_add, splat, store, widen
+from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, splat, store
+from streamlin.kernels.tiles import (
+    COLUMNS,
+    STRIDE,
+    TILE_ROWS,
+    add_cross,
+    add_gram,
+    clear,
+    copy_centred,
+    load_tile,
+    score_tile,
+    weigh,
+)
 
 
 @inline
-def _terms(scores: ndarray, labels: ndarray, weights: ndarray, row: int, out: ndarray, stride: int) -> object:
-    one, weight = splat(1.0), widen(doubles_at(np.int64(weights.ctypes.data)), row)
-    sign = multiply_add(widen(codes_at(np.int64(labels.ctypes.data)), row), splat(-2.0), one)
-    against = lanes.multiply(widen(doubles_at(np.int64(scores.ctypes.data)), row), sign)  # the wrong class's log-odds
+def _terms(score: Any, label: Any, weight: Any) -> Any:
+    """The weighted loss, and its second and first derivatives by the score."""
+    one = splat(1.0)
+    sign = multiply_add(label, splat(-2.0), one)
+    against = lanes.multiply(score, sign)  # the wrong class's log-odds
     odds = lanes.exp_of_negative(lanes.multiply(lanes.absolute(against), splat(-1.0)))
     larger = lanes.divide(one, lanes.add(one, odds))
     smaller = lanes.multiply(odds, larger)
     wrong = multiply_add(lanes.is_greater(against, splat(0.0)), lanes.subtract(larger, smaller), smaller)
-    store(out, row, lanes.multiply(lanes.multiply(larger, smaller), weight))
-    store(out, stride + row, lanes.multiply(lanes.multiply(wrong, sign), weight))
-    return lanes.multiply(lanes.add(lanes.greater(against, splat(0.0)), lanes.log1p_of_fraction(odds)), weight)
+    loss = lanes.add(lanes.greater(against, splat(0.0)), lanes.log1p_of_fraction(odds))
+    return (
+        lanes.multiply(loss, weight),
+        lanes.multiply(lanes.multiply(larger, smaller), weight),
+        lanes.multiply(lanes.multiply(wrong, sign), weight),
+    )
 
 
-@kernel(reads(f8), reads(i4), reads(f8), writes(f8, 2), writes(f8, 2), writes(i4))
-def binary_terms(
-    scores: ndarray, labels: ndarray, weights: ndarray, out: ndarray, spare: ndarray, spare_labels: ndarray
-) -> float:
-    """The weighted loss. Its second and first derivatives by each score go to `out`.
+@kernel(COLUMNS, reads(f8), reads(f8, 2), reads(i4), reads(f8), *[writes(f8)] * 3, *[writes(f8, 2)] * 3)
+def binary_pass(
+    columns: ndarray, centre: ndarray, coef: ndarray, labels: ndarray, weights: ndarray, tile: ndarray,
+    side_tile: ndarray, totals: ndarray, cross: ndarray, gram: ndarray, scores: ndarray,
+) -> float:  # fmt: skip
+    """The weighted loss. Its second and first derivatives by the scores are the sides of `dense.products`.
 
-    The last few rows go through `spare` (4 × LANES zeros) and `spare_labels`, so as not to read past an array.
+    `scores` has a row for each side, padded to whole tiles. Its first comes with what the dense columns do not
+    give, and both are left holding the sides. Without `totals` no product is formed.
     """
-    rows, losses = len(labels), splat(0.0)
-    whole = rows - rows % LANES
-    for row in range(0, whole, LANES):
-        losses = lanes.add(losses, _terms(scores, labels, weights, row, out, rows))
-    for row in range(whole, rows):
-        spare[2, row - whole], spare[3, row - whole], spare_labels[row - whole] = scores[row], weights[row], labels[row]
-    losses = lanes.add(losses, _terms(spare[2], spare_labels, spare[3], 0, spare, LANES))
-    for row in range(whole, rows):
-        out[0, row], out[1, row] = spare[0, row - whole], spare[1, row - whole]
+    losses, length = splat(0.0), scores.shape[1]
+    for start in range(0, len(labels), TILE_ROWS):
+        rows = min(TILE_ROWS, len(labels) - start)
+        load_tile(columns, centre, start, rows, tile)
+        score_tile(tile, coef, scores, start)
+        if rows < TILE_ROWS:
+            clear(side_tile)
+        copy_centred(codes_at(np.int64(labels.ctypes.data) + 4 * start), 0.0, rows, side_tile, 0)
+        copy_centred(doubles_at(np.int64(weights.ctypes.data) + 8 * start), 0.0, rows, side_tile, STRIDE)
+        for row in range(0, TILE_ROWS, LANES):
+            loss, second, first = _terms(load(scores, start + row), load(side_tile, row), load(side_tile, STRIDE + row))
+            losses = lanes.add(losses, loss)
+            store(side_tile, row, second)
+            store(side_tile, STRIDE + row, first)
+            store(scores, start + row, second)
+            store(scores, length + start + row, first)
+        add_cross(side_tile, tile, totals, cross)
+        if len(gram):
+            weigh(tile, len(columns), side_tile)
+        add_gram(tile, gram, columns, start + TILE_ROWS)
     return float(lanes.total(losses))
-
-
-def binary_loss(scores: ndarray, labels: ndarray, weights: ndarray) -> tuple[float, ndarray]:
-    """The weighted loss, and a row each for its second and first derivatives by the scores."""
-    sides = np.empty((2, len(labels)))
-    return binary_terms(scores, labels, weights, sides, np.zeros((4, LANES)), np.zeros(LANES, np.int32)), sides

@@ -10,7 +10,6 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels import simd_math as lanes
-from streamlin.kernels.dense import COLUMNS, fetch_rows
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
 from streamlin.kernels.simd import (
     LANES,
@@ -28,6 +27,7 @@ from streamlin.kernels.simd import (
     widen,
 )
 from streamlin.kernels.sparse import TAIL
+from streamlin.kernels.tiles import COLUMNS, fetch_rows
 
 LINE = 8  # doubles in a cache line; dense rows are padded to it
 TILE_ROWS = 64
@@ -71,15 +71,12 @@ def shuffle(seed: int, order: ndarray) -> None:
 def _scale(values: Any, fill: float, shift: float, factor: float, rows: int, tile: ndarray, at: int) -> None:
     whole = rows - rows % LANES
     for row in range(0, whole, LANES):
-        scaled = lanes.multiply(
-            lanes.subtract(lanes.unless_nan(widen(values, row), splat(fill)), splat(shift)), splat(factor)
-        )
+        filled = lanes.unless_nan(widen(values, row), splat(fill))
+        scaled = lanes.multiply(lanes.subtract(filled, splat(shift)), splat(factor))
         store(tile, at + row, lanes.greater(lanes.lesser(scaled, splat(_LARGEST)), splat(-_LARGEST)))
     for row in range(whole, rows):
-        value = np.float64(values[row])
-        tile[at + row] = max(
-            -_LARGEST, min(lanes.multiply((value if value == value else fill) - shift, factor), _LARGEST)
-        )
+        value = lanes.multiply(lanes.unless_nan(np.float64(values[row]), fill) - shift, factor)
+        tile[at + row] = max(-_LARGEST, min(value, _LARGEST))
 
 
 @inline
@@ -116,7 +113,8 @@ def lay_out(
     """out = (constant, (column − shift) × factor), times the matrix if there is one.
 
     The tile has a column for each of `out`'s and comes with the constant in its first. Unlike BLAS, this
-    gives a row the same bits whatever rows come with it.
+    gives a row the same bits whatever rows come with it. `out` starts on a cache line. It is far larger than the
+    caches, so it is written past them.
     """
     width = out.shape[1]
     for start in range(0, len(out), TILE_ROWS):

@@ -120,26 +120,36 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
         product = builder.fmul(arguments[0], arguments[1], flags=["contract"])
         return builder.fadd(product, arguments[2], flags=["contract"])
 
-    return _vector(left, right, addend), generate
+    return left(left, right, addend), generate
+
+
+def _fold(builder: Any, left: Any, right: Any, run: int) -> Any:
+    """Neighbouring runs of lanes, added. Runs of one stay within their 128 bits, where shuffles are cheapest."""
+    if run == 1:
+        even = [lane + side for lane in range(0, LANES, 2) for side in (0, LANES)]
+    else:
+        even = [lane + offset for lane in range(0, 2 * LANES, 2 * run) for offset in range(run)]
+    halves = (_shuffle(builder, left, right, [lane + shift for lane in even]) for shift in (0, run))
+    return builder.fadd(*halves, flags=["contract"])
 
 
 @intrinsic
-def add_totals(_: Any, array: Any, index: Any, vectors: Any) -> Any:
-    """Add the sum of each of four vectors to four neighbouring elements."""
+def add_totals(_: Any, matrix: Any, index: Any, width: Any, upper: Any, lower: Any) -> Any:
+    """Add the sums of four vectors to four neighbouring elements, and those of four more to the row below."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def fold(left: Any, right: Any, lanes: int = LANES) -> Any:
-            even, odd = (_shuffle(builder, left, right, range(start, 2 * lanes, 2)) for start in (0, 1))
-            return builder.fadd(even, odd)
-
-        a, b, c, d = cgutils.unpack_tuple(builder, arguments[2])
-        totals = fold(fold(a, b), fold(c, d))
+        rows = []
+        for vectors in arguments[3:]:
+            a, b, c, d = cgutils.unpack_tuple(builder, vectors)
+            rows.append(_fold(builder, _fold(builder, a, b, 1), _fold(builder, c, d, 1), 2))
         if LANES == 8:
-            totals = fold(totals, totals, 4)
-        pointer = _element(context, builder, signature, arguments, ir.VectorType(_DOUBLE, 4))
-        builder.store(builder.fadd(builder.load(pointer, align=8), totals), pointer, align=8)
+            both = _fold(builder, rows[0], rows[1], 2)
+            rows = [_shuffle(builder, both, both, range(start, start + 4)) for start in (0, 4)]
+        for at, totals in zip((arguments[1], builder.add(arguments[1], arguments[2])), rows, strict=True):
+            pointer = _element(context, builder, signature, (arguments[0], at), totals.type)
+            builder.store(builder.fadd(builder.load(pointer, align=8), totals), pointer, align=8)
 
-    return types.void(array, types.intp, vectors), generate
+    return types.void(matrix, types.intp, types.intp, upper, lower), generate
 
 
 def _ask_for(builder: Any, pointer: Any, locality: int) -> None:

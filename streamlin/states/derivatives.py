@@ -9,7 +9,6 @@ import numpy as np
 
 from streamlin.features.block import Block
 from streamlin.features.layout import Layout
-from streamlin.kernels.logistic import binary_loss
 from streamlin.states.moments import check_side
 from streamlin.storage import check_shape, storable
 
@@ -86,17 +85,11 @@ class Derivatives:
         if not self.complete:
             block = block.take(np.flatnonzero(block.labels < max(theta.shape[1], 2)))
         self.weight += block.weight
-        if len(block):
-            (self._add_binary if theta.shape[1] == 1 else self._add_softmax)(block, block.scores(centre, theta))
-
-    def _add_binary(self, block: Block, scores: np.ndarray) -> None:
-        loss, sides = binary_loss(scores[0], block.labels, block.weights)
-        self.loss += loss
-        if self.gradient is not None and self.halves is not None:
-            self.gradient[: 1 + len(block.columns)] += block.add_gram(self.at.centre, sides, self.halves[0])[:, 1:]
-            block.add_tail_sums(sides[1:], self.gradient)
-        elif self.gradient is not None:
-            block.add_sums(self.at.centre, sides[1:], self.gradient)
+        if len(block) and theta.shape[1] == 1:
+            half = None if self.halves is None else self.halves[0]
+            self.loss += block.binary_loss(centre, theta, self.gradient, half)
+        elif len(block):
+            self._add_softmax(block, block.scores(centre, theta))
 
     def _add_softmax(self, block: Block, scores: np.ndarray) -> None:
         own = block.labels * np.intp(len(block)) + np.arange(len(block))
@@ -110,7 +103,7 @@ class Derivatives:
         if self.halves is not None:
             shares /= totals
             for half, (first, second) in zip(self.halves, combinations(range(len(shares)), 2), strict=True):
-                block.add_gram(self.at.centre, (residuals[first] * shares[second])[None], half)
+                block.add_gram(self.at.centre, residuals[first] * shares[second], half)
         residuals.ravel()[own] -= block.weights
         block.add_sums(self.at.centre, residuals, self.gradient)
 

@@ -3,7 +3,9 @@ import pytest
 import scipy.special
 from scipy.special import expit
 
-from streamlin.kernels.logistic import binary_loss
+from streamlin.features.block import Block
+from streamlin.features.layout import Layout
+from streamlin.features.tail import Tail
 from streamlin.learners.likelihood import Likelihood
 from streamlin.options import FitOptions
 from streamlin.states.derivatives import Derivatives
@@ -57,8 +59,12 @@ def test_the_vector_loss_is_exact_to_rounding_from_tiny_scores_to_huge():
     sizes = np.concatenate([[0], np.geomspace(1e-18, 290, 2002)])
     scores = np.concatenate([sizes, -sizes])
     for label, sign in enumerate([1, -1]):
-        _, sides = binary_loss(scores, np.full(len(scores), label, np.int32), np.ones(len(scores)))
-        np.testing.assert_allclose(sides[0], expit(scores) * expit(-scores), rtol=2e-15)
-        np.testing.assert_allclose(sides[1], sign * expit(sign * scores), rtol=2e-15)
-        losses = [binary_loss(score[None], np.array([label], np.int32), np.ones(1))[0] for score in scores]
+        row = Block(Layout(()), [], Tail.empty(1), np.array([label], np.int32), np.ones(1))
+        gradients, halves = np.zeros((2, len(scores), 1, 1))
+        losses = [
+            row.binary_loss(np.zeros(0), np.array([[score]]), gradient, half)
+            for score, gradient, half in zip(scores, gradients, halves, strict=True)
+        ]
+        np.testing.assert_allclose(2 * halves.ravel(), expit(scores) * expit(-scores), rtol=2e-15)
+        np.testing.assert_allclose(gradients.ravel(), sign * expit(sign * scores), rtol=2e-15)
         np.testing.assert_allclose(losses, np.logaddexp(0, sign * scores), rtol=2e-15)

@@ -1,0 +1,198 @@
+"""Tiles: a few rows of the dense columns in float64, with the centre subtracted and NaN replaced by 0.
+
+`columns` has a row for each: its address, and the bytes in one value (4 or 8). A tile stays in cache, and its
+products are formed four by four, so that each value loaded is used four times.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from streamlin.kernels import simd_math as lanes
+from streamlin.kernels.jit import i8, inline, reads
+from streamlin.kernels.simd import (
+    LANES,
+    add_totals,
+    doubles_at,
+    load,
+    multiply_add,
+    prefetch_at,
+    singles_at,
+    splat,
+    store,
+    widen,
+)
+
+# A tile of 30 columns then fits the first-level cache.
+TILE_ROWS = 128
+# One cache line of padding, so that the columns of a tile fall into different cache sets.
+STRIDE = TILE_ROWS + 8
+COLUMNS = reads(i8, 2)
+# Without AVX-512 sixteen sums would spill out of the registers, so they are formed eight at a time.
+_MANY_REGISTERS = LANES == 8
+
+
+def padded(count: int) -> int:
+    return -(-count // 4) * 4
+
+
+def new_tile(columns: int) -> ndarray:
+    """Zeros, aligned to a cache line."""
+    size = padded(columns) * STRIDE
+    room = np.zeros(size + 8)
+    return room[-room.__array_interface__["data"][0] % 64 // 8 :][:size]
+
+
+@inline
+def clear(tile: ndarray) -> None:
+    for index in range(tile.size):
+        tile[index] = 0.0
+
+
+@inline
+def copy_centred(values: Any, centre: float, rows: int, out: ndarray, at: int) -> None:
+    whole = rows - rows % LANES
+    for row in range(0, whole, LANES):
+        store(out, at + row, lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre))))
+    rest = doubles_at(np.int64(out.ctypes.data) + 8 * at)
+    for row in range(whole, rows):
+        value = values[row] - centre
+        rest[row] = value if value == value else 0.0
+
+
+@inline
+def load_column(columns: ndarray, column: int, centre: float, start: int, rows: int, out: ndarray, at: int) -> None:
+    source, size = columns[column, 0], columns[column, 1]
+    if size == 4:
+        copy_centred(singles_at(source + 4 * start), centre, rows, out, at)
+    else:
+        copy_centred(doubles_at(source + 8 * start), centre, rows, out, at)
+
+
+@inline
+def load_tile(columns: ndarray, centre: ndarray, start: int, rows: int, tile: ndarray) -> None:
+    if rows < TILE_ROWS:
+        clear(tile)
+    for column in range(len(columns)):
+        load_column(columns, column, centre[column], start, rows, tile, STRIDE * column)
+
+
+@inline
+def fetch_rows(columns: ndarray, column: int, start: int, rows: int) -> None:
+    """Dozens of columns, each read in short runs, are more streams than the processor follows by itself."""
+    source, size = columns[column, 0], columns[column, 1]
+    for address in range(source + size * start, source + size * (start + rows), 64):
+        prefetch_at(address)
+
+
+@inline
+def four(array: ndarray, start: int, step: int) -> Any:
+    return (load(array, start), load(array, start + step), load(array, start + 2 * step), load(array, start + 3 * step))
+
+
+@inline
+def add_multiples(factor: Any, vectors: Any, sums: Any) -> Any:
+    return (
+        multiply_add(factor, vectors[0], sums[0]),
+        multiply_add(factor, vectors[1], sums[1]),
+        multiply_add(factor, vectors[2], sums[2]),
+        multiply_add(factor, vectors[3], sums[3]),
+    )
+
+
+@inline
+def store_four(out: ndarray, start: int, vectors: Any) -> None:
+    store(out, start, vectors[0])
+    store(out, start + LANES, vectors[1])
+    store(out, start + 2 * LANES, vectors[2])
+    store(out, start + 3 * LANES, vectors[3])
+
+
+@inline
+def score_tile(tile: ndarray, coef: ndarray, out: ndarray, start: int) -> None:
+    """out[start:], for a tile's rows, += the tile times the one column of `coef`."""
+    for row in range(0, TILE_ROWS, 4 * LANES):
+        sums = four(out, start + row, LANES)
+        for j in range(len(coef)):
+            sums = add_multiples(splat(coef[j, 0]), four(tile, j * STRIDE + row, LANES), sums)
+        store_four(out, start + row, sums)
+
+
+@inline
+def _add_two_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarray) -> None:
+    """out[i:i+2, j:j+4] += the dot products of two columns of one tile with four of another."""
+    zero, width = splat(0.0), out.shape[1]
+    a = b = (zero, zero, zero, zero)
+    for row in range(0, TILE_ROWS, LANES):
+        at, ys = i * STRIDE + row, four(right, j * STRIDE + row, STRIDE)
+        a, b = add_multiples(load(left, at), ys, a), add_multiples(load(left, at + STRIDE), ys, b)
+    add_totals(out, i * width + j, width, a, b)
+
+
+@inline
+def _add_four_by_four(tile: ndarray, i: int, j: int, out: ndarray) -> None:
+    if not _MANY_REGISTERS:
+        _add_two_by_four(tile, i, tile, j, out)
+        _add_two_by_four(tile, i + 2, tile, j, out)
+        return
+    zero, width = splat(0.0), out.shape[1]
+    a = b = c = d = (zero, zero, zero, zero)
+    for row in range(0, TILE_ROWS, LANES):
+        xs, ys = four(tile, i * STRIDE + row, STRIDE), four(tile, j * STRIDE + row, STRIDE)
+        a, b = add_multiples(xs[0], ys, a), add_multiples(xs[1], ys, b)
+        c, d = add_multiples(xs[2], ys, c), add_multiples(xs[3], ys, d)
+    add_totals(out, i * width + j, width, a, b)
+    add_totals(out, (i + 2) * width + j, width, c, d)
+
+
+@inline
+def _add_diagonal(tile: ndarray, i: int, out: ndarray) -> None:
+    """The lower triangle of a block on the diagonal. The compiler drops the products that are not used."""
+    zero, width = splat(0.0), out.shape[1]
+    a = b = c = d = (zero, zero, zero, zero)
+    for row in range(0, TILE_ROWS, LANES):
+        xs = four(tile, i * STRIDE + row, STRIDE)
+        a, b = add_multiples(xs[0], xs, a), add_multiples(xs[1], xs, b)
+        c, d = add_multiples(xs[2], xs, c), add_multiples(xs[3], xs, d)
+    add_totals(out, i * width + i, width, (a[0], zero, zero, zero), (b[0], b[1], zero, zero))
+    add_totals(out, (i + 2) * width + i, width, (c[0], c[1], c[2], zero), d)
+
+
+@inline
+def add_cross(side_tile: ndarray, tile: ndarray, totals: ndarray, cross: ndarray) -> None:
+    """totals += S 1 and cross += S X, for the tile's sides S. `cross` has an even number of rows."""
+    for side in range(len(totals)):
+        sums = splat(0.0)
+        for row in range(0, TILE_ROWS, LANES):
+            sums = lanes.add(sums, load(side_tile, STRIDE * side + row))
+        totals[side] += lanes.total(sums)
+    for j in range(0, cross.shape[1], 4):
+        for i in range(0, cross.shape[0], 2):
+            _add_two_by_four(side_tile, i, tile, j, cross)
+
+
+@inline
+def weigh(tile: ndarray, count: int, weights: ndarray) -> None:
+    """Multiply each row by the root of its weight, so that the products carry the weight."""
+    for row in range(0, TILE_ROWS, LANES):
+        root = lanes.square_root(load(weights, row))
+        for at in range(row, STRIDE * count, STRIDE):
+            store(tile, at, lanes.multiply(load(tile, at), root))
+
+
+@inline
+def add_gram(tile: ndarray, gram: ndarray, columns: ndarray, next_row: int) -> None:
+    """The lower triangle of gram += XᵀX, unless it is empty. The next tile's rows are fetched meanwhile."""
+    fetched = 0
+    for i in range(0, len(gram), 4):
+        for j in range(0, i + 4, 4):
+            if fetched < len(columns):
+                fetch_rows(columns, fetched, next_row, TILE_ROWS)
+                fetched += 1
+            if j < i:
+                _add_four_by_four(tile, i, j, gram)
+            else:
+                _add_diagonal(tile, i, gram)
+    for column in range(fetched, len(columns)):
+        fetch_rows(columns, column, next_row, TILE_ROWS)
