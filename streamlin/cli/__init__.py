@@ -12,8 +12,8 @@ from typing import NoReturn
 from streamlin.runners.heap import shape_heap
 
 DONE, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
-# Imports make many objects and no garbage. At the default of 700, the collector visits them again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# Imports make some 120,000 objects and no garbage. One visit to them by the collector is a tenth of a small fit.
+_OBJECTS_BETWEEN_COLLECTIONS = 250_000
 
 
 def run() -> NoReturn:

@@ -13,6 +13,8 @@ from streamlin.kernels.simd import (
     doubles_at,
     load,
     multiply_add,
+    prefetch_at,
+    prefetch_beyond,
     singles_at,
     splat,
     store,
@@ -35,8 +37,8 @@ from streamlin.kernels.tiles import (
     weigh,
 )
 
-# Their scores stay in the second-level cache.
-_RUN_ROWS = 16_384
+# Their scores stay in the first-level cache.
+_RUN_ROWS = 2048
 
 
 @inline
@@ -44,6 +46,7 @@ def _dot(values: Any, weights: ndarray, weighted: bool) -> float:
     zero, step = splat(0.0), 2 * LANES
     even, odd, whole = zero, zero, len(weights) - len(weights) % step
     for row in range(0, whole, step):
+        prefetch_beyond(values, row)
         even = multiply_add(widen(values, row), load(weights, row) if weighted else splat(1.0), even)
         odd = multiply_add(widen(values, row + LANES), load(weights, row + LANES) if weighted else splat(1.0), odd)
     total = lanes.total(lanes.add(even, odd))
@@ -82,6 +85,7 @@ def _spread_of(values: Any, centre: float, weights: ndarray, weighted: bool, scr
     even = odd = (splat(0.0), splat(0.0), splat(0.0))
     whole = len(weights) - len(weights) % (2 * LANES)
     for row in range(0, whole, 2 * LANES):
+        prefetch_beyond(values, row)
         even = _with_spread(values, row, centre, weights, weighted, even)
         odd = _with_spread(values, row + LANES, centre, weights, weighted, odd)
     sums, squares, furthest = lanes.add(even[0], odd[0]), lanes.add(even[1], odd[1]), lanes.greater(even[2], odd[2])
@@ -107,9 +111,10 @@ def spread(columns: ndarray, centre: ndarray, weights: ndarray, weighted: bool, 
 
 
 @inline
-def _add_multiple(values: Any, centre: float, factor: float, start: int, stop: int, out: ndarray) -> None:
+def _add_multiple(values: Any, centre: float, factor: float, start: int, stop: int, coming: Any, out: ndarray) -> None:
     whole = stop - (stop - start) % LANES
     for row in range(start, whole, LANES):
+        prefetch_at(coming[0] + coming[1] * row)
         value = lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre)))
         store(out, row, multiply_add(splat(factor), value, load(out, row)))
     for row in range(whole, stop):
@@ -123,10 +128,12 @@ def add_score(columns: ndarray, centre: ndarray, coef: ndarray, out: ndarray) ->
     for start in range(0, len(out), _RUN_ROWS):
         stop = min(start + _RUN_ROWS, len(out))
         for j in range(len(columns)):
+            after = (j + 1) % len(columns)
+            coming = columns[after, 0] + (after == 0) * _RUN_ROWS * columns[after, 1], columns[after, 1]
             if columns[j, 1] == 4:
-                _add_multiple(singles_at(columns[j, 0]), centre[j], coef[j], start, stop, out)
+                _add_multiple(singles_at(columns[j, 0]), centre[j], coef[j], start, stop, coming, out)
             else:
-                _add_multiple(doubles_at(columns[j, 0]), centre[j], coef[j], start, stop, out)
+                _add_multiple(doubles_at(columns[j, 0]), centre[j], coef[j], start, stop, coming, out)
 
 
 @kernel(COLUMNS, reads(f8), i8, reads(f8, 2), writes(f8), writes(f8, 2))

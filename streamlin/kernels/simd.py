@@ -14,6 +14,8 @@ from numba.extending import intrinsic, models, register_model
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
 
+_AHEAD_BYTES = 8192
+
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, LANES)
 
@@ -174,6 +176,17 @@ def prefetch_at(_: Any, address: Any) -> Any:
         _ask_for(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), 2)
 
     return types.void(types.int64), generate
+
+
+@intrinsic
+def prefetch_beyond(_: Any, pointer: Any, index: Any) -> Any:
+    """Ask for what a loop that is at this element will soon read. The processor alone stops at each page's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        here = builder.bitcast(builder.gep(arguments[0], arguments[1:]), ir.IntType(8).as_pointer())
+        _ask_for(builder, builder.gep(here, [_INT(_AHEAD_BYTES)]), 2)
+
+    return types.void(pointer, types.intp), generate
 
 
 def _pointer_to(element: Any) -> Any:

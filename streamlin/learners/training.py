@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,7 @@ from streamlin.features.encoder import Encoder
 from streamlin.features.layout import TooManyLevels
 from streamlin.features.roles import Roles, assign_roles
 from streamlin.features.targets import near_duplicates
-from streamlin.learners import logistic, one_pass, online
 from streamlin.learners.balancing import balanced
-from streamlin.learners.holdout import score_holdout
 from streamlin.learners.job import Job
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
@@ -32,12 +31,10 @@ Learner = Callable[[Job], Sequence[Fitted]]
 
 
 def learn(job: Job) -> list[Fitted]:
-    """The one model that the options ask for."""
-    if job.options.method in ONE_PASS:
-        return [one_pass.fit(job)]
-    if job.options.method in ONLINE:
-        return [online.fit(job)]
-    return [logistic.fit(job)]
+    """The one model that the options ask for. Only its learner is imported."""
+    method = job.options.method
+    name = "one_pass" if method in ONE_PASS else "online" if method in ONLINE else "logistic"
+    return [import_module(f"streamlin.learners.{name}").fit(job)]
 
 
 def train(
@@ -125,6 +122,8 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
     models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
     holdouts: Sequence[dict[str, Any] | None] = [None] * len(models)
     if job.design.holdout is not None:
+        from streamlin.learners.holdout import score_holdout
+
         holdouts = score_holdout(job, models)
     facts: dict[str, Any] = {
         "warnings": tuple(job.warnings),

@@ -40,6 +40,10 @@ def table_bytes(layout: Layout) -> int:
     return 8 * layout.width * table_fields(len(layout.classes))
 
 
+def _with_room(coordinates: int) -> int:
+    return coordinates + coordinates // 16 + 64
+
+
 def shuffled(count: int, seed: int, draw: int) -> np.ndarray:
     """A permutation. Each `draw` gives another."""
     order = np.zeros(count, np.int32)
@@ -134,7 +138,7 @@ class Online:
         if self.chain and old.keys and wider.keys_start != old.keys_start:
             self.chain.move_table(slice(old.width), old.positions_in(wider), wider.width)
         elif self.chain and wider.width > len(self.chain.table):
-            self.chain.move_table(slice(old.width), slice(old.width), wider.width + wider.width // 16 + 64)
+            self.chain.move_table(slice(old.width), slice(old.width), _with_room(wider.width))
         self.layout, self.held = wider, self.held and self.held.within(wider)
 
     def meet(self, label: Level) -> None:
@@ -191,7 +195,9 @@ class Online:
         self.met = tuple(sorted(self.layout.classes[code] for code in np.flatnonzero(totals)))
         self.held, self.scaling = None, Scaling.of(first, self.options)
         is_perceptron = self.options.model == "perceptron"
-        self.chain = Chain.empty(is_perceptron, self.scaling.width, self.layout.width, len(self.met))
+        # Or the first new level would copy every hash bucket.
+        coordinates = _with_room(self.layout.width) if self.layout.buckets else self.layout.width
+        self.chain = Chain.empty(is_perceptron, self.scaling.width, coordinates, len(self.met))
         if self.options.intercept and not is_perceptron:
             met = [totals[self.layout.class_codes[label]] for label in self.met]
             logs = np.log(np.array(met + [0.0] * (len(met) == 1)) + self.scaling.row_weight / 2)
