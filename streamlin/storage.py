@@ -47,6 +47,8 @@ def check_shape(array: np.ndarray, *shape: int) -> None:
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    if type(value) in (str, int):  # most values, where there are many levels
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, np.ndarray):

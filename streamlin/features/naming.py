@@ -46,7 +46,8 @@ def features(layout: Layout) -> Iterator[Feature]:
 
 
 def public_positions(layout: Layout) -> np.ndarray:
-    return np.concatenate([np.arange(first, first + len(levels)) for first, _, _, levels in _runs(layout)])
+    firsts, lengths = np.array([(first, len(levels)) for first, _, _, levels in _runs(layout)]).T
+    return np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 def _name(feature: Feature) -> str:

@@ -39,14 +39,14 @@ class Tail:
         return cls(starts, used if 2 * len(used) > len(positions) else used.copy())
 
     @classmethod
-    def stacked(cls, tails: Sequence["Tail"]) -> Self:
-        """The rows of each, one after another."""
+    def stacked(cls, tails: Sequence["Tail"], room: np.ndarray | None = None) -> Self:
+        """The rows of each, one after another. The positions go into `room`, if there is one."""
         offsets = np.cumsum([0] + [tail.entries for tail in tails])
         starts = [tail.starts[:-1] + offset for tail, offset in zip(tails, offsets, strict=False)]
         valued = any(len(tail.values) for tail in tails)
         return cls(
             np.concatenate([*starts, offsets[-1:]]),
-            np.concatenate([tail.positions for tail in tails]),
+            np.concatenate([tail.positions for tail in tails], out=None if room is None else room[: offsets[-1]]),
             np.concatenate([tail.explicit_values() if valued else tail.values for tail in tails]),
         )
 

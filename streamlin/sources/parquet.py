@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -67,6 +68,14 @@ def _is_quicker_coded(chunk: pq.ColumnChunkMetaData, batch_rows: int) -> bool:
     return bool(mostly_codes and small and size <= _CODED_CHUNK_BYTES)
 
 
+def _check_codes(column: pa.DictionaryArray, name: str) -> None:
+    """PyArrow hands on those of a damaged page unchecked. Under a null it leaves 0."""
+    if column.null_count < len(column):
+        codes = np.frombuffer(column.buffers()[1], np.uint32, len(column), 4 * column.offset)
+        if codes.max() >= len(column.dictionary):
+            raise ValueError(f"column {name!r} has a code beyond its dictionary")
+
+
 @dataclass(frozen=True, kw_only=True)
 class RowGroupSplit(Split):
     file: DataFile
@@ -103,8 +112,8 @@ class RowGroupSplit(Split):
                 rows += batch.num_rows
                 # The name "a.b" also selects the field b of a struct a.
                 exact = batch if batch.schema.names == names else batch.select(names)
-                for name in coded:  # PyArrow hands on the codes of a damaged page unchecked
-                    exact[name].validate(full=True)
+                for name in coded:
+                    _check_codes(exact[name], name)
                 yield conform(exact, footer.conversions, self.origin)
         if rows != self.rows:
             raise DataError(

@@ -66,9 +66,10 @@ class Online:
     first_pass: tuple[float, float] | None = None  # its weight and summed loss, once it is over
     curve: tuple[tuple[float, float], ...] = ()  # rows, and the mean progressive loss up to there
 
-    # Neither is stored: the bytes that the table may take, and room that is reused for laid-out rows.
+    # None is stored: the bytes that the table may take, and room that is reused for laid-out rows.
     room = math.inf
     _dense = np.zeros((0, 0))
+    _positions = np.zeros(0, np.int32)
 
     def __post_init__(self) -> None:
         if self.held is not None:
@@ -214,8 +215,10 @@ class Online:
             self._dense = aligned_zeros(len(order) + len(order) // 16, scaling.width)
         starts = accumulate(map(len, blocks), initial=0)
         run([partial(scaling.lay_out, block, self._dense[at:]) for block, at in zip(blocks, starts, strict=False)])
-        tails = [block.tail for block in blocks]
-        tail = Tail.stacked(tails) if any(each.entries for each in tails) else Tail.empty(len(order))
+        entries = sum(block.tail.entries for block in blocks)
+        if len(self._positions) < entries:
+            self._positions = np.empty(entries + entries // 16, np.int32)
+        tail = Tail.stacked([block.tail for block in blocks], self._positions) if entries else Tail.empty(len(order))
         if late := scaling.late_tail(blocks, order):
             tail = late.beside(tail)
         labels, newcomers = self._ranked(np.concatenate([block.labels for block in blocks]), order)
