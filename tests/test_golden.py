@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import MISSING, fields
 
 import numpy as np
@@ -56,6 +58,14 @@ def test_a_checkpoint_resumes(path, tmp_path):
     model = streamlin.fit(repeated(table_beside(path), COPIES), checkpoint=copy, **options)
     assert model.to_dict()["resumed"]
     assert_as_recorded(model, path)
+
+
+@golden("checkpoint")
+def test_a_checkpoint_opens_in_a_process_that_has_imported_no_learner(path, tmp_path):
+    """It is read whole before its options are compared, so the refusal shows that it opened."""
+    script = "import sys, streamlin; streamlin.fit(sys.argv[1], target='y', seed=99, checkpoint=sys.argv[2])"
+    command = [sys.executable, "-c", script, path.parent / "data.parquet", shutil.copy(path, tmp_path)]
+    assert "is from a fit with another" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_the_format_changes_only_by_fields_with_defaults():

@@ -91,10 +91,10 @@ class Block:
     def observed(self) -> tuple[np.ndarray, np.ndarray]:
         """For each dense column, the weight of the rows that have a value, and their mean."""
         sums, weights = self.sums.copy(), np.full(len(self.columns), self.weight)
-        for index in np.flatnonzero(np.isnan(sums)).tolist():
-            present = ~np.isnan(self.columns[index])
-            sums[index] = self.weights[present] @ self.columns[index][present]
-            weights[index] = self.weights[present].sum()
+        if (gappy := np.isnan(sums)).any():
+            found = np.empty((2, np.count_nonzero(gappy)))
+            dense.observed(self.addresses[gappy], self.weights, found)
+            weights[gappy], sums[gappy] = found
         return weights, sums / np.where(weights > 0, weights, 1)
 
     def with_tail(self, tail: Tail, layout: Layout) -> Self:

@@ -65,6 +65,31 @@ def weighted_sums(columns: ndarray, weights: ndarray, weighted: bool, out: ndarr
             out[column] = _dot(doubles_at(columns[column, 0]), weights, weighted)
 
 
+@inline
+def _observed_in(values: Any, weights: ndarray) -> Any:
+    present = sums = splat(0.0)
+    whole = len(weights) - len(weights) % LANES
+    for row in range(0, whole, LANES):
+        value, weight = widen(values, row), load(weights, row)
+        present = multiply_add(lanes.is_equal(value, value), weight, present)
+        sums = multiply_add(lanes.zero_if_nan(value), weight, sums)
+    mass, total = lanes.total(present), lanes.total(sums)
+    for row in range(whole, len(weights)):
+        if values[row] == values[row]:
+            mass, total = mass + weights[row], total + weights[row] * values[row]
+    return mass, total
+
+
+@kernel(COLUMNS, reads(f8), writes(f8, 2))
+def observed(columns: ndarray, weights: ndarray, out: ndarray) -> None:
+    """For each column, the weight of the rows that have a value, and their weighted sum."""
+    for j in range(len(columns)):
+        if columns[j, 1] == 4:
+            out[0, j], out[1, j] = _observed_in(singles_at(columns[j, 0]), weights)
+        else:
+            out[0, j], out[1, j] = _observed_in(doubles_at(columns[j, 0]), weights)
+
+
 @kernel(COLUMNS, reads(f8), writes(f8, 2))
 def centred(columns: ndarray, centre: ndarray, out: ndarray) -> None:
     rows = out.shape[1]

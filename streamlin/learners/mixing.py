@@ -7,9 +7,10 @@ it is a stratified sample of the whole, and the learner shuffles it. All follows
 import math
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import NamedTuple, Self
 
 from streamlin.features.block import Block
@@ -33,7 +34,14 @@ _ROW_CELLS, _CELLS = 8, {"date": 2, "time": 3, "sparse": 64}
 
 # How far a lane has come: the splits that it has finished, and the rows of the next.
 Place = tuple[int, int]
-Encoded = list[tuple[Block | None, Tally]]
+
+
+class _Taken(NamedTuple):
+    """A lane's part of a buffer, and the lane as it was after it."""
+
+    encoded: list[tuple[Block | None, Tally]]
+    place: Place
+    finished: bool
 
 
 class Buffer(NamedTuple):
@@ -155,8 +163,8 @@ class _Lane:
         self._pieces.close()
 
 
-def _encode(found: Iterable[Piece], encoder: Encoder) -> Encoded:
-    return list(encoded(found, encoder))
+def _encode(lane: _Lane, found: Iterable[Piece], encoder: Encoder) -> _Taken:
+    return _Taken(list(encoded(found, encoder)), lane.place, lane.finished)
 
 
 class Mixer:
@@ -165,13 +173,14 @@ class Mixer:
     def __init__(
         self, plan: Plan, encoder: Encoder, threads: int = 1, done: int = 0, places: Sequence[Place] = ()
     ) -> None:
-        self._plan, self._encoder, self._done = plan, replace(encoder, batch_rows=plan.batch_rows), done
+        self._plan, self._encoder, self._started = plan, replace(encoder, batch_rows=plan.batch_rows), done
         starts = places or [(0, 0)] * len(plan.lanes)
         self._lanes = [_Lane(*each, self._encoder) for each in zip(plan.lanes, starts, strict=True)]
-        self._rows = plan.rows
-        self._crew = Crew(threads)
-        self._coming: Callable[[], list[Encoded]] | None = None
+        self._rows, self._threads, self._crew = plan.rows, threads, Crew(threads)
+        self._coming: list[Future[_Taken]] | None = None
         self._last = False
+        # A caller's own iterator may be tied to its thread, which then reads while the others encode.
+        self._is_tied = threads > 1 and len(self._lanes) == 1 and self._rows is None
 
     def __iter__(self) -> Iterator[Buffer]:
         while not self._last:
@@ -179,37 +188,43 @@ class Mixer:
 
     def run(self, tasks: Sequence[Callable[[], None]]) -> None:
         """Do the tasks on the threads, which then read the next buffer while the caller learns."""
-        finish = self._crew.start(tasks)
-        self._read_ahead()
-        finish()
+        self._crew.run(tasks)
+        if self._coming is None and not self._last:
+            self._coming = self._start_reading()
 
     def close(self) -> None:
         self._crew.close()
         for lane in self._lanes:
             lane.close()
 
-    def _read_ahead(self) -> None:
-        if self._coming is not None or self._last:
-            return
+    def _start_reading(self, after: Sequence[Future[_Taken]] = ()) -> list[Future[_Taken]]:
+        """A task for each lane, to follow its task in `after`."""
+        self._started += 1
         buffer_rows, encoder = self._plan.buffer_rows, self._encoder
-        share = None if self._rows is None else (self._done + 1) * buffer_rows / max(self._rows, 1)
-        takes: Iterable[Iterable[Piece]] = [lane.take(share, buffer_rows // len(self._lanes)) for lane in self._lanes]
-        if self._crew.helpers and len(self._lanes) == 1 and self._rows is None:
-            # A caller's own iterator may be tied to its thread.
-            takes = ([piece] for take in takes for piece in take)
-        self._coming = self._crew.start(partial(_encode, take, encoder) for take in takes)
+        share = None if self._rows is None else self._started * buffer_rows / max(self._rows, 1)
+        futures = []
+        for lane, earlier in zip_longest(self._lanes, after):
+            take = lane.take(share, buffer_rows // len(self._lanes))
+            if self._is_tied:
+                futures += [self._crew.submit(partial(_encode, lane, [piece], encoder)) for piece in take]
+            else:
+                futures.append(self._crew.submit(partial(_encode, lane, take, encoder), earlier))
+        return futures
 
     def _next(self) -> Buffer:
-        self._read_ahead()
-        found = [each for result in self._coming() for each in result] if self._coming else []
-        self._coming, self._done = None, self._done + 1
-        self._last = all(lane.finished for lane in self._lanes)
+        current, self._coming = self._start_reading() if self._coming is None else self._coming, None
+        # Whichever thread finds nothing left of this buffer goes on to the next.
+        if self._threads > 1 and self._rows is not None:
+            self._coming = self._start_reading(after=current)
+        taken = self._crew.results(current)
+        lanes = self._lanes if self._is_tied else taken
+        found, self._last = [each for part in taken for each in part.encoded], all(lane.finished for lane in lanes)
         layout = reduce(Layout.union, (block.layout for block, _ in found if block), self._encoder.layout)
         if layout is not self._encoder.layout:
             self._encoder = replace(self._encoder, layout=layout)
         return Buffer(
             [block.within(layout) for block, _ in found if block],
             reduce(Tally.merge, (tally for _, tally in found), Tally()),
-            tuple(lane.place for lane in self._lanes),
+            tuple(lane.place for lane in lanes),
             self._last,
         )

@@ -169,4 +169,5 @@ def _read_pass(job: Job, course: Course, keeper: Keeper) -> Buffer | None:
             job.listener.advance(buffer.tally.read)
             if not buffer.last:
                 keeper.note(course)
+                del buffer  # or it would be held while the next two are read
     return buffer if course.buffers == 1 else None

@@ -37,6 +37,12 @@ def learn(job: Job) -> list[Fitted]:
     return [import_module(f"streamlin.learners.{name}").fit(job)]
 
 
+def import_stored_classes() -> None:
+    """A checkpoint opens only once its classes are imported, and it may be from any learner."""
+    for name in ("holdout", "logistic", "one_pass", "online"):
+        import_module(f"streamlin.learners.{name}")
+
+
 def train(
     source: Source,
     options: FitOptions,
@@ -53,6 +59,8 @@ def train(
     wrote it.
     """
     started = time.perf_counter()
+    if run.checkpoint is not None:
+        import_stored_classes()
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.

@@ -1,40 +1,69 @@
 """Threads that include their caller, for a caller that has serial work of its own."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+_Queue = deque[tuple[Callable[[], Any], Future[Any]]]
 
 
 class Crew:
-    """A thread for every core besides the caller's would take turns with the serial work, and slow it."""
+    """The caller does tasks whenever it would otherwise wait. One thread more would only slow its serial work."""
 
     def __init__(self, threads: int) -> None:
-        self.helpers = ThreadPoolExecutor(threads - 1, "streamlin") if threads > 1 else None
+        self._helpers = ThreadPoolExecutor(threads - 1, "streamlin") if threads > 1 else None
+        self._urgent, self._ready = _Queue(), _Queue()
 
-    def start(self, tasks: Iterable[Callable[[], Result]]) -> Callable[[], list[Result]]:
-        """Returns a function that does what no helper has begun, and gives the results in order.
+    def submit(self, task: Callable[[], Result], after: Future[Any] | None = None) -> Future[Result]:
+        future = Future[Result]()
+        if after is None:
+            self._offer(self._ready, task, future)
+        else:
+            after.add_done_callback(lambda _: self._offer(self._ready, task, future))
+        return future
 
-        Whoever does them, the error that it raises is that of the first task that failed.
-        """
-        started = [(task, self.helpers.submit(task) if self.helpers else Future[Result]()) for task in tasks]
+    def results(self, futures: Sequence[Future[Result]]) -> list[Result]:
+        """Whoever does the tasks, the error is that of the first that failed. What they come after must be done."""
+        found = []
+        for future in futures:
+            while not future.done() and _do_next(self._ready):
+                pass
+            found.append(future.result())
+        return found
 
-        def finish() -> list[Result]:
-            futures = [_done(task) if future.cancel() else future for task, future in started]
-            return [future.result() for future in futures]
-
-        return finish
+    def run(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Do these ahead of all others."""
+        futures = [Future[None]() for _ in tasks]
+        for task, future in zip(tasks, futures, strict=True):
+            self._offer(self._urgent, task, future)
+        while _do_next(self._urgent):
+            pass
+        for future in futures:
+            future.result()
 
     def close(self) -> None:
-        if self.helpers:
-            self.helpers.shutdown(cancel_futures=True)
+        if self._helpers:
+            self._helpers.shutdown(cancel_futures=True)
+
+    def _offer(self, queue: _Queue, task: Callable[[], Any], future: Future[Any]) -> None:
+        queue.append((task, future))
+        if self._helpers:
+            with suppress(RuntimeError):  # closed meanwhile
+                self._helpers.submit(lambda: _do_next(self._urgent) or _do_next(self._ready))
 
 
-def _done(task: Callable[[], Result]) -> Future[Result]:
-    future = Future[Result]()
+def _do_next(queue: _Queue) -> bool:
+    try:
+        task, future = queue.popleft()
+    except IndexError:
+        return False
     try:
         future.set_result(task())
-    except Exception as error:
+    except BaseException as error:
         future.set_exception(error)
-    return future
+        if not isinstance(error, Exception):
+            raise
+    return True

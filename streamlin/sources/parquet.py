@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,8 @@ _LOCAL_BUFFER_BYTES = 16 << 10
 _REMOTE_BUFFER_BYTES = 1 << 20
 # Strings are several times quicker to read as codes, but each batch then gets a copy of the dictionary.
 _DICTIONARY_BYTES_A_ROW = 8
+# The reader then holds a dozen times the dictionary's size, which must fit the budget's allowance for open columns.
+_DICTIONARY_BYTES_A_COLUMN = 16 << 10
 # A writer may give up on a dictionary midway, and the reader's then grows to hold the rest of the chunk.
 _CODED_CHUNK_BYTES = 4 << 20
 _CODED_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
@@ -92,13 +95,20 @@ class RowGroupSplit(Split):
                 total += _dictionary_bytes(chunk)
         return int(total)
 
+    def _coded(self, names: Sequence[str], batch_rows: int) -> dict[str, int]:
+        """The columns to read as dictionaries, with their places: the smallest, as long as there is room."""
+        footer = _footer(self.file)
+        group, places = footer.metadata.row_group(self.row_group), footer.texts
+        chunks = {name: group.column(places[name]) for name in self.may_code.intersection(names, places)}
+        sizes = sorted((_dictionary_bytes(c), name) for name, c in chunks.items() if _is_quicker_coded(c, batch_rows))
+        totals, room = accumulate(size for size, _ in sizes), _DICTIONARY_BYTES_A_COLUMN * len(names)
+        return {name: places[name] for (_, name), total in zip(sizes, totals, strict=True) if total <= room}
+
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = _footer(self.file)
         names = list(columns)
         require_columns(names, footer.schema.names, self.origin)
-        rows, group = 0, footer.metadata.row_group(self.row_group)
-        places = {name: footer.texts[name] for name in names if name in self.may_code and name in footer.texts}
-        coded = {name: place for name, place in places.items() if _is_quicker_coded(group.column(place), batch_rows)}
+        rows, coded = 0, self._coded(names, batch_rows)
         with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
             reader = pq.ParquetFile(
                 handle,

@@ -9,7 +9,7 @@ from streamlin.features.layout import Column, Layout
 from streamlin.features.tail import Tail
 
 
-@pytest.mark.parametrize("rows", [1, 127, 128, 600])
+@pytest.mark.parametrize("rows", [1, 127, 128, 600, 4133])
 @pytest.mark.parametrize(("dense", "outputs"), [(0, 1), (1, 3), (4, 4), (7, 1), (30, 17), (200, 5)])
 def test_products_equal_numpy(rows, dense, outputs):
     rng = np.random.default_rng(rows + dense)
@@ -25,7 +25,8 @@ def test_products_equal_numpy(rows, dense, outputs):
         rng.normal(size=(layout.width, outputs)),
         rng.random((outputs, rows)),
     )
-    centred = np.nan_to_num(np.array(columns, float).reshape(dense, rows).T - centre)
+    values = np.array(columns, float).reshape(dense, rows).T
+    centred, filled, present = np.nan_to_num(values - centre), np.nan_to_num(values), block.weights @ ~np.isnan(values)
     matrix = np.column_stack([np.ones(rows), centred, sparse.toarray()])
     weighted = matrix.T * block.weights
 
@@ -34,6 +35,7 @@ def test_products_equal_numpy(rows, dense, outputs):
     block.add_moments(centre, half, class_sums)
     for found, expected in [
         (block.scores(centre, coef), (matrix @ coef).T),
+        (block.observed(), [present, block.weights @ filled / np.where(present, present, 1)]),
         (sums, matrix.T @ sides.T),
         (half + half.T, weighted @ matrix),
         (class_sums, weighted @ np.eye(outputs)[block.labels]),
