@@ -4,6 +4,7 @@
 products are formed four by four, so that each value loaded is used four times.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,15 @@ def padded(count: int) -> int:
     return -(-count // 4) * 4
 
 
-def new_tile(columns: int) -> ndarray:
-    """Zeros, aligned to a cache line."""
-    size = padded(columns) * STRIDE
+def aligned_zeros(*shape: int) -> ndarray:
+    """They start on a cache line, so that a vector, or a row that fits one line, takes one."""
+    size = math.prod(shape)
     room = np.zeros(size + 8)
-    return room[-room.__array_interface__["data"][0] % 64 // 8 :][:size]
+    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+def new_tile(columns: int) -> ndarray:
+    return aligned_zeros(padded(columns) * STRIDE)
 
 
 @inline

@@ -15,9 +15,10 @@ from streamlin.features.block import Block
 from streamlin.features.layout import Layout, Level
 from streamlin.features.tail import Tail
 from streamlin.kernels import online as o
+from streamlin.kernels.tiles import aligned_zeros
 from streamlin.options import FitOptions
 from streamlin.states.online_chain import Chain, Rows, table_fields
-from streamlin.states.online_scaling import Scaling, aligned_zeros
+from streamlin.states.online_scaling import Scaling
 from streamlin.storage import storable
 from streamlin.wording import in_bytes
 

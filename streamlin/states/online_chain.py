@@ -10,7 +10,7 @@ import numpy as np
 from streamlin.features.tail import Tail
 from streamlin.kernels import online as o
 from streamlin.kernels import perceptron, sgd
-from streamlin.states.online_scaling import aligned_zeros
+from streamlin.kernels.tiles import aligned_zeros
 from streamlin.storage import check_shape, storable
 
 # Products in one call of a kernel, which Ctrl-C has to wait for.

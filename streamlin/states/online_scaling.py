@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamlin.features.layout import Layout
 from streamlin.features.naming import is_scaled
 from streamlin.features.tail import Tail
 from streamlin.kernels import online
+from streamlin.kernels.tiles import aligned_zeros
 from streamlin.options import FitOptions
 from streamlin.storage import check_shape, storable
 
@@ -23,13 +25,6 @@ _TINY, _UNSPANNED = 1e-150, 1e-11
 def padded_width(columns: int) -> int:
     """Of a row that has these columns and the constant."""
     return -(-(1 + columns) // online.LINE) * online.LINE
-
-
-def aligned_zeros(*shape: int) -> np.ndarray:
-    """They start on a cache line, so that a row that fits one line takes one."""
-    size = int(np.prod(shape))
-    room = np.zeros(size + online.LINE)
-    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 def _standardized(layout: Layout, options: FitOptions) -> np.ndarray:
@@ -110,13 +105,18 @@ class Scaling:
         typical = first.weight / len(first), first.tail.entries / len(first)
         return cls(centre, centred, active, spread, factor, matrix, units, float(options.intercept), *typical)
 
+    @cached_property
+    def _maps(self) -> tuple[np.ndarray, ...]:
+        """For the active columns, whose centres never change. A load across two cache lines would count double."""
+        matrix = aligned_zeros(*self.matrix.shape)
+        matrix[:] = self.matrix
+        return self.centre[self.active], self.shift[self.active], self.factor[self.active], matrix
+
     def lay_out(self, block: Block, out: np.ndarray) -> None:
         """The active columns, a row at a time, at the start of `out`."""
-        active = np.flatnonzero(self.active)
-        tile = aligned_zeros(self.width * online.STRIDE)
+        tile = aligned_zeros(out.shape[1] * online.STRIDE)
         tile[: online.TILE_ROWS] = self.constant
-        maps = (self.centre[active], self.shift[active], self.factor[active], self.matrix)
-        online.lay_out(block.addresses[active], *maps, tile, out[: len(block)])
+        online.lay_out(block.addresses[self.active], *self._maps, tile, out[: len(block)])
 
     def late_tail(self, blocks: Sequence[Block], order: np.ndarray) -> Tail | None:
         """The late columns' distances from their shift, where there are any."""
