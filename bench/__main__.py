@@ -49,7 +49,7 @@ def run_groups(names: list[str], runner: Runner, out: Path) -> list[str]:
 @click.argument("more", nargs=-1, type=GROUP, metavar="")
 @click.option("--scale", type=POSITIVE, help="Share of the full number of rows.  [default: 1]")
 @click.option("--tiny", is_flag=True, help=f"Check that everything runs: scale {TINY}, one run a job.")
-@click.option("--repeats", type=click.IntRange(1), help="Runs of a job; slow ones get fewer.  [default: 3]")
+@click.option("--repeats", type=click.IntRange(1), help="Runs of a job; slow ones get fewer.  [default: 7]")
 @click.option("--time-limit", type=POSITIVE, default=150, metavar="SECONDS", help="Stop a run after this long.")
 @click.option("--data", type=FOLDER, default=DEFAULT_FOLDER, help="Keeps the workloads: 33 GB at full size.")
 @click.option("--out", type=FOLDER, help="For results, tables and the chart.  [default: bench/out]")
@@ -81,7 +81,7 @@ def main(
         return
     # A tiny run keeps apart from real results, which it would otherwise replace.
     out = out or Path(__file__).parent / "out" / ("tiny" if tiny else "")
-    failed = run_groups(names, Runner(store, repeats or (1 if tiny else 3), time_limit, warm_up=not tiny), out)
+    failed = run_groups(names, Runner(store, repeats or (1 if tiny else 7), time_limit, warm_up=not tiny), out)
     click.echo(f"Results are in {out}", err=True)
     if failed:
         raise click.ClickException("these jobs failed:\n  " + "\n  ".join(failed))

@@ -166,8 +166,9 @@ def clicks() -> Group:
     gap = difference(accuracy(ours), accuracy(theirs))
     group.expect("`clicks`, SGD: held-out log loss less Vowpal Wabbit's", gap, "≤", 0, "")
     alike = group.add(with_options(ours, "22 bits", "--hash-bits", "22"))
-    gap = difference(accuracy(alike), accuracy(theirs))
-    group.expect("`clicks`, SGD with as many hash bits as Vowpal Wabbit: the same", gap, "≤", 0, "")
+    text, gap = "`clicks`, SGD with Vowpal Wabbit's 22 hash bits", difference(accuracy(alike), accuracy(theirs))
+    group.expect(f"{text}: speed against it", speedup(alike, theirs), "≥", 2)
+    group.expect(f"{text}: held-out log loss less its", gap, "≤", 0, "")
     for job in [ours, lbfgs]:
         group.expect(f"`clicks`, {job.label}: peak memory", peak_mb(job), "≤", 1000, " MB")
     return group

@@ -1,9 +1,9 @@
 """Parquet: a split for each row group, read in flat memory however large the group is."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -55,20 +55,19 @@ def _texts(reader: pq.ParquetFile) -> dict[str, int]:
     return {path[0]: place for place, path in paths if path[0] in names}
 
 
-def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> float:
-    """The unpacked size of its dictionary page, judged from the footer."""
-    packed = min(max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size)
-    return float(packed * chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1))
+def _packed_dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    return int(min(max(chunk.data_page_offset - chunk.dictionary_page_offset, 0), chunk.total_compressed_size))
 
 
-def _is_quicker_coded(chunk: pq.ColumnChunkMetaData, batch_rows: int) -> bool:
+def _bytes_if_coded(chunk: pq.ColumnChunkMetaData) -> float:
+    """The most that its dictionary can unpack to; infinite if the chunk is not fit to be read as codes."""
     if not (chunk.has_dictionary_page and _CODED_ENCODINGS.issuperset(chunk.encodings)):
-        return False
-    size = chunk.total_uncompressed_size
-    # Codes take two or three bytes, and a string written out takes more than four.
-    mostly_codes = size - _dictionary_bytes(chunk) <= 3 * chunk.num_values
-    small = _dictionary_bytes(chunk) <= _DICTIONARY_BYTES_A_ROW * min(batch_rows, chunk.num_values)
-    return bool(mostly_codes and small and size <= _CODED_CHUNK_BYTES)
+        return math.inf
+    # Codes take at most two or three bytes, and hardly compress.
+    codes = chunk.total_compressed_size - _packed_dictionary_bytes(chunk)
+    if codes > 3 * chunk.num_values or chunk.total_uncompressed_size > _CODED_CHUNK_BYTES:
+        return math.inf
+    return float(chunk.total_uncompressed_size - codes)
 
 
 def _check_codes(column: pa.DictionaryArray, name: str) -> None:
@@ -89,20 +88,24 @@ class RowGroupSplit(Split):
         return replace(self, may_code=columns) if columns else self
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
+        """The unpacked size of these columns' dictionary pages, judged from the footer."""
         group, wanted, total = _footer(self.file).metadata.row_group(self.row_group), set(columns), 0.0
         for chunk in map(group.column, range(group.num_columns)):
             if chunk.has_dictionary_page and wanted & {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]}:
-                total += _dictionary_bytes(chunk)
+                unpacking = chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)
+                total += _packed_dictionary_bytes(chunk) * unpacking
         return int(total)
 
     def _coded(self, names: Sequence[str], batch_rows: int) -> dict[str, int]:
         """The columns to read as dictionaries, with their places: the smallest, as long as there is room."""
         footer = _footer(self.file)
         group, places = footer.metadata.row_group(self.row_group), footer.texts
-        chunks = {name: group.column(places[name]) for name in self.may_code.intersection(names, places)}
-        sizes = sorted((_dictionary_bytes(c), name) for name, c in chunks.items() if _is_quicker_coded(c, batch_rows))
-        totals, room = accumulate(size for size, _ in sizes), _DICTIONARY_BYTES_A_COLUMN * len(names)
-        return {name: places[name] for (_, name), total in zip(sizes, totals, strict=True) if total <= room}
+        room, coded = float(_DICTIONARY_BYTES_A_COLUMN * len(names)), {}
+        texts = self.may_code.intersection(names, places)
+        for size, name in sorted((_bytes_if_coded(group.column(places[name])), name) for name in texts):
+            if size <= min(room, _DICTIONARY_BYTES_A_ROW * min(batch_rows, group.num_rows)):
+                room, coded[name] = room - size, places[name]
+        return coded
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = _footer(self.file)

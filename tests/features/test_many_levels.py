@@ -16,11 +16,15 @@ from streamlin.read_options import ReadOptions
 from streamlin.sources import SPARSE_TYPE, open_source
 
 ROWS = 2000
+CODED = pa.dictionary(pa.int16(), pa.string())
 
 
 def batch_of(seed, kind):
     rng = np.random.default_rng(seed)
     words = pa.array([f"é{rank}" for rank in rng.zipf(1.2, ROWS + 3) % 1500], kind, mask=rng.random(ROWS + 3) < 0.1)
+    if kind == CODED:  # with entries that no row uses
+        spare = pa.array([f"unused {number}" for number in range(9)])
+        words = pa.DictionaryArray.from_arrays(words.indices, pa.concat_arrays([words.dictionary, spare]))
     # The sparse range grows in the last batches, which moves every level's position.
     sparse = pa.array([[{"index": max(seed, 2), "value": 1.0}]] * ROWS, SPARSE_TYPE)
     return pa.record_batch({"word": words.slice(3), "f": sparse, "y": rng.integers(0, 2, ROWS)})
@@ -42,7 +46,7 @@ def encoder():
     return Encoder.for_training(Design(columns=columns, target="y", labels_are="number"))
 
 
-@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), CODED])
 def test_each_row_keeps_its_level_as_layouts_grow_apart_and_meet(encoder, kind):
     layout = encoder.layout
     for seed in range(0, 6, 2):
@@ -51,6 +55,7 @@ def test_each_row_keeps_its_level_as_layouts_grow_apart_and_meet(encoder, kind):
         layout = blocks[0].layout.union(blocks[1].layout)
         for batch, block in zip(batches, blocks, strict=True):
             assert words_in(block) == words_in(block.within(layout)) == batch["word"].to_pylist()
+    assert not any("unused" in str(level) for _, _, level in layout.keys)
     assert len(set(layout.keys)) == len(layout.keys) > 1000
 
 
