@@ -18,7 +18,7 @@ def distinct_part(array: pa.Array) -> tuple[pa.Array, Callable[[np.ndarray], np.
     Entries that no row uses are left out, or they would become levels.
     """
     if not pa.types.is_dictionary(array.type) or len(array.dictionary) > _ENTRIES_A_ROW * len(array):
-        return array, lambda codes: codes
+        return arrays.plain(array), lambda codes: codes
     indices, seen = arrays.codes_in(array.indices), np.zeros(len(array.dictionary) + 1, bool)
     sparse.mark(indices, seen)
     used, entries = np.flatnonzero(seen[:-1]), arrays.plain(array.dictionary)

@@ -18,6 +18,7 @@ from streamlin.features.design import Design, column_of
 from streamlin.features.layout import Layout, Level, level_order
 from streamlin.features.levels import as_level
 from streamlin.features.tally import Tally
+from streamlin.features.undecodable import not_utf8
 from streamlin.rules import Rule
 from streamlin.wording import listed
 
@@ -88,6 +89,12 @@ class Encoder:
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
+        try:
+            return self._encode(piece, layout)
+        except UnicodeDecodeError as error:
+            raise not_utf8(error, piece.origin, [piece.batch]) from error
+
+    def _encode(self, piece: Piece, layout: Layout | None) -> tuple[Block | None, Tally]:
         batch, layout = piece.batch, layout or self.layout
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
         weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)

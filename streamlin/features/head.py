@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.features import arrays
+from streamlin.features.levels import Coded
+from streamlin.features.undecodable import not_utf8
 from streamlin.limits import MAX_LEVELS
 from streamlin.sources import Source
 
@@ -33,9 +35,15 @@ class Head:
             pieces = pa.concat_tables(tables, promote_options="permissive")[name].chunks
         return pa.concat_arrays(pieces)
 
+    def level_codes(self, name: str) -> Coded:
+        try:
+            return arrays.level_codes(self[name])
+        except UnicodeDecodeError as error:
+            raise not_utf8(error, self._source.name, self._batches) from error
+
     def counts(self, name: str) -> np.ndarray:
         """How often each distinct value occurs."""
-        codes, _ = arrays.level_codes(self[name])
+        codes, _ = self.level_codes(name)
         return np.bincount(codes[codes >= 0])
 
     def is_distinct(self, name: str, share: float) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.errors import DataError, UsageError
-from streamlin.features import arrays
 from streamlin.features.conditions import kind_of, mismatch
 from streamlin.features.design import Design
 from streamlin.features.head import Head
@@ -83,7 +82,7 @@ def _holds_classes(source: Source, name: str, least: int) -> bool:
     if kind_of(source.schema.field(name).type) in (None, "time"):
         return False
     head = Head(source, [name])
-    _, values = arrays.level_codes(head[name])
+    _, values = head.level_codes(name)
     return least <= len(values) <= min(_FEW, max(head.rows // 2, 2)) and not _has_fractions(values)
 
 
@@ -107,7 +106,7 @@ def check_target(source: Source, design: Design, judge: bool) -> str | None:
     if design.response or kind_of(kind) != "number":
         return None
     head = Head(source, [name])
-    _, values = arrays.level_codes(head[name])
+    _, values = head.level_codes(name)
     most = 10 if _has_fractions(values) else _MANY if judge and pa.types.is_floating(kind) else np.inf
     continuous = len(values) > most or (judge and head.is_distinct(name, 0.95))
     if not continuous and not (judge and len(values) > _MANY):

@@ -11,6 +11,7 @@ from streamlin.features.conditions import kind_of, rule_codes
 from streamlin.features.design import Design, column_of
 from streamlin.features.layout import Column
 from streamlin.features.roles import assign_roles, choose_features, find_column
+from streamlin.features.undecodable import not_utf8
 from streamlin.inspection.forecast import forecast
 from streamlin.inspection.sample import Sample, draw_sample
 from streamlin.inspection.signs import LeakTest, looks_sorted, ordinals
@@ -73,7 +74,10 @@ def _survey(
         name, role, kind = field.name, roles.get(field.name, "excluded"), kind_of(field.type)
         nulls = levels = None
         if name in read and kind:
-            values = ordinals(sample[name])
+            try:
+                values = ordinals(sample[name])
+            except UnicodeDecodeError as error:
+                raise not_utf8(error, source.name, (piece.batch for piece in sample.pieces)) from error
             nulls = int(np.count_nonzero(np.isnan(values)))
             if kind == "text" or role in ("category", "hashed"):
                 levels = len(arrays.level_codes(sample[name])[1])

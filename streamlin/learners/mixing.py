@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, zip_longest
@@ -160,7 +161,9 @@ class _Lane:
             yield piece
 
     def close(self) -> None:
-        self._pieces.close()
+        # Ctrl-C while a thread starts leaves it unjoined, and perhaps still reading.
+        with suppress(ValueError):
+            self._pieces.close()
 
 
 def _encode(lane: _Lane, found: Iterable[Piece], encoder: Encoder) -> _Taken:

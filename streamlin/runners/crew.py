@@ -47,23 +47,28 @@ class Crew:
     def close(self) -> None:
         if self._helpers:
             self._helpers.shutdown(cancel_futures=True)
+        self._urgent.clear()
+        self._ready.clear()
 
     def _offer(self, queue: _Queue, task: Callable[[], Any], future: Future[Any]) -> None:
         queue.append((task, future))
         if self._helpers:
             with suppress(RuntimeError):  # closed meanwhile
-                self._helpers.submit(lambda: _do_next(self._urgent) or _do_next(self._ready))
+                self._helpers.submit(
+                    lambda: _do_next(self._urgent, BaseException) or _do_next(self._ready, BaseException)
+                )
 
 
-def _do_next(queue: _Queue) -> bool:
+def _do_next(queue: _Queue, kept: type[BaseException] = Exception) -> bool:
+    """Errors of the kind `kept` go to the future. On the caller's thread, Ctrl-C passes straight up."""
     try:
         task, future = queue.popleft()
     except IndexError:
         return False
     try:
-        future.set_result(task())
-    except BaseException as error:
+        result = task()
+    except kept as error:
         future.set_exception(error)
-        if not isinstance(error, Exception):
-            raise
+    else:
+        future.set_result(result)
     return True

@@ -45,3 +45,13 @@ def test_urgent_tasks_come_first_and_the_others_wait():
         crew.submit(partial(done.append, "later"))
         crew.run([partial(done.append, "urgent")])
     assert done == ["urgent"]
+
+
+def test_ctrl_c_while_a_finished_task_hands_on_stays_ctrl_c():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with closing(Crew(1)) as crew, pytest.raises(KeyboardInterrupt):
+        future = crew.submit(list)
+        future.add_done_callback(interrupt)
+        crew.results([future])

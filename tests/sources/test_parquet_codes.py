@@ -7,6 +7,8 @@ import pytest
 
 import streamlin
 from streamlin.errors import DataError
+from streamlin.inspection.survey import inspect
+from streamlin.options import FitOptions, RunOptions
 from streamlin.sources import open_source
 
 ROWS = 6000
@@ -83,3 +85,25 @@ def test_a_model_is_the_same_from_codes_as_from_strings(tmp_path, options):
     assert list(found.feature_names_) == list(expected.feature_names_)
     np.testing.assert_allclose(found.decision_function(coded), expected.decision_function(plain), atol=1e-9)
     assert {batch["shop"].type for batch in found.predict_batches(coded, keep=["shop"])} == {pa.string()}
+
+
+def with_latin_1(path, rows, first_bad):
+    texts = [f"{'é' * (row >= first_bad)}{row % 900}".encode("latin-1") for row in range(rows)]
+    labels = np.arange(rows) % 2
+    pq.write_table(pa.table({"word": pa.array(texts).view(pa.string()), "x": RNG.random(rows), "y": labels}), path)
+    return path
+
+
+@pytest.mark.parametrize("first_bad", [0, 15_000])
+def test_a_level_that_is_not_utf8_is_refused_by_name(tmp_path, first_bad):
+    path = with_latin_1(tmp_path / "t.parquet", 20_000, first_bad)
+    with pytest.raises(DataError, match=r"t\.parquet, column 'word': b'\\xe9\d+' is not UTF-8"):
+        streamlin.fit(path, model="lda")
+    with open_source(path) as source, pytest.raises(DataError, match=r"column 'word'.*not UTF-8"):
+        inspect(source, FitOptions(), RunOptions())
+
+
+@pytest.mark.filterwarnings("ignore:Collinear")
+def test_hashed_bytes_need_not_be_utf8_even_in_a_last_batch_of_few_rows(tmp_path):
+    path = with_latin_1(tmp_path / "t.parquet", 65_536 + 5, 20_000)
+    assert streamlin.fit(path, model="lda", features="word,x", hash="word", hash_bits=4).to_dict()["rows"] == 65_541
