@@ -17,6 +17,8 @@ from streamlin.states.online import WAY_OUT, Online, table_bytes
 # A file in too few row groups to mix is copied into more, if it has no more values than this.
 _RECUT_CELLS = 1 << 26
 _RECUT_ROWS = 1 << 18
+# For each category in a batch: its string, its codes and its position while it is encoded.
+_ENCODING_BYTES = 40
 
 
 def fit(job: Job) -> Fitted:
@@ -33,15 +35,20 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     course.source_rows = job.source.rows if job.options.shuffle else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
+    budget, saved = job.runner.budget, job.checkpoint.recall("course")
     for lanes in range(most_lanes(job.encoder.layout), 0, -1):
         course.lanes = lanes
         plan = plan_pass(job, course)
-        if job.runner.budget.fits(needs := _needs(job, plan, len(learners), copies, moments)):
+        needs = _needs(job, plan, len(learners), copies, moments)
+        # Other lanes would lose a checkpoint's progress, which is worse than a little more memory.
+        if not (saved and saved.lanes == lanes):
+            needs = replace(needs, solver=needs.solver + _ENCODING_BYTES * needs.categories)
+        if budget.fits(needs):
             break
     course.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
-    job.runner.budget.reserve(needs, WAY_OUT)
+    budget.reserve(needs, WAY_OUT)
     for state in course.states:
-        state.room = table_bytes(state.layout) + (job.runner.budget.memory - needs.total(1)) / copies
+        state.room = table_bytes(state.layout) + (budget.memory - needs.total(1)) / copies
     keeper = Keeper(job)
     course = keeper.resumed(course)
     if remote:
@@ -74,4 +81,5 @@ def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | 
     layout = job.encoder.layout
     lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
     held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
-    return Needs(reading=0, solver=held + (4 * moments.half.nbytes if moments else 0))
+    categories = Needs.of(job.source, replace(job.encoder, batch_rows=plan.batch_rows)).categories
+    return Needs(reading=0, solver=held + (4 * moments.half.nbytes if moments else 0), categories=categories)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -96,7 +96,8 @@ class Scoring:
     def on_threads(self, finish: Finish[Result], source: Source, budget: Budget) -> Iterator[tuple[Result, Tally]]:
         largest = max((split.rows or 0 for split in source.splits), default=0)
         held = min(_TASK_BYTES, self.row_bytes * max(largest, self.encoder.batch_rows))
-        budget.reserve(Needs(Needs.of(source, self.encoder).reading + 2 * held))
+        needs = Needs.of(source, self.encoder)
+        budget.reserve(replace(needs, reading=needs.reading + 2 * held))
         # Working ahead would hold back the answers to a live feed until more of it came.
         live = not (source.repeatable or source.parsed)
         with Pool(1 if live else budget.threads) as pool:

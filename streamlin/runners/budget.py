@@ -19,6 +19,8 @@ _OPEN_COLUMN = 600_000
 _TEXT_READER = 40_000_000
 # Arrow's copy of a batch, its encoding and the scores, for each value.
 _CELL = 16
+# For each category in a batch, on every thread after the first: the heaps that its strings and codes leave holes in.
+_CATEGORY_A_THREAD = 256
 # A task's own state, a finished one that waits its turn, and a copy while they merge.
 _STATES_A_TASK = 3
 # What Dask adds to a process.
@@ -74,6 +76,7 @@ class Needs:
     state: int = 0  # one copy
     solver: int = 0
     splits: int = 1
+    categories: int = 0  # how many a batch holds
 
     @classmethod
     def of(cls, source: Source, encoder: Encoder, state: int = 0) -> "Needs":
@@ -82,14 +85,15 @@ class Needs:
         batch = _CELL * rows * max(columns, encoder.layout.dense)
         pages = 0 if source.local else min(_OPEN_COLUMN * columns, 4 * (source.size_bytes or 1 << 60))
         reader = _TEXT_READER if source.parsed else pages + _dictionary_bytes(source, encoder.inputs)
-        return cls(batch + reader, state, splits=len(source.splits))
+        return cls(batch + reader, state, splits=len(source.splits), categories=rows * len(encoder.categories))
 
     def copies(self, threads: int) -> int:
         """States alive at once: those of the tasks, and one for each level of the merge tree."""
         return _STATES_A_TASK * threads + self.splits.bit_length()
 
     def total(self, threads: int) -> int:
-        return _BASE + self.solver + threads * self.reading + self.copies(threads) * self.state
+        reading = threads * self.reading + max(threads - 1, 0) * _CATEGORY_A_THREAD * self.categories
+        return _BASE + self.solver + reading + self.copies(threads) * self.state
 
 
 @dataclass

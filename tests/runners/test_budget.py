@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -22,6 +23,19 @@ def test_threads_are_cut_to_the_most_that_fit():
     spare = allowed.reserve(needs)
     assert needs.total(allowed.threads) + spare == 800 * MB < needs.total(allowed.threads + 1)
     assert spare >= 0 and allowed.threads > 1
+
+
+def test_text_columns_make_further_threads_dearer_but_never_the_first():
+    rows = np.arange(70_000)
+    roles = assign_roles(open_source(pa.table({"word": (rows % 9).astype(str), "y": rows % 2})), FitOptions())
+    encoder = Encoder.for_training(roles.design)
+    text = Needs.of(roles.source, encoder)
+    plain = replace(text, categories=0)
+    assert (text.categories, text.total(1)) == (encoder.batch_rows, plain.total(1))
+    for needs, threads in [(plain, 2), (text, 1)]:
+        allowed = Budget(plain.total(2), True, 2)
+        allowed.reserve(needs)
+        assert allowed.threads == threads
 
 
 def test_a_refusal_names_the_need_the_budget_and_the_way_out():
