@@ -203,23 +203,22 @@ class Block:
     def add_moments(self, centre: np.ndarray, half: np.ndarray, class_sums: np.ndarray) -> None:
         """The weighted Gram matrix, as `add_gram` keeps it, and the weighted sum of Z in each class."""
         classes = class_sums.shape[1]
-        if not 0 < classes <= _FEW_CLASSES:
-            self.add_gram(centre, self.weights, half)
-            if classes:
-                self.add_class_sums(centre, class_sums)
-            return
-        found = self._dense_products(centre, self.weights[None], classes, with_gram=True)
+        few = classes if classes <= _FEW_CLASSES else 0
+        found = self._dense_products(centre, None, few, with_gram=True)
         sums = found.sums()
         self._add_gram(centre, self.weights, found.gram, sums.sum(axis=1), half)
-        class_sums[: len(sums)] += sums
-        self._add_tail_class_sums(class_sums)
+        if few:
+            class_sums[: len(sums)] += sums
+            self._add_tail_class_sums(class_sums)
+        else:
+            self.add_class_sums(centre, class_sums)
 
     def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
         """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
         classes, block = class_sums.shape[1], replace(self, columns=[]) if centre is None else self
         centre = np.zeros(0) if centre is None else centre
         if 0 < classes <= _FEW_CLASSES:
-            class_sums[: 1 + len(centre)] += block._dense_products(centre, self.weights[None], classes).sums()
+            class_sums[: 1 + len(centre)] += block._dense_products(centre, None, classes).sums()
         elif classes:
             for position, values in enumerate([1.0, *block.centred(centre)]):
                 class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
@@ -235,11 +234,12 @@ class Block:
             sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
 
     def _dense_products(
-        self, centre: np.ndarray, sides: np.ndarray, classes: int = 0, with_gram: bool = False
+        self, centre: np.ndarray, sides: np.ndarray | None, classes: int = 0, with_gram: bool = False
     ) -> _Products:
-        """Given `classes`, the one side is the weights, and the products are those within each class."""
+        """Without `sides`, the one side is the weights; given `classes`, the weights within each class."""
+        sides, weighted = (self.weights[None], self.weighted) if sides is None else (sides, True)
         count, found = len(self.columns), _Products(len(self.columns), classes or len(sides), with_gram)
-        labels, weighted = (self.labels, self.weighted) if classes else (self.labels[:0], True)
+        labels = self.labels if classes else self.labels[:0]
         room = tiles.new_tile(count), tiles.new_tile(classes or len(sides)), np.zeros(tiles.TILE_ROWS)
         dense.products(self.addresses, centre, sides, labels, weighted, *room, *found.arrays)
         return found

@@ -75,6 +75,10 @@ def _log1p(builder: Any, x: Any) -> Any:
     return builder.fmul(_polynomial(builder, builder.fmul(z, z), [2 / (2 * n + 1) for n in range(17)]), z)
 
 
+def _unless_nan(builder: Any, value: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("==", value, value), value, other)
+
+
 def _where(comparison: str) -> Any:
     """1 where the comparison holds, else 0."""
     return _lanewise(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(comparison, a, b), a.type))
@@ -87,8 +91,8 @@ subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 is_equal, is_greater = _where("=="), _where(">")
-zero_if_nan = _unary(lambda builder, a: builder.select(builder.fcmp_ordered("==", a, a), a, _each(a, 0.0)))
-unless_nan = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
+zero_if_nan = _unary(lambda builder, a: _unless_nan(builder, a, _each(a, 0.0)))
+unless_nan = _lanewise(_unless_nan)
 absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 square_root = _unary(lambda builder, a: _call(builder, "sqrt", a))
 # libm's are scalar, and would cost more than a row's share of the Hessian.
