@@ -14,7 +14,7 @@ import numpy as np
 from streamlin.features.encoder import Encoder
 from streamlin.features.layout import TooManyLevels
 from streamlin.features.roles import Roles, assign_roles
-from streamlin.features.targets import near_duplicates
+from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
 from streamlin.listener import Listener
@@ -121,10 +121,8 @@ def _check_levels(job: Job, names: Sequence[str]) -> None:
 
 
 def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started: float) -> list[Fitted]:
-    for warning in near_duplicates(models[0].layout.classes):
+    for warning in advice(job, models[0]):
         job.warn(warning)
-    if job.options.hash_bits is not None and not job.design.hash_bits:
-        job.warn("--hash-bits had no effect, since no column needed hashing. Name columns with --hash.")
     for warning in (warning for model in models for warning in model.report.warnings):
         job.warn(warning)
     models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
