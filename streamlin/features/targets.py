@@ -12,6 +12,7 @@ from streamlin.features.conditions import kind_of, mismatch
 from streamlin.features.design import Design
 from streamlin.features.head import Head
 from streamlin.features.layout import Level
+from streamlin.features.lookalikes import alike, folded, told_apart
 from streamlin.options import FitOptions
 from streamlin.rules import Rule, iso_time, looks_like_rule, parse_rule
 from streamlin.sources import Source
@@ -119,13 +120,10 @@ def check_target(source: Source, design: Design, judge: bool) -> str | None:
 
 
 def near_duplicates(classes: Sequence[Level]) -> list[str]:
-    """Warnings about labels that differ only in letter case, spaces or closing punctuation."""
-    groups: dict[str, list[str]] = {}
-    for label in classes:
-        if isinstance(label, str):
-            groups.setdefault(re.sub(r"\s+|[.,;:!]+\s*$", "", label).strip("'\"").casefold(), []).append(label)
-    return [
-        f"The labels {listed(group)} look alike but count as different classes."
-        for group in groups.values()
-        if len(group) > 1
-    ]
+    """Warnings about labels that differ only in letter case, Unicode form, spaces or closing punctuation."""
+    groups = alike(classes, _bare_label)
+    return [f"The labels {told_apart(group)} look alike but count as different classes." for group in groups]
+
+
+def _bare_label(label: str) -> str:
+    return re.sub(r"\s+|[.,;:!]+\s*$", "", folded(label)).strip("'\"")

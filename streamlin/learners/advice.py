@@ -1,13 +1,185 @@
 """Warnings about a fit that stands, but is probably not the one that its user meant."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
+import numpy as np
+
+from streamlin.features import sentinels
+from streamlin.features.head import Head
+from streamlin.features.layout import Layout
+from streamlin.features.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
 from streamlin.features.targets import near_duplicates
 from streamlin.learners.job import Job
+from streamlin.learners.sampling import Sample, across, can_look_again, first_rows, sample_rows
 from streamlin.model.fitted import Fitted
+from streamlin.options import ONLINE
+from streamlin.rules import Rule
+from streamlin.sources import Source
+from streamlin.wording import counted, listed
+
+# Given a column's name: more of its values, and whether they include the last rows.
+SecondLook = Callable[[str], tuple[np.ndarray, bool]]
+
+_SECOND_LOOKS = 8
+_WORTH_A_LOOK = 0.05
+_SHOWN = 4
+# The log loss curves by at most 1/4, so at this total weight the default penalty takes 4% or more off a coefficient.
+_SMALL_TOTAL_WEIGHT = 100
+_SMALL_MEAN_WEIGHT = 0.1
+_TEXT_ROWS = 200
 
 
-def advice(job: Job, model: Fitted) -> Iterator[str]:
-    yield from near_duplicates(model.layout.classes)
+def advice(job: Job, model: Fitted, sample: Sample | None = None) -> Iterator[str]:
+    """`sample` holds the first rows of a stream, which cannot be read again."""
+    source = job.source if can_look_again(job.source) else None
+    if sample is None:
+        sample = {} if source is None else first_rows(source, model.design)
+    yield from model_advice(model, sample, source)
     if job.options.hash_bits is not None and not job.design.hash_bits:
         yield "--hash-bits had no effect, since no column needed hashing. Name columns with --hash."
+
+
+def model_advice(model: Fitted, sample: Sample, source: Source | None = None) -> Iterator[str]:
+    """What the model and its first rows show. Where the source is at hand, a doubt is settled by a few more rows."""
+    second_look = None if source is None else partial(across, source, model.design)
+    sample = {name: values for name, values in sample.items() if name in model.layout.dense_starts}
+    yield from near_duplicates(model.layout.classes)
+    yield from _alike_levels(model.layout)
+    yield from _small_weights(model)
+    yield from _fold_as_feature(model)
+    yield from _free_text(model, source)
+    if sample_rows(sample):
+        matrix = np.array(list(sample.values()))
+        yield from _codes(list(sample), matrix)
+        yield from _flattened(model, list(sample), matrix, second_look)
+
+
+def _alike_levels(layout: Layout) -> Iterator[str]:
+    found = {
+        name: groups for (name, part), levels in layout.groups.items() if part == "level" and (groups := alike(levels))
+    }
+    if not found:
+        return
+    (name, groups), *others = found.items()
+    message = f"The levels {told_apart(groups[0])} of {name!r} look alike but count as different levels."
+    if more := sum(map(len, found.values())) - 1:
+        names = [name for name, _ in others]
+        if len(groups) > 1:
+            names.insert(0, name)
+        message += f" There {'is' if more == 1 else 'are'} {counted(more, 'more such group')}, in {listed(names)}."
+    yield message
+
+
+def _small_weights(model: Fitted) -> Iterator[str]:
+    options, report = model.options, model.report
+    if options.model != "logistic" or options.alpha is not None or not report.alpha:
+        return
+    total = 1 / report.alpha
+    if round(total) <= _SMALL_TOTAL_WEIGHT and total <= _SMALL_MEAN_WEIGHT * report.rows:
+        yield (
+            f"The weights of {counted(report.rows, 'row')} sum to {total:.3g}, so the default alpha, 1 / that, is "
+            f"{report.alpha:.3g} and flattens the model. Scale them to a mean of 1, or give --alpha "
+            f"{1 / report.rows:.2g}."
+        )
+
+
+def _fold_as_feature(model: Fitted) -> Iterator[str]:
+    rule = model.design.holdout
+    if not isinstance(rule, Rule) or all(column.name != rule.column for column in model.design.columns):
+        return
+    if is_fold_name(rule.column) or not _holds_out_an_end(rule, model):
+        yield (
+            f"{rule.column!r} chooses the holdout and is also a feature, so the held-out rows are scored on a value "
+            "that training never saw. If it only assigns rows to folds, --exclude it."
+        )
+
+
+def _holds_out_an_end(rule: Rule, model: Fitted) -> bool:
+    """`month >= 11` and `year == 2024` test on the future, in which the column is still a fair feature."""
+    if rule.operator not in ("==", "!=") or rule.kind == "time":
+        return True
+    position = model.layout.dense_starts.get(rule.column)
+    if position is None or rule.kind != "number" or rule.operator == "!=":
+        return False
+    return bool(rule.value > model.centre[position - 1] + model.spread[position])
+
+
+def _free_text(model: Fitted, source: Source | None) -> Iterator[str]:
+    names = []
+    for column in model.design.columns:
+        if column.kind == "category":
+            if is_free_text(model.layout.groups.get((column.name, "level"), ()), model.report.rows):
+                names.append(column.name)
+        elif column.kind == "hashed" and column.levels_are == "text" and source is not None:
+            codes, levels = Head(source, [column.name], _TEXT_ROWS).level_codes(column.name)
+            # Even a few thousand names seldom repeat in so few rows, so hardly any repeat is allowed.
+            rows = int(np.count_nonzero(codes >= 0))
+            if len(levels) >= 0.99 * rows and is_free_text(levels, rows):
+                names.append(column.name)
+    if names:
+        yield (
+            f"Free text, fitted as nearly one level a row, which says nothing about new rows: {listed(names)}. "
+            "Leave it out with --exclude, or make features of its words."
+        )
+
+
+def _codes(names: list[str], matrix: np.ndarray) -> Iterator[str]:
+    found = []
+    # Most columns of fractions show it at once, and need no further look.
+    start = matrix[:, :16]
+    for index in np.flatnonzero(~(np.floor(start) < start).any(axis=1)).tolist():
+        values = matrix[index][~np.isnan(matrix[index])]
+        if (np.floor(values) == values).all() and are_codes(names[index], values):
+            found.append(names[index])
+    if found:
+        yield (
+            f"Fitted as magnitudes, though they look like codes: the integers in {listed(found)}. "
+            "If they are codes, use --categorical or --exclude."
+        )
+
+
+def _flattened(model: Fitted, names: list[str], matrix: np.ndarray, second_look: SecondLook | None) -> Iterator[str]:
+    positions = np.array([model.layout.dense_starts[name] for name in names])
+    means, spreads = model.centre[positions - 1], model.spread[positions]
+    findings: dict[str, str] = {}
+    looks = 0
+    for index in np.flatnonzero(sentinels.may_be_flattened(matrix, spreads)).tolist():
+        name, mean, spread = names[index], means[index], spreads[index]
+        values = matrix[index][~np.isnan(matrix[index])]
+        if model.options.method in ONLINE:
+            # Its spread is that of the rows that set the scaling, which may have missed what the sample holds.
+            spread = max(spread, values.std())
+        finding, reaches_end = _seen_sentinels(values, spread), False
+        doubt = None if finding else sentinels.unexplained_by(values, mean, spread)
+        if doubt and doubt.chance < _WORTH_A_LOOK and second_look and looks < _SECOND_LOOKS:
+            looks += 1
+            more, reaches_end = second_look(name)
+            if len(more):
+                values = more
+                finding, doubt = _seen_sentinels(values, spread), sentinels.unexplained_by(values, mean, spread)
+        # All the rows have that many more chances than the sample to reach far out.
+        allowed = sentinels.FALSE_ALARMS * len(values) / model.report.rows
+        if not finding and doubt and doubt.chance < allowed and (reaches_end or sentinels.is_steady(values)):
+            finding = f"values some {doubt.distance:.2g} or more from its usual {_span(values)}"
+        if finding:
+            findings[name] = f"{name!r} holds {finding}"
+    if findings:
+        shown, rest = list(findings.values())[:_SHOWN], list(findings)[_SHOWN:]
+        also = f"; likewise {listed(rest)}" if rest else ""
+        yield (
+            f"Far values flatten a column's coefficient: {'; '.join(shown)}{also}. "
+            "If they stand for missing values, make them null (in text, with --na)."
+        )
+
+
+def _seen_sentinels(values: np.ndarray, spread: float) -> str | None:
+    found = sentinels.sentinels_in(values, spread)
+    if not found:
+        return None
+    others = values[~np.isin(values, found)]
+    return f"{' and '.join(map(sentinels.number_text, found))} beside its usual {_span(others)}"
+
+
+def _span(values: np.ndarray) -> str:
+    return f"{values.min():.4g} to {values.max():.4g}"
