@@ -1,8 +1,10 @@
 """`Trainer`: a model that is fed one batch at a time."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from streamlin import storage
@@ -12,25 +14,27 @@ from streamlin.features.binding import bind
 from streamlin.features.design import Design
 from streamlin.features.encoder import Encoder
 from streamlin.features.layout import Column
+from streamlin.features.padding import PaddedSource
 from streamlin.features.roles import assign_roles, choose_features
 from streamlin.features.tally import Tally
-from streamlin.features.targets import near_duplicates
 from streamlin.files import PathLike
 from streamlin.learners import one_pass, online_model
+from streamlin.learners.advice import model_advice
 from streamlin.learners.job import check_trainable
 from streamlin.learners.merging import design_difference
 from streamlin.learners.mixing import Mixer, Plan
+from streamlin.learners.sampling import Sample, extended, sample_rows
 from streamlin.model.fitted import Fitted
 from streamlin.model.model import Model
 from streamlin.options import ONE_PASS, FitOptions, flag, refuse_leftovers, take
 from streamlin.read_options import ReadOptions
 from streamlin.runners.base import one_blas_thread
 from streamlin.runners.budget import usable_memory
-from streamlin.sources import Source, open_source
+from streamlin.sources import Source, is_index, open_source
 from streamlin.states.moments import Moments
 from streamlin.states.online import Online
-from streamlin.states.retyping import has_values, retyped
-from streamlin.wording import counted
+from streamlin.states.retyping import has_values, retyped, with_blank_columns
+from streamlin.wording import counted, listed
 
 _NAME = "The data so far"
 _SAMPLE_WEIGHT = "sample_weight"
@@ -52,8 +56,13 @@ class _Learnt:
     blank: tuple[str, ...] = ()  # columns that have been null in every row, so that their kind is still open
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    late: tuple[str, ...] = ()  # columns that some batch has lacked, and that any other therefore may
+    left_out: tuple[str, ...] = ()  # columns that cannot be used, and have been named in a warning
+    sample: Sample = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for values in self.sample.values():
+            storage.check_shape(values, sample_rows(self.sample))
         if self.state is not None:
             empty, layout = self.design and self.design.empty_layout(), self.state.layout
             if not empty or (empty.columns, empty.buckets, empty.response) != (
@@ -62,6 +71,22 @@ class _Learnt:
                 layout.response,
             ):
                 raise ValueError("the state does not match the design")
+
+    def with_late(self, names: Sequence[str]) -> "_Learnt":
+        """With further columns, as if they had been null so far. Learning leaves this one unchanged."""
+        assert self.design and self.state
+        if not names:
+            return self
+        state = with_blank_columns(deepcopy(self.state), names)
+        design = replace(self.design, columns=state.layout.columns)
+        return replace(self, design=design, state=state, blank=(*self.blank, *names), late=(*self.late, *names))
+
+    def leaving_out(self, reasons: dict[str, str]) -> "_Learnt":
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            by_reason.setdefault(reason, []).append(name)
+        warnings = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+        return replace(self, left_out=(*self.left_out, *reasons), warnings=(*self.warnings, *warnings))
 
     def with_columns(self, found: dict[str, Column]) -> "_Learnt":
         """With the kinds that blank columns have turned out to be. Learning leaves this one unchanged."""
@@ -120,8 +145,11 @@ class Trainer:
             else:
                 assert learnt.state
                 fitted = one_pass.solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
-        warnings = (*learnt.warnings, *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
-        report = replace(fitted.report, notes=(*learnt.notes, *fitted.report.notes), warnings=warnings)
+        warnings = (*learnt.warnings, *model_advice(fitted, learnt.sample), *fitted.report.warnings)
+        notes = [*learnt.notes, *fitted.report.notes]
+        if learnt.late:
+            notes.append(f"Absent from some batches, and counted as null there: {listed(learnt.late)}.")
+        report = replace(fitted.report, notes=tuple(notes), warnings=tuple(dict.fromkeys(warnings)))
         return announced(replace(fitted, report=report))
 
     def merge(self, other: "Trainer") -> Self:
@@ -167,7 +195,60 @@ def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.model in ONE_PASS else Online(options, layout)
     blank = tuple(column.name for column in design.columns if column.kind != "sparse")
-    return _Learnt(options, learnt.tally, design, state, blank, tuple(roles.notes), tuple(roles.warnings))
+    notes, warnings = tuple(roles.notes), tuple(roles.warnings)
+    return _Learnt(options, learnt.tally, design, state, blank, notes, warnings, left_out=tuple(roles.left_out))
+
+
+def _bound(learnt: _Learnt, source: Source, weighted: bool) -> tuple[Encoder, Source]:
+    assert learnt.design and learnt.state
+    reading = replace(learnt.design, weight=_SAMPLE_WEIGHT) if weighted else learnt.design
+    padded = PaddedSource(source, learnt.late) if learnt.late else source
+    return bind(Encoder(design=reading, layout=learnt.state.layout, batch_rows=1), padded)
+
+
+def _is_chosen(name: str, patterns: Sequence[str]) -> bool:
+    return any(name.lower() == pattern.lower() or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _new_names(learnt: _Learnt, source: Source, weighted: bool) -> list[str]:
+    """The batch's columns that the options would make features, and that no earlier batch had."""
+    assert learnt.design
+    options = learnt.options
+    known = {*learnt.design.kinds(), *learnt.left_out, source.label_column}
+    if weighted:
+        known.add(_SAMPLE_WEIGHT)
+    names = [name for name in source.schema.names if name not in known and not _is_chosen(name, options.exclude)]
+    names = [name for name in names if not options.features or _is_chosen(name, options.features)]
+    if not names:
+        return []
+    # A known column may have come in another letter case, or in an array, which has no names of its own.
+    encoder, typed = _bound(learnt, source, weighted)
+    spare = set(typed.schema.names) - set(encoder.source_names.values())
+    return [name for name in names if name in spare and not is_index(source.schema.field(name))]
+
+
+def _widened(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    """Columns that first come in this batch join the features, or are named in a warning."""
+    assert learnt.design
+    if not (names := _new_names(learnt, source, weighted)):
+        return learnt
+    columns, reasons = _kinds_of(names, learnt.options, source)
+    for column in columns:
+        if learnt.design.nulls != "impute":
+            reasons[column.name] = f"earlier batches lack it, and --nulls {learnt.design.nulls} allows no null"
+        elif column.kind == "sparse" or (column.kind == "hashed" and not learnt.design.hash_bits):
+            reasons[column.name] = f"a {column.kind} column must be in the first batch"
+    return learnt.leaving_out(reasons).with_late([name for name in names if name not in reasons])
+
+
+def _kinds_of(names: Sequence[str], options: FitOptions, source: Source) -> tuple[list[Column], dict[str, str]]:
+    """These columns as this batch has them, and the reason for each that cannot be a feature."""
+    categorical, hashed = (
+        tuple(name for name in names if _is_chosen(name, patterns)) for patterns in (options.categorical, options.hash)
+    )
+    kinds = replace(options, features=(), exclude=(), categorical=categorical, hash=hashed)
+    columns, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, judge=False)
+    return columns, reasons
 
 
 def _typed(learnt: _Learnt, source: Source) -> _Learnt:
@@ -175,18 +256,16 @@ def _typed(learnt: _Learnt, source: Source) -> _Learnt:
     present = set(source.schema.names)
     if not learnt.design or not (names := tuple(name for name in learnt.blank if name in present)):
         return learnt
-    kinds = replace(learnt.options, features=(), exclude=())
-    columns, _, _ = choose_features(source, kinds, present - set(names), judge=False)
+    columns, _ = _kinds_of(names, learnt.options, source)
     return learnt.with_columns({column.name: column for column in columns if column.kind != "sparse"})
 
 
 def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
     """A batch of one buffer can only fail before the state changes. A larger one is learnt by a copy."""
-    learnt = _typed(before, source) if before.state else _begun(before, source, weighted)
-    design, state, tally, blank = learnt.design, learnt.state, learnt.tally, learnt.blank
-    assert design and state
-    reading = replace(design, weight=_SAMPLE_WEIGHT) if weighted else design
-    encoder, source = bind(Encoder(design=reading, layout=state.layout, batch_rows=1), source)
+    learnt = _typed(_widened(before, source, weighted), source) if before.state else _begun(before, source, weighted)
+    state, tally, blank, sample = learnt.state, learnt.tally, learnt.blank, learnt.sample
+    assert state
+    encoder, source = _bound(learnt, source, weighted)
     mixed = isinstance(state, Online) and learnt.options.shuffle
     plan = Plan.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
     with closing(Mixer(plan, encoder)) as mixer:
@@ -199,13 +278,16 @@ def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
             else:
                 for block in buffer.blocks:
                     state.update(block)
+            for block in buffer.blocks:
+                sample = extended(sample, block)
             tally = tally.merge(buffer.tally)
             blank = tuple(name for name in blank if not any(has_values(block, name) for block in buffer.blocks))
     # Rows that were all skipped say too little to fix the roles and the labels' type.
-    return replace(learnt, state=state if tally.used else None, tally=tally, blank=blank)
+    return replace(learnt, state=state if tally.used else None, tally=tally, blank=blank, sample=sample)
 
 
 def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
+    ours, theirs = _with_columns_of(theirs, ours), _with_columns_of(ours, theirs)
     assert ours.design and theirs.design
     ours = ours.with_columns({column.name: column for column in theirs.design.columns})
     assert ours.design
@@ -214,4 +296,23 @@ def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
     if difference := design_difference(ours.design, theirs.design):
         raise UsageError(f"The trainers cannot be merged: {difference}.")
     state = ours.state.merge(theirs.state.with_columns(ours.design.columns))
-    return replace(ours, state=state, blank=tuple(name for name in ours.blank if name in theirs.blank))
+    return replace(
+        ours,
+        state=state,
+        blank=tuple(name for name in ours.blank if name in theirs.blank),
+        warnings=tuple(dict.fromkeys((*ours.warnings, *theirs.warnings))),
+        late=tuple(dict.fromkeys((*ours.late, *theirs.late))),
+        left_out=tuple(dict.fromkeys((*ours.left_out, *theirs.left_out))),
+        sample=max(ours.sample, theirs.sample, key=sample_rows),
+    )
+
+
+def _with_columns_of(other: _Learnt, learnt: _Learnt) -> _Learnt:
+    """With the columns that only the other has, where they can count as null. The merge refuses any that are left."""
+    assert learnt.design and other.design
+    if learnt.design.nulls != "impute" or learnt.design.hash_bits != other.design.hash_bits:
+        return learnt
+    # A name that differs in letter case alone is a mistake, not another column.
+    known = {name.lower() for name in (*learnt.design.kinds(), *learnt.left_out)}
+    lone = [column for column in other.design.columns if column.name.lower() not in known]
+    return learnt.with_late([column.name for column in lone if column.kind != "sparse"])

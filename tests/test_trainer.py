@@ -89,6 +89,50 @@ def test_a_column_that_starts_null_takes_its_kind_later(model, kind, blank_type,
     assert any(name.startswith("late") and "missing" not in name for name in found.feature_names_)
 
 
+@pytest.mark.parametrize("model", ["linear", "lda", "logistic", "perceptron"])
+@pytest.mark.parametrize("kind", LATE_VALUES)
+@pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
+def test_a_column_that_comes_late_was_null_before_and_may_go_again(model, kind, tmp_path):
+    table = mixed_table(400)
+    values = pa.array(LATE_VALUES[kind](np.random.default_rng(3).integers(0, 4, 200)))
+    batches = [table.slice(0, 100), table.slice(100, 200).append_column("late", values), table.slice(300)]
+    nulls = pa.nulls(100)
+    padded = [batches[0].append_column("late", nulls), batches[1], batches[2].append_column("late", nulls)]
+    expected = fed(padded, model=model).model()
+
+    fed(batches[:2], model=model).save(tmp_path / "trainer")
+    found = Trainer.load(tmp_path / "trainer").partial_fit(batches[2]).model()
+    assert_close(found, expected)
+    assert "'late'" in found.to_dict()["notes"][-1]
+    if model in EXACT:
+        first, second, third = (fed([batch], model=model) for batch in batches)
+        assert_close(first.merge(second).merge(third).model(), expected)
+
+
+@pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
+def test_sgd_learns_a_column_that_comes_after_its_first_steps():
+    rng = np.random.default_rng(0)
+    a, late = rng.normal(size=(2, 40_000))
+    y = a + 2 * late * (np.arange(40_000) >= 12_000) + rng.logistic(size=40_000) > 0
+    first, second = {"a": a[:12_000], "y": y[:12_000]}, {"a": a[12_000:], "late": late[12_000:], "y": y[12_000:]}
+    model = fed([first, second]).model()
+    assert model.feature_names_ == ["a", "late", "late:missing"]
+    # The indicator has missed its steps, so the two agree only as closely as SGD's own noise allows.
+    null_before = fed([first | {"late": np.full(12_000, np.nan)}, second]).model()
+    np.testing.assert_allclose(model.predict_proba(second), null_before.predict_proba(second), atol=0.03)
+
+
+def test_late_columns_follow_the_options_and_are_named_if_they_cannot_be_used():
+    first = {"a": [0.0, 1, 2, 4], "key_1": [1, 2, 3, 4], "y": [0, 1, 0, 1]}
+    second = [{"A": 3.0, "y": 0}, {"A": 1.0, "key_2": 7, "b": 1.0, "y": 1}, {"A": 2.0, "b": 3.0, "y": 1}]
+    arrays = np.array([[1.0, 2.0]]), [0]
+    assert fed([first, second, arrays], exclude="key_*").model().feature_names_ == ["a", "b", "b:missing"]
+    assert fed([first, second], features="a").model().feature_names_ == ["a"]
+    with pytest.warns(streamlin.StreamlinWarning, match="Left out 'b': earlier batches lack it") as caught:
+        fed([first, second, second], exclude="key_*", nulls="drop").model()
+    assert len(caught) == 1
+
+
 def test_a_first_batch_without_labels_or_rows_settles_nothing():
     batches = [pd.DataFrame({"x": [], "y": []}), {"x": [1.0], "y": [None]}, {"x": [0, 1, 5, 7], "y": [3, 3, 4, 4]}]
     model = fed(batches, model="lda").model()
@@ -177,7 +221,7 @@ def test_merges_that_would_not_be_exact_are_refused():
     for other, reason in [
         (fed([table], model="perceptron"), "order of the rows"),
         (fed([table], model="lda", shrinkage=0.5), "--shrinkage"),
-        (fed([table.drop_columns("x1")], model="lda"), "'x1'"),
+        (fed([table.rename_columns({"x1": "X1"})], model="lda"), "'x1'"),
         (ours.model(), "another Trainer"),
     ]:
         with pytest.raises(UsageError, match=reason):

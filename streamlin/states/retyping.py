@@ -1,14 +1,18 @@
 """A column that has been null in every row so far can still turn out to be of any kind.
 
-It has left nothing in a state but its missing indicator, so changing its kind is exact.
+It has left nothing in a state but its missing indicator, so changing its kind is exact. A column that has been
+absent so far is one of these, once it is given that indicator.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from streamlin.features.block import Block
 from streamlin.features.layout import Column, Group, Layout
+from streamlin.features.tail import Tail
+from streamlin.kernels import online
 from streamlin.states.moments import Moments, check_side
 from streamlin.states.online import Online
 from streamlin.states.online_scaling import is_centred
@@ -17,6 +21,30 @@ from streamlin.states.online_scaling import is_centred
 def has_values(block: Block, name: str) -> bool:
     position = block.layout.groups.get((name, "missing"), Group()).get(None)
     return position is None or int(np.count_nonzero(block.tail.positions == position)) < len(block)
+
+
+def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments | Online:
+    """A state with further columns, categories for now, that were null in all its rows. The old one is used up."""
+    old = state.layout
+    keyed = old.extended([(name, "missing", None) for name in names])
+    layout = replace(keyed, columns=(*old.columns, *(Column(name, "category") for name in names)))
+    indicators = np.arange(old.width, layout.width, dtype=np.int32)
+    if isinstance(state, Moments):
+        check_side(layout, state.side_limit)
+        # An indicator that was always on has the sums of the constant.
+        sources = np.concatenate([np.arange(old.width), np.zeros(len(names), np.intp)])
+        half, class_sums = state.half[np.ix_(sources, sources)], state.class_sums[sources]
+        return replace(state, layout=layout, half=half, class_sums=class_sums)
+    state.widen(keyed)
+    if state.chain is not None:
+        # The steps that the indicators would have shared with the intercept are past, so they start from 0.
+        for field in (online.SUM, online.SQUARES):
+            state.chain.table[indicators, field] = state.chain.counters[online.WEIGHT]
+    held = state.held
+    if held is not None:
+        always = Tail(np.arange(len(held) + 1, dtype=np.int64) * len(names), np.tile(indicators, len(held)))
+        held = replace(held, layout=layout, tail=held.tail.beside(always))
+    return replace(state, layout=layout, held=held)
 
 
 class _Move:
