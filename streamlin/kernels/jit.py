@@ -45,7 +45,7 @@ class _Announcer(event.Listener):
 
 def _load_or_compile(function: Function, arguments: tuple[Any, ...]) -> Function:
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_FLAGS)(function)
-    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
+    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__name__}")
     with event.install_listener("numba:compile", _Announcer()):
         dispatcher.compile(arguments)
     dispatcher.disable_compile()
