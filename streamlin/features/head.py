@@ -1,6 +1,6 @@
 """What the first rows of a source say about its columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from streamlin.features.levels import Coded
 from streamlin.features.undecodable import not_utf8
 from streamlin.limits import MAX_LEVELS
 from streamlin.sources import Source
+from streamlin.sources.lengths import text_bytes
 
 JUDGED_ROWS = 100
 _ROWS = 10_000
@@ -17,12 +18,41 @@ _COUNTED_ROWS, _WORTH_COUNTING = 1 << 18, 1 << 20
 _CELLS = 1 << 22
 # An embedding is hundreds of cells, and a few rows tell its length.
 _LIST_CELLS = 2048
+# The strings of the rows that are held, which judging a column copies a few times.
+_TEXT_BYTES, _COUNTED_TEXT_BYTES = 16 << 20, 48 << 20
+
+
+def _first_batches(source: Source, columns: Sequence[str], rows: int, room: int) -> Iterable[pa.RecordBatch]:
+    """Batches that begin with the first `rows` rows, without reading much more text than there is `room` for."""
+    if source.parsed and any(arrays.is_text(source.schema.field(name).type) for name in columns):
+        size = sum(map(text_bytes, source.head(columns, JUDGED_ROWS)))
+        rows = min(rows, max(JUDGED_ROWS * room // max(size, 1), JUDGED_ROWS))
+    if source.parsed or (source.local and source.rows is None) or not source.repeatable:
+        return source.head(columns, rows)
+    return (batch for split in source.splits for batch in split.read(columns, rows))
+
+
+def _first_rows(source: Source, columns: Sequence[str], rows: int, room: int) -> list[pa.RecordBatch]:
+    """Fewer than `rows` if their strings outgrow the `room`, but always enough to judge a column by."""
+    kept = []
+    count = 0
+    for found in _first_batches(source, columns, rows, room):
+        batch = found.slice(0, rows - count)
+        size = text_bytes(batch, decoded=True)
+        if size > room:
+            batch = batch.slice(0, max(batch.num_rows * max(room, 0) // max(size, 1), JUDGED_ROWS - count))
+        kept.append(batch)
+        count += batch.num_rows
+        room -= size
+        if count >= rows or (room < 0 and count >= JUDGED_ROWS):
+            break
+    return kept
 
 
 class Head:
-    def __init__(self, source: Source, columns: Sequence[str], rows: int = _ROWS) -> None:
+    def __init__(self, source: Source, columns: Sequence[str], rows: int = _ROWS, room: int = _TEXT_BYTES) -> None:
         cells = sum(_LIST_CELLS if arrays.is_list(source.schema.field(name).type) else 1 for name in columns)
-        self._batches = source.head(columns, min(rows, max(_CELLS // cells, 1000))) if columns else []
+        self._batches = _first_rows(source, columns, min(rows, max(_CELLS // cells, 1000)), room) if columns else []
         self._source = source
         self.rows = sum(batch.num_rows for batch in self._batches)
 
@@ -64,7 +94,7 @@ class Head:
         if not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
             return set()
         names = [name for name in names if len(self.counts(name)) > MAX_LEVELS // 10]
-        further = Head(self._source, names, _COUNTED_ROWS)
+        further = Head(self._source, names, _COUNTED_ROWS, _COUNTED_TEXT_BYTES)
         return {name for name in names if len(further[name].drop_null().unique()) > MAX_LEVELS}
 
     def list_lengths(self, name: str) -> list[int]:

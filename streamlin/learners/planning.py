@@ -11,7 +11,7 @@ from streamlin.options import ONE_PASS, ONLINE, FitOptions
 from streamlin.runners.budget import Budget, Needs
 from streamlin.solvers.descent import HISTORY
 from streamlin.states.derivatives import count_pairs
-from streamlin.states.moments import check_side
+from streamlin.states.moments import check_side, fewer_features
 
 PATH_CANDIDATES = 20
 # Up to this width, L-BFGS is preconditioned by the whole Gram matrix.
@@ -23,6 +23,9 @@ _AUTO_SIDE = 2048
 # Copies of the matrix, or of the coefficients, that a solver holds at once.
 _MATRIX_COPIES, _VECTOR_COPIES = 5, 12
 _ONLINE_BUFFERS = 120_000_000
+# A level takes far more as a Python object than its coefficients do: its text, its key and its place in a lookup.
+# Each state may have found its own. The finished model has them sorted, named and written out as well.
+_LEVEL_IN_A_STATE, _LEVEL_IN_THE_MODEL = 100, 300
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,29 @@ def plan_fit(
     options: FitOptions, layout: Layout, rows: int | None, tail_entries: float, needs: Needs, budget: Budget
 ) -> Plan:
     """`needs` are those of reading alone. `tail_entries` is the mean number in a row."""
+    plan = _plan(options, layout, rows, tail_entries, needs, budget)
+    if budget.fits(plan.needs):
+        return plan
+    way_out = _way_out(options, layout, rows, needs, budget, plan.solver)
+    return replace(plan, needs=replace(plan.needs, way_out=way_out))
+
+
+def _way_out(options: FitOptions, layout: Layout, rows: int | None, needs: Needs, budget: Budget, refused: str) -> str:
+    """Advice for a job that does not fit. It names another solver only if that one does."""
+    solvers = [] if layout.response else ["lbfgs"] if options.alpha == "auto" else ["lbfgs", "sgd"]
+    fitting = []
+    for solver in solvers:
+        other = FitOptions(solver=solver, alpha="auto" if options.alpha == "auto" else None)
+        if solver != refused and budget.fits(_plan(other, layout, rows, 0, needs, budget).needs):
+            fitting.append(solver)
+    if not fitting:
+        return f"Or have {fewer_features(layout)}."
+    return f"Or use --model logistic with --solver {' or '.join(fitting)}, or have {fewer_features(layout)}."
+
+
+def _plan(
+    options: FitOptions, layout: Layout, rows: int | None, tail_entries: float, needs: Needs, budget: Budget
+) -> Plan:
     width, classes = layout.width, len(layout.classes)
     outputs = classes if classes > 2 else 1
     vector, validating = 8 * width * outputs, options.alpha == "auto"
@@ -58,7 +84,9 @@ def plan_fit(
     vectors = candidates * (_VECTOR_COPIES + 2 * (HISTORY if solver == "lbfgs" else 1))
     gram = 8 * width**2 if width <= GRAM_WIDTH else 0
     factors = gram * (_MATRIX_COPIES + 2 * candidates * (outputs if options.l1_ratio else 1))
-    return Plan(solver, replace(needs, state=needs.state + gram, solver=vectors * vector + factors))
+    levels = len(layout.keys)
+    state = needs.state + gram + _LEVEL_IN_A_STATE * levels
+    return Plan(solver, replace(needs, state=state, solver=vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels))
 
 
 def _with_matrices(

@@ -1,14 +1,15 @@
 """The memory that a job may use, and how many threads fit into it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from streamlin.errors import LimitError
-from streamlin.features.encoder import Encoder
+from streamlin.features.encoder import Encoder, batch_rows_for
 from streamlin.options import RunOptions
 from streamlin.sources import Source
+from streamlin.sources.footprint import file_split, footer_bytes
 from streamlin.wording import counted, in_bytes
 
 # Python with NumPy, PyArrow and Numba loaded, before any data.
@@ -25,6 +26,7 @@ _CATEGORY_A_THREAD = 256
 _STATES_A_TASK = 3
 # What Dask adds to a process.
 _DASK = 60_000_000
+_SMALLER_FOOTERS = "Or write the Parquet files with fewer, longer row groups: their footers alone pass the budget."
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -52,7 +54,9 @@ def _cgroup_limits(controller: str, *names: str) -> Iterator[list[int]]:
 def usable_memory() -> int:
     import psutil
 
-    limits = [*_cgroup_limits("", "memory.max"), *_cgroup_limits("memory", "memory.limit_in_bytes")]
+    # Past memory.high a process is not killed, but it is throttled almost to a halt.
+    limits = [*_cgroup_limits("", "memory.max"), *_cgroup_limits("", "memory.high")]
+    limits += _cgroup_limits("memory", "memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)])
 
 
@@ -62,10 +66,20 @@ def usable_cores() -> int:
     return min([cores, *(-(-quota[0] // quota[1]) for quota in quotas if len(quota) == 2)])
 
 
-def _dictionary_bytes(source: Source, columns: Sequence[str]) -> int:
-    """What a reader of the longest split holds in Parquet dictionaries, each as stored and as decoded."""
+def _unpacked_bytes(source: Source, encoder: Encoder) -> int:
+    """What a reader of the longest split holds: dictionaries, as stored and as decoded, and any bulky values."""
     longest = max(source.splits, key=lambda each: each.rows or 0, default=None)
-    return 2 * longest.dictionary_bytes(columns) if longest else 0
+    if longest is None:
+        return 0
+    stored = file_split(longest.coding(encoder.categories))
+    bulk = stored.bulk_bytes(encoder.inputs, batch_rows_for(encoder.layout)) if stored else 0
+    return 2 * longest.dictionary_bytes(encoder.inputs) + bulk
+
+
+def _at_least(size: int) -> str:
+    """A size that is rounded up, so that it is enough when it is given as --memory."""
+    step = 10**8 if size > 999 * 10**6 else 10**6
+    return in_bytes(-(-size // step) * step)
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,8 @@ class Needs:
     solver: int = 0
     splits: int = 1
     categories: int = 0  # how many a batch holds
+    footers: int = 0  # that all tasks share
+    way_out: str | None = None  # the options that would need less, where a plan has checked them
 
     @classmethod
     def of(cls, source: Source, encoder: Encoder, state: int = 0) -> "Needs":
@@ -84,8 +100,10 @@ class Needs:
         columns = len(encoder.inputs)
         batch = _CELL * rows * max(columns, encoder.layout.dense)
         pages = 0 if source.local else min(_OPEN_COLUMN * columns, 4 * (source.size_bytes or 1 << 60))
-        reader = _TEXT_READER if source.parsed else pages + _dictionary_bytes(source, encoder.inputs)
-        return cls(batch + reader, state, splits=len(source.splits), categories=rows * len(encoder.categories))
+        shared_footers, own_footer = footer_bytes(source)
+        reader = _TEXT_READER if source.parsed else pages + own_footer + _unpacked_bytes(source, encoder)
+        categories = rows * len(encoder.categories)
+        return cls(batch + reader, state, splits=len(source.splits), categories=categories, footers=shared_footers)
 
     def copies(self, threads: int) -> int:
         """States alive at once: those of the tasks, and one for each level of the merge tree."""
@@ -93,7 +111,7 @@ class Needs:
 
     def total(self, threads: int) -> int:
         reading = threads * self.reading + max(threads - 1, 0) * _CATEGORY_A_THREAD * self.categories
-        return _BASE + self.solver + reading + self.copies(threads) * self.state
+        return _BASE + self.footers + self.solver + reading + self.copies(threads) * self.state
 
 
 @dataclass
@@ -113,8 +131,12 @@ class Budget:
     def reserve(self, needs: Needs, way_out: str = "") -> int:
         """Cut the threads to what fits, or refuse. Returns the bytes left over."""
         if not self.fits(needs):
+            if self.memory <= _BASE + needs.footers:
+                way_out = _SMALLER_FOOTERS if self.memory > _BASE else ""
+            elif needs.way_out is not None:
+                way_out = needs.way_out
             raise LimitError(
-                f"This job needs about {in_bytes(needs.total(1))} of memory, and the budget is "
+                f"This job needs about {_at_least(needs.total(1))} of memory, and the budget is "
                 f"{in_bytes(self.memory)}. Raise --memory. {way_out}".strip()
             )
         while needs.total(self.threads) > self.memory:
@@ -139,20 +161,21 @@ class ClusterBudget(Budget):
         while self.threads > 1 and self._shortfall(needs):
             self.threads -= 1
         if shortfall := self._shortfall(needs):
-            raise LimitError(f"{shortfall} {way_out}".strip())
+            raise LimitError(shortfall)
         return spare
 
     def _shortfall(self, needs: Needs) -> str | None:
         each = needs.total(self.threads) - needs.solver + _DASK
         together = self.local_workers * each + needs.total(0) + _DASK
         if self.local_workers and together > self.memory:
+            fewer = "lower" if self.local_workers > 1 and each + needs.total(0) + _DASK <= self.memory else "leave out"
             return (
-                f"With {counted(self.local_workers, 'worker')} this job needs about {in_bytes(together)} of "
-                f"memory, and the budget is {in_bytes(self.memory)}. Raise --memory, or lower --workers."
+                f"With {counted(self.local_workers, 'worker')} this job needs about {_at_least(together)} of "
+                f"memory, and the budget is {in_bytes(self.memory)}. Raise --memory, or {fewer} --workers."
             )
         if self.worker_memory and each > self.worker_memory:
             return (
-                f"This job needs about {in_bytes(each)} of memory on each worker, and one may use only "
+                f"This job needs about {_at_least(each)} of memory on each worker, and one may use only "
                 f"{in_bytes(self.worker_memory)}. Raise the workers' --memory-limit, and any --memory."
             )
         return None

@@ -21,6 +21,7 @@ from distributed.comm import CommClosedError
 
 from streamlin.errors import StreamlinError
 from streamlin.runners import tasks
+from streamlin.runners.backlog import Backlog
 from streamlin.runners.base import TICK_SECONDS, Result, Runner
 from streamlin.runners.budget import ClusterBudget
 from streamlin.runners.scan import Leaf, Progress, Scan, plan_leaves
@@ -70,14 +71,18 @@ class DaskRunner(Runner):
         try:
             with self._failures_explained():
                 shared, coming = self._shared(work), deque(groups)
+                backlog = Backlog()
+                slots = window = 0
                 while coming or pending:
-                    _, window = self._capacity() if coming else (0, 0)
+                    if coming:
+                        slots, window = self._capacity(backlog)
                     while coming and len(pending) < window:
                         group = coming.popleft()
                         pending.append(self._read(tasks.work_on_group, shared, _portable(group), group))
                     result = self._fetch(pending[0])
+                    backlog.note(1, slots, len(result))
                     _release(pending.popleft())
-                    yield result
+                    yield pickle.loads(result)
         finally:
             _release(*pending)
 
@@ -88,8 +93,9 @@ class DaskRunner(Runner):
         try:
             with self._failures_explained():
                 shared, dealt = self._shared(scan), progress.leaves
+                backlog = Backlog()
                 while progress.leaves < len(leaves):
-                    slots, window = self._capacity()
+                    slots, window = self._capacity(backlog)
                     while dealt < len(leaves):
                         spans = dealer.subtree(dealt, slots)
                         if len(spans) + sum(len(each.tasks) for each in pending) > window:
@@ -97,7 +103,9 @@ class DaskRunner(Runner):
                         pending.append(self._submit_subtree(spans, shared, leaves, progress))
                         dealt = spans[-1].stop
                     yield from self._watch(pending[0], progress, leaves[progress.leaves].chunked)
-                    progress = progress.with_tree(self._fetch(pending[0].root), sum(map(len, pending[0].tasks)))
+                    state = self._fetch(pending[0].root)
+                    backlog.note(len(pending[0].tasks), slots, len(state))
+                    progress = progress.with_tree(pickle.loads(state), sum(map(len, pending[0].tasks)))
                     _release(pending.popleft().root)
                     yield progress
         finally:
@@ -143,19 +151,19 @@ class DaskRunner(Runner):
                 logging.getLogger("streamlin").warning("The Dask cluster has no workers. Waiting for one.")
             yield
 
-    def _fetch(self, future: Future) -> Any:
-        """The result. Its worker may die with it, and must then be replaced while we wait."""
+    def _fetch(self, future: Future) -> bytes:
+        """The pickled result. Its worker may die with it, and must then be replaced while we wait."""
         seconds = _PATIENCE_SECONDS
         while True:
             deque(self._ticks(future), 0)
             try:
-                return pickle.loads(future.result(seconds))
+                return bytes(future.result(seconds))
             except TimeoutError:
                 if future.status == "error":
                     raise
             seconds *= 2
 
-    def _capacity(self) -> tuple[int, int]:
+    def _capacity(self, backlog: Backlog) -> tuple[int, int]:
         """How many tasks can run at once, and how many may be in flight. Workers come and go."""
         self._tend()
         threads = self.client.nthreads().values() or [1]
@@ -163,7 +171,7 @@ class DaskRunner(Runner):
             # Memory is short, and a worker would start whatever it is given.
             slots = sum(min(each, self.budget.threads) for each in threads)
             return slots, slots
-        return sum(threads), _TASKS_A_SLOT * sum(threads)
+        return sum(threads), max(_TASKS_A_SLOT, backlog.tasks_a_slot()) * sum(threads)
 
     def _shared(self, value: Any) -> bytes | Future:
         """An argument of many tasks. Unlike scattered data, the result of a task outlives its worker."""

@@ -14,10 +14,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import dask
+import psutil
 from distributed import Client, LocalCluster, Worker
 from distributed.utils import silence_logging_cmgr
 
@@ -28,11 +29,12 @@ _HOST = "127.0.0.1"
 _NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{_HOST}:0"}
 _RESTARTS_A_WORKER = 5
 _POLL_SECONDS = 0.05
+_PARENT_POLL_SECONDS = 0.2
 
 
 class _Workers:
     def __init__(self, scheduler: str, threads: int, folder: str) -> None:
-        self._command = [sys.executable, "-P", "-m", __name__, scheduler, str(threads), folder]
+        self._command = [sys.executable, "-P", "-m", __name__, scheduler, str(threads), folder, str(os.getpid())]
         self._log = Path(folder, "log")
         self._processes: list[subprocess.Popen[bytes]] = []
         self.restarts = 0  # that are still allowed
@@ -42,7 +44,7 @@ class _Workers:
             self._processes.append(
                 subprocess.Popen(
                     self._command,
-                    stdin=subprocess.PIPE,
+                    stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -98,9 +100,12 @@ def local_cluster(workers: int, threads: int) -> Iterator[tuple[Client, Callable
         yield client, processes.tend
 
 
-def _exit_with_parent(folder: str) -> None:
-    """Its end of the pipe closes however it dies."""
-    os.read(sys.stdin.fileno(), 1)
+def _exit_with_parent(pid: int, folder: str) -> None:
+    """It polls, because on Windows a thread that waits on standard input can hang the loading of a library."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_PARENT_POLL_SECONDS)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
@@ -116,5 +121,5 @@ async def _serve(scheduler: str, threads: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, args=[sys.argv[3]], daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[int(sys.argv[4]), sys.argv[3]], daemon=True).start()
     asyncio.run(_serve(sys.argv[1], int(sys.argv[2]), sys.argv[3]))

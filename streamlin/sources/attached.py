@@ -10,6 +10,8 @@ from streamlin.errors import DataError, UsageError
 from streamlin.sources.base import Kind, Source, Split
 from streamlin.sources.columns import check_names, make_batch, unique_name
 from streamlin.sources.digest import digest_of, digest_of_batches
+from streamlin.sources.pandas_indexes import compare_indexes, indexes_of, stored_index
+from streamlin.sources.tables import TableSource
 from streamlin.sources.vectors import to_column
 from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
@@ -65,6 +67,9 @@ class AttachedSource(WrappedSource):
         self.schema = pa.schema([*inner.schema, *added], inner.schema.metadata)
         check_names(self.schema.names, self.name)
         self.splits = list(self._splits())
+        if indexes := indexes_of({"y": labels, **extra}):
+            own = stored_index(inner.table) if isinstance(inner, TableSource) else None
+            compare_indexes(indexes if own is None else {"X": own, **indexes})
 
     def _splits(self) -> Iterator[Split]:
         rows = self.inner.rows

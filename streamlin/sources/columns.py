@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamlin.errors import DataError, LimitError, StreamlinError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.base import INDEX_KEY
+from streamlin.sources.pandas_types import EXTENSION_KEYS, translation
 
 
 def is_index(field: pa.Field) -> bool:
@@ -60,6 +61,12 @@ def plain_type(stored: pa.DataType) -> pa.DataType:
     return pa.large_list(values)
 
 
+def plain_type_of(field: pa.Field) -> pa.DataType:
+    """The type that this column is read as, which its metadata may have a say in."""
+    translated = translation(field)
+    return translated.type if translated else plain_type(field.type)
+
+
 def check_width(columns: int, origin: str) -> None:
     if columns > MAX_COLUMNS:
         raise LimitError(
@@ -82,7 +89,9 @@ def plain_schema(stored: pa.Schema, origin: str) -> pa.Schema:
     fields = []
     for field in stored:
         metadata = {INDEX_KEY: b"1"} if field.name in index else field.metadata
-        fields.append(pa.field(field.name, plain_type(field.type), metadata=metadata))
+        if metadata and translation(field):
+            metadata = {key: value for key, value in metadata.items() if key not in EXTENSION_KEYS} or None
+        fields.append(pa.field(field.name, plain_type_of(field), metadata=metadata))
     return pa.schema(fields)
 
 
@@ -138,17 +147,19 @@ def conform(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: str
     if not types:
         return batch
     names = batch.schema.names
-    columns = [
-        convert(column, types[name], name, origin) if name in types else column
-        for name, column in zip(names, batch.columns, strict=True)
-    ]
+    columns = batch.columns
+    for at, name in enumerate(names):
+        if name in types:
+            if translated := translation(batch.schema.field(at)):
+                with reported_as(f"Column {name!r} of {origin} cannot be read as {translated.type}"):
+                    columns[at] = translated.apply(columns[at])
+            columns[at] = convert(columns[at], types[name], name, origin)
     return make_batch(columns, names, batch.num_rows)
 
 
 def conversions(stored: pa.Schema) -> dict[str, pa.DataType]:
     """The columns that are not stored as they are read, with the types they are read as."""
-    pairs = zip(stored.names, stored.types, strict=True)
-    return {name: plain for name, held in pairs if (plain := plain_type(held)) != held}
+    return {field.name: plain for field in stored if (plain := plain_type_of(field)) != field.type}
 
 
 def require_columns(wanted: Iterable[str], present: Iterable[str], origin: str) -> None:

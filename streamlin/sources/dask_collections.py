@@ -17,10 +17,12 @@ from dask.optimization import cull
 from streamlin.errors import DataError
 from streamlin.sources.attached import label_name, length_mismatch
 from streamlin.sources.base import Kind, Source, Split
-from streamlin.sources.columns import check_names, conform, plain_schema, plain_type, require_columns
+from streamlin.sources.binary_text import with_binary_as_text
+from streamlin.sources.columns import check_names, conform, plain_schema, plain_type_of, require_columns
 from streamlin.sources.combined import stream_type
 from streamlin.sources.digest import digest_of, digest_of_batches
 from streamlin.sources.matrices import MatrixLayout, is_sparse, to_matrix
+from streamlin.sources.pandas_indexes import indexes_of, warn_of_indexes
 from streamlin.sources.tables import MEMORY_NAME, TableSplit, to_table
 from streamlin.sources.vectors import to_column
 
@@ -126,6 +128,30 @@ def _aligned(name: str, values: Any, data: Any) -> list[Any]:
     return aligned
 
 
+def _differ(index: Any, other: Any) -> bool:
+    rows = min(len(index), len(other))
+    return not index[:rows].equals(other[:rows])
+
+
+def _compare_indexes(frame: Any, attached: Mapping[str, Any]) -> None:
+    """In the first, middle and last partitions, since all of them would cost a pass."""
+    in_memory = indexes_of(attached)
+    verdicts = {}
+    for name, values in attached.items():
+        if name in in_memory:
+            pairs = [(frame.index.to_delayed()[0], in_memory[name])]
+        elif _is_frame(values):
+            pairs = list(zip(frame.index.to_delayed(), values.index.to_delayed(), strict=False))
+            last = len(pairs) - 1 if values.npartitions == frame.npartitions else 0
+            pairs = [pairs[at] for at in {0, last // 2, last}]
+        else:
+            continue
+        verdicts[name] = [delayed(_differ)(*pair) for pair in pairs]
+    for name, differing in dask.compute(verdicts)[0].items():
+        if any(differing):
+            warn_of_indexes("X", name)
+
+
 def _frame_table(frame: Any, origin: str) -> pa.Table:
     # An unnamed index only numbers the rows, and partitions differ in whether they store it.
     named = frame.index.name not in (None, "__null_dask_index__") and frame.index.name not in frame.columns
@@ -161,9 +187,9 @@ class _Assembly:
         require_columns(schema.names, table.schema.names, origin.capitalize())
         table = table.select(schema.names)
         types = {
-            known.name: stream_type(known, known.with_type(plain_type(found)), origin)
-            for known, found in zip(schema, table.schema.types, strict=True)
-            if known.type != found
+            known.name: stream_type(known, known.with_type(plain_type_of(found)), origin)
+            for known, found in zip(schema, table.schema, strict=True)
+            if known.type != found.type
         }
         return pa.Table.from_batches(conform(batch, types, origin) for batch in table.to_batches())
 
@@ -178,8 +204,6 @@ def _digest(table: pa.Table) -> str:
 
 
 class CollectionSource(Source):
-    splits: Sequence[PartitionSplit]
-
     def __init__(self, data: Any, y: Any, extra: Mapping[str, Any], layout: MatrixLayout | None) -> None:
         self._given = (data, y, extra)
         self.name = MEMORY_NAME
@@ -194,15 +218,18 @@ class CollectionSource(Source):
         inputs = [(f"partition {at}", *each) for at, each in enumerate(zip(_partitions(data), *beside, strict=True))]
         empties = [_empty(values, pieces) for values, pieces in zip(attached.values(), beside, strict=True)]
         stated = assembly.as_found(self.name, data._meta if layout is None else _no_rows(data), *empties)
-        self.schema = _probed(plain_schema(stated.schema, self.name), assembly, inputs)
-        task = delayed(partial(assembly.as_declared, self.schema), pure=False)
+        schema = _probed(plain_schema(stated.schema, self.name), assembly, inputs)
+        task = delayed(partial(assembly.as_declared, schema), pure=False)
         sizes = _stated_sizes(data)
-        self.splits = [
+        self._partitions = [
             PartitionSplit(
                 origin=each[0], part=at, first_row=0, rows=sizes[at] if sizes else None, partition=task(*each)
             )
             for at, each in enumerate(inputs)
         ]
+        self.schema, self.splits = with_binary_as_text(schema, self._partitions)
+        if layout is None:
+            _compare_indexes(data, attached)
 
     def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
         data, y, extra = self._given
@@ -213,7 +240,7 @@ class CollectionSource(Source):
 
     def fingerprint(self) -> str:
         """Dask's own token misses a file that a task reads, so the workers digest the content."""
-        return digest_of(*dask.compute(*(delayed(_digest)(split.partition) for split in self.splits)))
+        return digest_of(*dask.compute(*(delayed(_digest)(split.partition) for split in self._partitions)))
 
 
 def _empty(values: Any, pieces: list[Any]) -> Any:

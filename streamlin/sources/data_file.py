@@ -11,6 +11,8 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.sources.columns import one_line, reported_as
 
+_SECOND_NS = 10**9
+
 
 @dataclass(frozen=True)
 class DataFile:
@@ -47,14 +49,20 @@ class DataFile:
         try:
             if self.filesystem:
                 info = self.filesystem.get_file_info(self.path)
-                now = (info.size, info.mtime_ns)
+                size, modified_ns = info.size, info.mtime_ns
             else:
                 status = os.stat(self.path)
-                now = (status.st_size, status.st_mtime_ns)
+                size, modified_ns = status.st_size, status.st_mtime_ns
         except OSError as error:
             raise DataError(f"{self.origin} can no longer be read: {one_line(error)}.") from error
-        if now != (self.size, self.modified_ns):
+        if size != self.size or not self._has_time(modified_ns):
             raise self._changed()
+
+    def _has_time(self, modified_ns: int | None) -> bool:
+        """Object stores list times in milliseconds, but give that of one object in whole seconds."""
+        if not self.filesystem or modified_ns is None or self.modified_ns is None or modified_ns % _SECOND_NS:
+            return modified_ns == self.modified_ns
+        return abs(modified_ns - self.modified_ns) < _SECOND_NS
 
     def _changed(self) -> DataError:
         return DataError(f"{self.origin} changed while it was in use. Run again once it is complete.")

@@ -13,8 +13,11 @@ from pyarrow import fs
 
 from streamlin.errors import DataError
 from streamlin.sources.base import Source, Split
+from streamlin.sources.binary_text import with_binary_as_text
 from streamlin.sources.columns import conform, conversions, plain_schema, reported_as, require_columns
 from streamlin.sources.digest import digest_of, digest_of_content
+from streamlin.sources.parquet_footers import INT96_UNIT
+from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.tables import MEMORY_NAME
 
 
@@ -37,6 +40,8 @@ class ScanSplit(Split):
                 decryption_config=format.default_fragment_scan_options.parquet_decryption_config,
             )
         types = conversions(self.stored)
+        selected = pa.schema([self.stored.field(name) for name in columns])
+        suspects = pointing_fields(selected)
         with reported_as(f"{self.origin} cannot be read"):
             for batch in self.scanned.to_batches(
                 columns=projection,
@@ -47,7 +52,41 @@ class ScanSplit(Split):
                 **options,
             ):
                 if batch.num_rows:
+                    check_columns(batch, suspects, self.origin)
+                    if types and columns:
+                        # A projection drops the metadata that says what a column's numbers mean.
+                        batch = pa.RecordBatch.from_arrays(batch.columns, schema=selected)
                     yield conform(batch, types, self.origin)
+
+
+def _with_wide_times(dataset: ds.Dataset) -> ds.Dataset:
+    """The dataset with its INT96 times in a unit that holds every year, if its first file has any."""
+    if not isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat) or not dataset.files:
+        return dataset
+    try:
+        fragments = list(dataset.get_fragments())
+    except ValueError:
+        # A filtered dataset does not give out its fragments.
+        return dataset
+    names = {column.path for column in fragments[0].metadata.schema if column.physical_type == "INT96"}
+    options = dataset.format.read_options
+    if not names or options.coerce_int96_timestamp_unit != "ns":
+        return dataset
+    options.coerce_int96_timestamp_unit = INT96_UNIT
+    format = ds.ParquetFileFormat(options, dataset.format.default_fragment_scan_options)
+    fields = [
+        field.with_type(pa.timestamp(INT96_UNIT, field.type.tz))
+        if field.name in names and pa.types.is_timestamp(field.type)
+        else field
+        for field in dataset.schema
+    ]
+    remade = [
+        format.make_fragment(
+            each.path, each.filesystem, each.partition_expression, [group.id for group in each.row_groups]
+        )
+        for each in fragments
+    ]
+    return ds.FileSystemDataset(remade, pa.schema(fields, dataset.schema.metadata), format, dataset.filesystem)
 
 
 def _anchored(fragment: ds.FileFragment) -> ds.FileFragment:
@@ -62,14 +101,14 @@ def _anchored(fragment: ds.FileFragment) -> ds.FileFragment:
 
 class DatasetSource(Source):
     def __init__(self, dataset: ds.Dataset) -> None:
-        self._dataset = dataset
         self._files = getattr(dataset, "files", [])
         self.name = MEMORY_NAME
         self.local = not self._files
-        self.schema = plain_schema(dataset.schema, self.name)
         with reported_as("The dataset cannot be read"):
+            self._dataset = _with_wide_times(dataset)
             self._stamps = self._stamp()
-            self.splits = list(self._splits())
+            schema = plain_schema(self._dataset.schema, self.name)
+            self.schema, self.splits = with_binary_as_text(schema, list(self._splits()))
         self.size_bytes = sum(size or 0 for _, size, _ in self._stamps) or None
 
     def _splits(self) -> Iterator[Split]:

@@ -22,6 +22,9 @@ _SPELLINGS = (
     (pa.date32(), re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])")),
 )
 
+# Writers pad months, days and hours to two digits, so that the folders sort.
+_PADDED = re.compile(r"[0-9]{2}")
+
 Keys = Mapping[str, str | None]
 
 
@@ -48,7 +51,7 @@ def key_types(files: Sequence[Keys]) -> dict[str, pa.DataType]:
     for key in dict.fromkeys(key for keys in files for key in keys):
         values = {value for keys in files if (value := keys.get(key)) is not None}
         fitting = (fit for fit, spelling in _SPELLINGS if all(map(spelling.fullmatch, values)))
-        types[key] = next(fitting, pa.string())
+        types[key] = next(fitting, pa.int64() if all(map(_PADDED.fullmatch, values)) else pa.string())
     return types
 
 

@@ -7,11 +7,27 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streamlin.errors import DataError
-from streamlin.sources.base import Source, Split
-from streamlin.sources.columns import conform, conversions, plain_schema, reported_as, require_columns, slices
+from streamlin.sources.base import SPARSE_TYPE, Source, Split
+from streamlin.sources.binary_text import with_binary_as_text
+from streamlin.sources.columns import (
+    conform,
+    conversions,
+    make_batch,
+    plain_schema,
+    reported_as,
+    require_columns,
+    slices,
+)
 from streamlin.sources.data_file import DataFile
+from streamlin.sources.footprint import FileSplit
+from streamlin.sources.ipc_columns import ColumnReader, is_flat
+from streamlin.sources.ipc_layout import Block, StoredBuffer, blocks_of, buffers_of, is_little_endian
+from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, piece_rows, rejoined
+from streamlin.sources.structure import check_columns
 
 _SPLIT_ROWS = 131_072
+# About what a column holds while it is unpacked in steps. A smaller one is unpacked whole.
+_OPEN_COLUMN_BYTES = 4 << 20
 _UNREADABLE = "cannot be read as Arrow"
 
 
@@ -29,79 +45,128 @@ def _served(
         selected = batch.select(list(columns))
         # Kernels trust offsets and dictionary codes, which the IPC reader does not check.
         selected.validate(full=True)
+        check_columns(selected, [field for field in selected.schema if field.type == SPARSE_TYPE], origin)
         types = conversions(selected.schema)
         for piece in slices(selected, batch_rows):
             yield conform(piece, types, origin)
 
 
-def _follow(data: bytes, at: int) -> int:
-    return at + struct.unpack_from("<I", data, at)[0]
-
-
-def _field(data: bytes, table: int, index: int) -> int | None:
-    """Where a FlatBuffers table keeps a field, or None if the field has its default."""
-    layout = table - struct.unpack_from("<i", data, table)[0]
-    slot = 4 + 2 * index
-    if slot >= struct.unpack_from("<H", data, layout)[0]:
-        return None
-    offset = struct.unpack_from("<H", data, layout + slot)[0]
-    return table + offset if offset else None
-
-
-def _batch_lengths(handle: pa.NativeFile) -> list[int]:
-    """The rows in each record batch, from the headers alone. PyArrow tells them only by reading the data.
-
-    The fields are Footer.recordBatches, Message.header and RecordBatch.length of the Arrow format.
-    """
-    end = handle.size() - 10
-    (size,) = struct.unpack("<i", handle.read_at(4, end))
-    footer = handle.read_at(size, end - size)
-    if (blocks := _field(footer, _follow(footer, 0), 3)) is None:
-        return []
-    blocks = _follow(footer, blocks)
-    lengths = []
-    for block in range(struct.unpack_from("<I", footer, blocks)[0]):
-        offset, header_size = struct.unpack_from("<qi", footer, blocks + 4 + 24 * block)
-        message = handle.read_at(min(header_size, end - offset), offset)
-        start = 8 if message.startswith(b"\xff\xff\xff\xff") else 4
-        header = _field(message, _follow(message, start), 2)
-        length = header and _field(message, _follow(message, header), 0)
-        lengths.append(struct.unpack_from("<q", message, length)[0] if length else 0)
-    return lengths
+def _unpacked_bytes(buffers: Iterable[StoredBuffer]) -> int:
+    return sum(buffer.unpacked_bytes for buffer in buffers)
 
 
 @dataclass(frozen=True, kw_only=True)
-class IpcFileSplit(Split):
-    file: DataFile
-    batches: range
+class IpcFileSplit(FileSplit):
+    first_batch: int
+    blocks: tuple[Block, ...]
+    # In steps, a remote file would take a request for each, and a big-endian one needs its bytes swapped.
+    may_step: bool
+
+    def _buffers(
+        self, handle: pa.NativeFile, block: Block, stored: pa.Schema, columns: Sequence[str]
+    ) -> dict[str, list[StoredBuffer]]:
+        try:
+            return buffers_of(handle, block, stored, set(columns))
+        except struct.error as error:
+            raise _damaged_header(self.origin) from error
+
+    def _is_stepped(self, kind: pa.DataType, buffers: Sequence[StoredBuffer]) -> bool:
+        return self.may_step and is_flat(kind) and _unpacked_bytes(buffers) > _OPEN_COLUMN_BYTES
+
+    def bulk_bytes(self, columns: Sequence[str], batch_rows: int) -> int:
+        total = 0
+        with self.file.reading(_UNREADABLE) as handle:
+            stored = pa.ipc.open_file(handle).schema
+            longest = max(self.blocks, key=lambda block: block.rows)
+            for name, buffers in self._buffers(handle, longest, stored, columns).items():
+                kind = stored.field(name).type
+                if not self._is_stepped(kind, buffers):
+                    total += _unpacked_bytes(buffers) + sum(each.stored_bytes for each in buffers if each.codec)
+                elif is_bytes(kind):
+                    total += _OPEN_COLUMN_BYTES + 4 * min(
+                        _unpacked_bytes(buffers) * batch_rows // longest.rows, BATCH_TEXT_BYTES
+                    )
+                else:
+                    total += _OPEN_COLUMN_BYTES
+        return total
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         with self.file.reading(_UNREADABLE) as handle:
-            options = _selecting(pa.ipc.open_file(handle).schema, columns, self.origin)
-            reader = pa.ipc.open_file(handle, options=options)
-            yield from _served(map(reader.get_batch, self.batches), columns, batch_rows, self.origin)
+            stored = pa.ipc.open_file(handle).schema
+            reader = pa.ipc.open_file(handle, options=_selecting(stored, columns, self.origin))
+            has_text = any(is_bytes(stored.field(name).type) for name in columns)
+            for number, block in enumerate(self.blocks, self.first_batch):
+                stepped = {}
+                if self.may_step and (has_text or block.rows > _SPLIT_ROWS):
+                    found = self._buffers(handle, block, stored, columns).items()
+                    stepped = {name: own for name, own in found if self._is_stepped(stored.field(name).type, own)}
+                if not stepped:
+                    yield from _served([reader.get_batch(number)], columns, batch_rows, self.origin)
+                    continue
+                text = sum(_unpacked_bytes(own) for name, own in stepped.items() if is_bytes(stored.field(name).type))
+                step = piece_rows(text / block.rows, batch_rows)
+                pieces = self._in_steps(handle, number, stored, columns, stepped, step)
+                yield from pieces if step == batch_rows else rejoined(pieces, batch_rows)
+
+    def _in_steps(
+        self,
+        handle: pa.NativeFile,
+        number: int,
+        stored: pa.Schema,
+        columns: Sequence[str],
+        stepped: dict[str, list[StoredBuffer]],
+        step: int,
+    ) -> Iterator[pa.RecordBatch]:
+        """One batch, `step` rows at a time. The columns that are not `stepped` are unpacked whole."""
+        rows = self.blocks[number - self.first_batch].rows
+        readers = {name: ColumnReader(handle, stored.field(name).type, own) for name, own in stepped.items()}
+        whole = {}
+        if others := [name for name in columns if name not in stepped]:
+            batch = pa.ipc.open_file(handle, options=_selecting(stored, others, self.origin)).get_batch(number)
+            (served,) = _served([batch], others, rows, self.origin)
+            whole = {name: served[name] for name in others}
+        schema = pa.schema([stored.field(name) for name in stepped])
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            piece = pa.RecordBatch.from_arrays([reader.read(count) for reader in readers.values()], schema=schema)
+            (piece,) = _served([piece], schema.names, count, self.origin)
+            arrays = [piece[name] if name in stepped else whole[name].slice(start, count) for name in columns]
+            yield make_batch(arrays, columns, count)
+
+
+def _damaged_header(origin: str) -> DataError:
+    return DataError(f"{origin} has a damaged batch header. Write it again.")
 
 
 class IpcFileSource(Source):
     def __init__(self, file: DataFile) -> None:
         self.name = file.origin
         with file.reading(f"is cut short or damaged, and {_UNREADABLE}") as handle:
-            self.schema = plain_schema(pa.ipc.open_file(handle).schema, self.name)
+            schema = plain_schema(pa.ipc.open_file(handle).schema, self.name)
             try:
-                lengths = _batch_lengths(handle)
+                blocks = blocks_of(handle)
+                may_step = not file.filesystem and is_little_endian(handle)
             except struct.error as error:
-                raise DataError(f"{self.name} has a damaged batch header. Write it again.") from error
+                raise _damaged_header(self.name) from error
         splits = []
         first_batch = first_row = rows = 0
-        for end, length in enumerate(lengths, 1):
-            rows += length
-            if rows >= _SPLIT_ROWS or (rows and end == len(lengths)):
-                batches = range(first_batch, end)
+        for end, block in enumerate(blocks, 1):
+            rows += block.rows
+            if rows >= _SPLIT_ROWS or (rows and end == len(blocks)):
                 splits.append(
-                    IpcFileSplit(origin=self.name, part=0, first_row=first_row, rows=rows, file=file, batches=batches)
+                    IpcFileSplit(
+                        origin=self.name,
+                        part=0,
+                        first_row=first_row,
+                        rows=rows,
+                        file=file,
+                        first_batch=first_batch,
+                        blocks=tuple(blocks[first_batch:end]),
+                        may_step=may_step,
+                    )
                 )
                 first_batch, first_row, rows = end, first_row + rows, 0
-        self.splits = splits
+        self.schema, self.splits = with_binary_as_text(schema, splits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,18 +174,20 @@ class IpcStreamSplit(Split):
     opener: Callable[[], pa.NativeFile]
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        with reported_as(f"{self.origin} {_UNREADABLE}"), self.opener() as stream:
-            reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
-            require_columns(columns, reader.schema.names, self.origin)
-            yield from _served(reader, columns, batch_rows, self.origin)
+        with reported_as(f"{self.origin} {_UNREADABLE}"):
+            with self.opener() as stream:
+                options = _selecting(pa.ipc.open_stream(stream).schema, columns, self.origin)
+            with self.opener() as stream:
+                yield from _served(pa.ipc.open_stream(stream, options=options), columns, batch_rows, self.origin)
 
 
 class IpcStreamSource(Source):
     def __init__(self, opener: Callable[[], pa.NativeFile], origin: str) -> None:
         self.name = origin
         with reported_as(f"{origin} {_UNREADABLE}"), opener() as stream:
-            self.schema = plain_schema(pa.ipc.open_stream(stream).schema, origin)
-        self.splits = [IpcStreamSplit(origin=origin, part=0, first_row=0, rows=None, opener=opener)]
+            schema = plain_schema(pa.ipc.open_stream(stream).schema, origin)
+        split = IpcStreamSplit(origin=origin, part=0, first_row=0, rows=None, opener=opener)
+        self.schema, self.splits = with_binary_as_text(schema, [split])
 
 
 def piped_tables(stream: pa.NativeFile, origin: str) -> Iterator[pa.Table]:

@@ -2,21 +2,29 @@
 
 import glob
 import os
+import posixpath
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePath
+from urllib.parse import quote
 
 import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.columns import one_line, reported_as
 from streamlin.sources.data_file import DataFile
+from streamlin.sources.folders import LocalFolders, RemoteFolders, refuse_versioned_tables, without_dataset_extras
+from streamlin.sources.formats import format_by_ending
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_KEYS = re.compile(r"[^/:@]*:[^@]*@|[^/@]*@|")
+# A question mark begins a URI's options only if name= follows it. Any other is a wildcard.
+_OPTIONS = re.compile(r"\?[A-Za-z_][A-Za-z0-9_-]*=|\Z")
 _WILDCARD = re.compile(r"[*?\[]")
+_WILDCARD_SIGNS = re.compile(r"[?\[\]]")
 _NOTES = re.compile(r"(readme|licen[cs]e|notice)(\.(txt|rst|html))?|.*\.(md|crc|streamlin)", re.IGNORECASE)
 
 
@@ -43,10 +51,26 @@ def is_pipe(location: str) -> bool:
 
 def display_name(location: str) -> str:
     """`location` without the keys and options that a URI may carry."""
-    if not (scheme := _URI.match(location)):
+    if not _URI.match(location):
         return location
-    rest = re.sub(r"^[^/:@]*:[^@]*@|^[^/@]*@", "", location[scheme.end() :])
-    return scheme.group() + rest.partition("?")[0]
+    scheme, _, place, _ = _uri_parts(location)
+    return scheme + place
+
+
+def _uri_parts(uri: str) -> tuple[str, str, str, str]:
+    """The scheme, the keys, the host with the path, and the options. Together they are the URI."""
+    scheme, mark, rest = uri.partition("://")
+    keys = _KEYS.match(rest)
+    assert keys
+    options = _OPTIONS.search(rest, keys.end())
+    assert options
+    return scheme + mark, keys.group(), rest[keys.end() : options.start()], rest[options.start() :]
+
+
+def _with_wildcards_escaped(uri: str) -> str:
+    scheme, keys, place, options = _uri_parts(uri)
+    host, slash, path = place.partition("/")
+    return scheme + keys + host + slash + _WILDCARD_SIGNS.sub(lambda sign: quote(sign.group()), path) + options
 
 
 def find_files(location: str) -> list[Found]:
@@ -74,11 +98,9 @@ def _is_data(parts: tuple[str, ...]) -> bool:
     return not any(map(_is_hidden, parts)) and not _NOTES.fullmatch(parts[-1])
 
 
-def _delta_table(origin: str) -> DataError:
-    return DataError(
-        f"{origin} is a Delta table, whose folder also holds superseded rows. Export it to Parquet, "
-        "or pass DeltaTable(...).to_pyarrow_dataset() from Python."
-    )
+def _may_be_of_a_table(path: str) -> bool:
+    """Versioned tables hold no text or Arrow files, so one that is named in such a folder is the user's own."""
+    return format_by_ending(path) in (None, "parquet")
 
 
 def local_file(path: str) -> DataFile:
@@ -86,30 +108,38 @@ def local_file(path: str) -> DataFile:
     return DataFile(path, os.path.abspath(path), status.st_size, status.st_mtime_ns)
 
 
+def _refuse_local_tables(paths: Iterable[str]) -> None:
+    """Both where these files and folders seem to lie, and where their links lead."""
+    places = set()
+    for path in paths:
+        for each in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
+            places.add(each if os.path.isdir(each) else os.path.dirname(each))
+    refuse_versioned_tables({*map(os.path.abspath, places), *map(os.path.realpath, places)}, LocalFolders())
+
+
 def _find_local(location: str) -> Iterator[Found]:
     if os.path.isfile(location):
+        if _may_be_of_a_table(location):
+            _refuse_local_tables([location])
         yield Found(local_file(location))
         return
     if os.path.isdir(location):
         root, paths = location, set(_walk(location))
     elif wildcard := _WILDCARD.search(location):
         root, paths = os.path.dirname(location[: wildcard.start()]) or os.curdir, set()
-        if os.path.isdir(os.path.join(root, "_delta_log")):
-            raise _delta_table(root)
         for match in glob.iglob(location, recursive=True):
             paths.update(map(os.path.normpath, _walk(match) if os.path.isdir(match) else [match]))
     else:
         raise DataError(f"{location} does not exist. Check the path.")
-    for path in paths:
-        parts = PurePath(os.path.relpath(path, root)).parts
-        if _is_data(parts):
-            yield Found(local_file(path), parts[:-1])
+    parts = {path: PurePath(os.path.relpath(path, root)).parts for path in paths}
+    data = {os.path.abspath(path): path for path in paths if _is_data(parts[path])}
+    _refuse_local_tables([root, *data.values()])
+    for kept in without_dataset_extras(data, LocalFolders()):
+        yield Found(local_file(data[kept]), parts[data[kept]][:-1])
 
 
 def _walk(folder: str) -> Iterator[str]:
     for entry in list(os.scandir(folder)):
-        if entry.name == "_delta_log":
-            raise _delta_table(folder)
         if not _is_hidden(entry.name):
             yield from _walk(entry.path) if entry.is_dir() else [entry.path]
 
@@ -118,6 +148,8 @@ def _find_remote(uri: str) -> Iterator[Found]:
     from pyarrow import fs
 
     name = display_name(uri)
+    scheme = uri.partition("://")[0]
+    uri = _with_wildcards_escaped(uri)
     try:
         filesystem, path = fs.FileSystem.from_uri(uri)
     except (pa.ArrowException, OSError, ValueError, ImportError) as error:
@@ -130,12 +162,14 @@ def _find_remote(uri: str) -> Iterator[Found]:
         return
 
     def described(info: fs.FileInfo) -> DataFile:
-        origin = f"{uri.partition('://')[0]}://{info.path}"
+        origin = f"{scheme}://{info.path}"
         return DataFile(origin, info.path, info.size, info.mtime_ns, filesystem)
 
     with reported_as(f"{name} cannot be read"):
         info = filesystem.get_file_info(path)
         if info.type == fs.FileType.File:
+            if _may_be_of_a_table(path):
+                refuse_versioned_tables([posixpath.dirname(path)], RemoteFolders(scheme, filesystem, None, ()))
             yield Found(described(info))
             return
         root, pattern = path.rstrip("/"), []
@@ -145,12 +179,15 @@ def _find_remote(uri: str) -> Iterator[Found]:
             root = path[: wildcard.start()].rpartition("/")[0]
             pattern = path[len(root) :].strip("/").split("/")
         listing = filesystem.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
+    data = {}
     for info in listing:
         parts = tuple(info.path[len(root) :].strip("/").split("/"))
-        if "_delta_log" in parts and (parts[0] == "_delta_log" or _matches(parts, pattern)):
-            raise _delta_table(name)
         if info.type == fs.FileType.File and _is_data(parts) and _matches(parts, pattern):
-            yield Found(described(info), parts[:-1])
+            data[info.path] = Found(described(info), parts[:-1])
+    folders = RemoteFolders(scheme, filesystem, root, (info.path for info in listing))
+    refuse_versioned_tables({root, *map(posixpath.dirname, data)}, folders)
+    for kept in without_dataset_extras(data, folders):
+        yield data[kept]
 
 
 def _matches(parts: tuple[str, ...], pattern: list[str]) -> bool:

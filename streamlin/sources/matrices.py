@@ -13,6 +13,7 @@ from streamlin.limits import MAX_SPARSE_INDEX
 from streamlin.sources.base import SPARSE_TYPE, SPARSE_WIDTH_KEY, Kind, Source, Split
 from streamlin.sources.columns import check_width, make_batch, reported_as, require_columns
 from streamlin.sources.digest import digest_of_content
+from streamlin.sources.structure import check_sparse_matrix
 from streamlin.sources.tables import MEMORY_NAME, row_ranges
 from streamlin.sources.vectors import from_numpy, library_of, native_dtype, to_numpy
 
@@ -38,7 +39,13 @@ def to_matrix(data: Any) -> Any:
         )
     if data.dtype.kind in "cV":
         raise DataError(f"X holds values of type {data.dtype}. Give real numbers, or a data frame.")
-    return data.tocsr() if is_sparse(data) else data
+    if not is_sparse(data):
+        return data
+    check_sparse_matrix(data)
+    rows = data.tocsr()
+    if rows is not data:
+        check_sparse_matrix(rows)
+    return rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,9 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamlin.errors import DataError
-from streamlin.sources.base import Source, Split
-from streamlin.sources.columns import conform, conversions, plain_schema, require_columns
+from streamlin.sources.base import Source
+from streamlin.sources.binary_text import with_binary_as_text
+from streamlin.sources.columns import conform, require_columns
 from streamlin.sources.data_file import DataFile
+from streamlin.sources.footprint import FileSplit
+from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, offsets_of, piece_rows, rejoined
+from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
+from streamlin.sources.structure import check_columns, pointing_fields
 
 # Without a buffer of fixed size, PyArrow loads each column chunk whole. What passes through it is copied twice, so it
 # is small, except where each read costs a request.
@@ -26,33 +30,10 @@ _DICTIONARY_BYTES_A_COLUMN = 16 << 10
 # A writer may give up on a dictionary midway, and the reader's then grows to hold the rest of the chunk.
 _CODED_CHUNK_BYTES = 4 << 20
 _CODED_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
-
-
-@dataclass(frozen=True)
-class _Footer:
-    metadata: pq.FileMetaData
-    schema: pa.Schema
-    conversions: dict[str, pa.DataType]
-    texts: dict[str, int]  # the place in a row group of each column of plain strings
-
-
-@lru_cache(maxsize=128)
-def _footer(file: DataFile) -> _Footer:
-    with file.reading("cannot be read as Parquet") as handle:
-        if file.size < 12 or handle.read_at(4, file.size - 4) not in (b"PAR1", b"PARE"):
-            if handle.read_at(4, 0) == b"PAR1":
-                raise DataError(f"{file.origin} is cut short: its Parquet footer is missing. Copy or write it again.")
-            raise DataError(f"{file.origin} is not a Parquet file. Name its real format with --format.")
-        reader = pq.ParquetFile(handle)
-        stored = reader.schema_arrow
-        schema = plain_schema(stored, file.origin)
-        return _Footer(reader.metadata, schema, conversions(stored), _texts(reader))
-
-
-def _texts(reader: pq.ParquetFile) -> dict[str, int]:
-    names = {field.name for field in reader.schema_arrow if field.type in (pa.string(), pa.large_string())}
-    paths = enumerate(reader.reader.column_paths if names else ())
-    return {path[0]: place for place, path in paths if path[0] in names}
+# Of a batch with long strings, the copies that are alive at once: as read, as joined, and as it waits to be encoded.
+_TEXT_COPIES = 4
+# Writers end a page only after so many values, however long these are.
+_PAGE_VALUES = 1024
 
 
 def _packed_dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
@@ -61,7 +42,7 @@ def _packed_dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
 
 def _bytes_if_coded(chunk: pq.ColumnChunkMetaData) -> float:
     """The most that its dictionary can unpack to; infinite if the chunk is not fit to be read as codes."""
-    if not (chunk.has_dictionary_page and _CODED_ENCODINGS.issuperset(chunk.encodings)):
+    if not _is_codable(chunk):
         return math.inf
     # Codes take at most two or three bytes, and hardly compress.
     codes = chunk.total_compressed_size - _packed_dictionary_bytes(chunk)
@@ -70,17 +51,50 @@ def _bytes_if_coded(chunk: pq.ColumnChunkMetaData) -> float:
     return float(chunk.total_uncompressed_size - codes)
 
 
-def _check_codes(column: pa.DictionaryArray, name: str) -> None:
-    """PyArrow hands on those of a damaged page unchecked. Under a null it leaves 0."""
-    if column.null_count < len(column):
-        codes = np.frombuffer(column.buffers()[1], np.uint32, len(column), 4 * column.offset)
-        if codes.max() >= len(column.dictionary):
-            raise ValueError(f"column {name!r} has a code beyond its dictionary")
+def _is_codable(chunk: pq.ColumnChunkMetaData) -> bool:
+    return bool(chunk.has_dictionary_page and _CODED_ENCODINGS.issuperset(chunk.encodings))
+
+
+def _opened(handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[str]) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        handle,
+        metadata=footer.metadata,
+        pre_buffer=False,
+        buffer_size=_REMOTE_BUFFER_BYTES if file.filesystem else _LOCAL_BUFFER_BYTES,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=INT96_UNIT,
+        read_dictionary=[footer.texts[name] for name in coded],
+    )
+
+
+def _entry_lengths(file: DataFile, footer: Footer, name: str) -> tuple[float, int]:
+    """The mean and the greatest length in a column's dictionaries, which no footer tells.
+
+    Reading every dictionary twice would slow ordinary files, so the file's largest stand for all.
+    """
+    if name not in footer.entry_lengths:
+        groups = (footer.metadata.row_group(group) for group in range(footer.metadata.num_row_groups))
+        chunks = [group.column(footer.texts[name]) for group in groups]
+        codable = [group for group, chunk in enumerate(chunks) if chunk.num_values and _is_codable(chunk)]
+        largest = {
+            max(codable, key=lambda group: _packed_dictionary_bytes(chunks[group])),
+            max(codable, key=lambda group: chunks[group].total_uncompressed_size),
+        }
+        found = [np.zeros(1, np.int64)]
+        with file.reading("cannot be read") as handle:
+            reader = _opened(handle, file, footer, [name])
+            for group in largest:
+                # The first row brings the whole dictionary.
+                first = next(reader.iter_batches(1, [group], [name], use_threads=False), None)
+                if first is not None and is_bytes(first[name].type.value_type):
+                    found.append(np.diff(offsets_of(first[name].dictionary)))
+        lengths = np.concatenate(found)
+        footer.entry_lengths[name] = (float(lengths.sum() / max(len(lengths) - 1, 1)), int(lengths.max()))
+    return footer.entry_lengths[name]
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowGroupSplit(Split):
-    file: DataFile
+class RowGroupSplit(FileSplit):
     row_group: int
     may_code: frozenset[str] = frozenset()
 
@@ -89,45 +103,78 @@ class RowGroupSplit(Split):
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         """The unpacked size of these columns' dictionary pages, judged from the footer."""
-        group, wanted, total = _footer(self.file).metadata.row_group(self.row_group), set(columns), 0.0
+        group, wanted, total = FOOTERS.of(self.file).metadata.row_group(self.row_group), set(columns), 0.0
         for chunk in map(group.column, range(group.num_columns)):
             if chunk.has_dictionary_page and wanted & {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]}:
                 unpacking = chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)
                 total += _packed_dictionary_bytes(chunk) * unpacking
         return int(total)
 
-    def _coded(self, names: Sequence[str], batch_rows: int) -> dict[str, int]:
-        """The columns to read as dictionaries, with their places: the smallest, as long as there is room."""
-        footer = _footer(self.file)
-        group, places = footer.metadata.row_group(self.row_group), footer.texts
-        room, coded = float(_DICTIONARY_BYTES_A_COLUMN * len(names)), {}
-        texts = self.may_code.intersection(names, places)
-        for size, name in sorted((_bytes_if_coded(group.column(places[name])), name) for name in texts):
-            if size <= min(room, _DICTIONARY_BYTES_A_ROW * min(batch_rows, group.num_rows)):
-                room, coded[name] = room - size, places[name]
+    def bulk_bytes(self, columns: Sequence[str], batch_rows: int) -> int:
+        footer = FOOTERS.of(self.file)
+        usual, _ = self._row_text_bytes(footer, columns, self._coded(footer, columns, batch_rows), batch_rows)
+        if usual * min(batch_rows, self.rows or 0) <= BATCH_TEXT_BYTES:
+            return 0
+        return int(_TEXT_COPIES * BATCH_TEXT_BYTES + 2 * usual * min(_PAGE_VALUES, self.rows or 0))
+
+    def _coded(self, footer: Footer, names: Sequence[str], batch_rows: int) -> list[str]:
+        """The columns to read as dictionaries: the smallest while there is room, and any with long entries."""
+        group = footer.metadata.row_group(self.row_group)
+        rows = min(batch_rows, group.num_rows)
+        room = float(_DICTIONARY_BYTES_A_COLUMN * len(names))
+        texts = self.may_code.intersection(names, footer.texts)
+        coded = []
+        for size, name in sorted((_bytes_if_coded(group.column(footer.texts[name])), name) for name in texts):
+            if size <= min(room, _DICTIONARY_BYTES_A_ROW * rows):
+                room -= size
+                coded.append(name)
+            elif size < math.inf and rows * _entry_lengths(self.file, footer, name)[0] > BATCH_TEXT_BYTES:
+                coded.append(name)
         return coded
 
+    def _row_text_bytes(
+        self, footer: Footer, names: Sequence[str], coded: Sequence[str], batch_rows: int
+    ) -> tuple[float, float]:
+        """How much text a row usually holds once it is read, and how much it may hold."""
+        group = footer.metadata.row_group(self.row_group)
+        usual = most = 0.0
+        for name in sorted(footer.texts.keys() & set(names) - set(coded)):
+            chunk = group.column(footer.texts[name])
+            stored = chunk.total_uncompressed_size / group.num_rows
+            mean, longest = 0.0, 0
+            if _is_codable(chunk) and chunk.total_uncompressed_size * batch_rows > BATCH_TEXT_BYTES:
+                mean, longest = _entry_lengths(self.file, footer, name)
+            usual += max(stored, mean)
+            most += max(stored, longest)
+        return usual, most
+
+    def _pieces(self, reader: pq.ParquetFile, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        suspects = None
+        for batch in reader.iter_batches(rows, [self.row_group], names, use_threads=False):
+            # The name "a.b" also selects the field b of a struct a.
+            exact = batch if batch.schema.names == names else batch.select(names)
+            if suspects is None:
+                # PyArrow builds the offsets itself, but hands on the codes of a damaged page unchecked.
+                suspects = [field for field in pointing_fields(exact.schema) if not is_bytes(field.type)]
+            check_columns(exact, suspects, self.origin)
+            yield exact
+
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        footer = _footer(self.file)
+        footer = FOOTERS.of(self.file)
         names = list(columns)
         require_columns(names, footer.schema.names, self.origin)
-        rows, coded = 0, self._coded(names, batch_rows)
+        coded = self._coded(footer, names, batch_rows)
+        types = {name: kind for name, kind in footer.conversions.items() if name not in coded}
+        whole = min(batch_rows, self.rows or batch_rows)
+        step = piece_rows(self._row_text_bytes(footer, names, coded, whole)[1], whole)
+        rows = 0
         with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
-            reader = pq.ParquetFile(
-                handle,
-                metadata=footer.metadata,
-                pre_buffer=False,
-                buffer_size=_REMOTE_BUFFER_BYTES if self.file.filesystem else _LOCAL_BUFFER_BYTES,
-                page_checksum_verification=True,
-                read_dictionary=list(coded.values()),
-            )
-            for batch in reader.iter_batches(batch_rows, [self.row_group], names, use_threads=False):
+            reader = _opened(handle, self.file, footer, coded)
+            pieces = self._pieces(reader, names, batch_rows if step == whole else step)
+            batches = (conform(piece, types, self.origin) for piece in pieces)
+            for batch in batches if step == whole else rejoined(batches, batch_rows):
                 rows += batch.num_rows
-                # The name "a.b" also selects the field b of a struct a.
-                exact = batch if batch.schema.names == names else batch.select(names)
-                for name in coded:
-                    _check_codes(exact[name], name)
-                yield conform(exact, footer.conversions, self.origin)
+                yield batch
         if rows != self.rows:
             raise DataError(
                 f"{self.origin} is damaged: row group {self.row_group} holds {rows:,} rows, "
@@ -137,16 +184,23 @@ class RowGroupSplit(Split):
 
 class ParquetSource(Source):
     def __init__(self, file: DataFile) -> None:
-        footer = _footer(file)
+        footer = FOOTERS.of(file)
         self.name = file.origin
-        self.schema = footer.schema
         splits = []
         first_row = 0
         # The row groups' counts are summed, because some writers get the file's own wrong.
         for group in range(footer.metadata.num_row_groups):
             if rows := footer.metadata.row_group(group).num_rows:
                 splits.append(
-                    RowGroupSplit(origin=self.name, part=0, first_row=first_row, rows=rows, file=file, row_group=group)
+                    RowGroupSplit(
+                        origin=self.name,
+                        part=0,
+                        first_row=first_row,
+                        rows=rows,
+                        file=file,
+                        footer_bytes=footer.size_bytes,
+                        row_group=group,
+                    )
                 )
                 first_row += rows
-        self.splits = splits
+        self.schema, self.splits = with_binary_as_text(footer.schema, splits)

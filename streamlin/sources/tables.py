@@ -7,8 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from streamlin.sources.base import Source, Split
+from streamlin.sources.binary_text import with_binary_as_text
 from streamlin.sources.columns import check_names, conform, conversions, plain_schema, reported_as, require_columns
 from streamlin.sources.digest import digest_of_content
+from streamlin.sources.pandas_indexes import compare_indexes, indexes_of
+from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.vectors import library_of
 
 SPLIT_ROWS = 262_144
@@ -31,6 +34,7 @@ def to_table(frame: Any, origin: str = MEMORY_NAME, *, keep_index: bool | None =
             check_names([str(name) for name in frame.columns], origin)
             return pa.Table.from_pandas(frame, preserve_index=keep_index, nthreads=1)
         if isinstance(frame, Mapping):
+            compare_indexes(indexes_of({f"column {name!r}": values for name, values in frame.items()}))
             return pa.table({str(name): values for name, values in frame.items()})
         if isinstance(frame, list | tuple):
             # Unlike `from_pylist`, this keeps the keys that the first record lacks.
@@ -46,8 +50,10 @@ class TableSplit(Split):
         require_columns(columns, self.table.schema.names, self.origin)
         table = self.table.select(list(columns))
         types = conversions(table.schema)
+        suspects = pointing_fields(table.schema)
         for batch in table.to_batches(max_chunksize=batch_rows):
             if batch.num_rows:
+                check_columns(batch, suspects, self.origin)
                 yield conform(batch, types, self.origin)
 
 
@@ -56,12 +62,13 @@ class TableSource(Source):
 
     def __init__(self, table: pa.Table) -> None:
         self.name = MEMORY_NAME
-        self.schema = plain_schema(table.schema, self.name)
+        self.table = table
         self.size_bytes = table.get_total_buffer_size()
-        self.splits = [
+        splits = [
             TableSplit(origin=self.name, part=0, first_row=start, rows=rows, table=table.slice(start, rows))
             for start, rows in row_ranges(table.num_rows)
         ]
+        self.schema, self.splits = with_binary_as_text(plain_schema(table.schema, self.name), splits)
 
     def fingerprint(self) -> str:
         return digest_of_content(self)

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.errors import DataError
+from streamlin.sources.binary_text import as_text
 from streamlin.sources.columns import convert, plain_type, reported_as
+from streamlin.sources.structure import check_column
 
 
 def library_of(value: object) -> set[str]:
@@ -58,6 +60,8 @@ def to_column(values: Any, name: str) -> pa.Array:
             if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
                 raise DataError(f"{name} must hold one value a row, but its shape is {array.shape}.")
             column = from_numpy(array.reshape(-1))
+        for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
+            check_column(chunk, pa.field(name, chunk.type), "The data")
         if isinstance(column, pa.ChunkedArray):
             column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return convert(column, plain_type(column.type), name, "the data")
+    return as_text(convert(column, plain_type(column.type), name, "the data"))

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from streamlin.features.block import Block
 
 WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer features (--exclude, --hash, --hash-bits)."
+# With room for a matrix of this side, there is also room for the solvers that need none.
+_AMPLE_SIDE = 2048
 
 
 class TooWide(LimitError):
@@ -29,12 +31,28 @@ class TooWide(LimitError):
         return str(self.args[0])
 
 
+def fewer_features(layout: Layout) -> str:
+    """Advice that names only the options which apply to these columns."""
+    kinds = {column.kind for column in layout.columns}
+    if "category" in kinds:
+        return "fewer features (--exclude, or --hash with few --hash-bits)"
+    return "fewer features (--exclude, --hash-bits)" if "hashed" in kinds else "fewer features (--exclude)"
+
+
+def _narrower_methods(layout: Layout, limit: int) -> str:
+    if layout.response:
+        return f"Have {fewer_features(layout)}."
+    memory = "" if limit >= _AMPLE_SIDE else " and, if it is short, more --memory"
+    return f"Use --model logistic with --solver lbfgs or sgd{memory}, or have {fewer_features(layout)}."
+
+
 def check_side(layout: Layout, limit: int) -> None:
     if layout.width > limit:
         large = [name for (name, part), at in layout.groups.items() if part == "level" and 10 * len(at) > limit]
         raise TooWide(
             f"This method holds square matrices of all the features. There are {layout.width - 1:,} or more, and "
-            f"room for {max(limit - 1, 0):,} (within --memory, and a side of {MAX_MATRIX_SIDE:,}). {WAY_OUT}",
+            f"room for {max(limit - 1, 0):,} (within --memory, and a side of {MAX_MATRIX_SIDE:,}). "
+            + _narrower_methods(layout, limit),
             large,
         )
 

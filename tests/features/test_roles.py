@@ -29,7 +29,7 @@ USELESS = {
     "identifier": ([f"u{row}" for row in range(ROWS)], "differs in nearly every row"),
 }
 UNSUPPORTED = {
-    "binary": [b"a", b"b"] * (ROWS // 2),
+    "binary": [b"\xff\xd8", b"\x89"] * (ROWS // 2),
     "struct": [{"a": 1}] * ROWS,
     "time of day": [time(3), time(4)] * (ROWS // 2),
     "list of text": [["a"]] * ROWS,

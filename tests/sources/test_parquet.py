@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamlin.errors import DataError
-from streamlin.sources import is_index, open_source
-from streamlin.sources.parquet import _footer
+from streamlin.sources import is_index, open_source, parquet_footers
 from tests.sources.reading import TABLE, read_all, types_read
 
 
@@ -20,12 +20,13 @@ def path(tmp_path):
     return tmp_path / "t.parquet"
 
 
-def test_a_split_for_each_row_group_and_one_parse_of_the_footer(path):
-    parses = _footer.cache_info().misses
+def test_a_split_for_each_row_group_and_one_parse_of_the_footer(path, monkeypatch):
+    parse = Mock(wraps=parquet_footers._parse)
+    monkeypatch.setattr(parquet_footers, "_parse", parse)
     source = open_source(path)
     assert [(split.first_row, split.rows) for split in source.splits] == [(0, 20), (20, 20), (40, 10)]
     assert read_all(source) == TABLE.to_pydict()
-    assert _footer.cache_info().misses == parses + 1
+    assert parse.call_count == 1
     assert len(pickle.dumps(source.splits[0])) < 1000
 
 
