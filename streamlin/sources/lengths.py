@@ -45,7 +45,7 @@ def text_bytes(batch: pa.RecordBatch, *, decoded: bool = False) -> int:
             lengths = np.diff(offsets_of(column.dictionary))
             codes = column.indices.drop_null() if column.null_count else column.indices
             if len(codes):
-                total += int(lengths[np.from_dlpack(codes)].sum())
+                total += int(lengths[np.from_dlpack(codes).astype(np.intp)].sum())
     return total
 
 

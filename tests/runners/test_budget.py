@@ -43,6 +43,11 @@ def test_a_refusal_names_the_need_the_budget_and_the_way_out():
         Budget(500 * MB, True, 2).reserve(Needs(reading=0, solver=2000 * MB), "Or hash.")
 
 
+def test_a_budget_below_the_program_itself_gets_no_other_way_out():
+    with pytest.raises(LimitError, match=r"about 251 MB.*Raise --memory\.$"):
+        Budget(100 * MB, True, 1).reserve(Needs(reading=1), "Or hash.")
+
+
 def test_what_fits_does_not_depend_on_threads_or_workers():
     budgets = [Budget(900 * MB, True, 1), Budget(900 * MB, True, 64), ClusterBudget(900 * MB, True, 4, 2)]
     for state, fits in [(150 * MB, True), (170 * MB, False)]:
@@ -85,6 +90,7 @@ def test_reading_parquet_counts_the_dictionaries_that_arrow_holds(tmp_path):
 
 CONTAINERS = {
     "version 2": ("0::/", {"memory.max": "600000000", "cpu.max": "250000 100000"}),
+    "version 2, throttled": ("0::/", {"memory.max": "max", "memory.high": "600000000", "cpu.max": "300000 100000"}),
     "version 2, limited by a group above": (
         "0::/slurm/job/step",
         {"slurm/job/step/memory.max": "max", "slurm/job/memory.max": "600000000", "slurm/memory.max": "900000000"}

@@ -3,6 +3,7 @@
 import gzip
 import os
 import pickle
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -43,7 +44,7 @@ def bucket():
             server.stop()
 
 
-@pytest.mark.parametrize("key", ["t", "t/", "t/*/*.parquet", "t/**/*.parquet", "t/y=*"])
+@pytest.mark.parametrize("key", ["t", "t/", "t/*/*.parquet", "t/**/*.parquet", "t/y=*", "t/y=?/?.parquet", "t/y=[01]"])
 def test_folders_and_globs(bucket, key):
     source = open_source(bucket[1](key))
     assert source.name == f"s3://bucket/{key}"
@@ -66,6 +67,22 @@ def test_compressed_text_and_a_rewritten_object(bucket):
     put(b"a,b\n1,x\n2,y\n")
     with pytest.raises(DataError, match=r"s3://bucket/t\.csv\.gz changed"):
         source.check_unchanged()
+
+
+def test_a_listed_time_may_be_finer_than_the_objects_own(bucket):
+    file = open_source(bucket[1]("t/y=0/p.parquet")).splits[0].file
+    replace(file, modified_ns=file.modified_ns + 700_000_000).check_unchanged()
+    with pytest.raises(DataError, match="changed"):
+        replace(file, modified_ns=file.modified_ns - 10**9).check_unchanged()
+
+
+@pytest.mark.parametrize("key", ["lake", "lake/p=a", "lake/p=a/0.parquet"])
+def test_a_delta_table_is_refused(bucket, key):
+    filesystem, uri = bucket
+    filesystem.open_output_stream("bucket/lake/_delta_log/0.json").close()
+    pq.write_table(TABLE, "bucket/lake/p=a/0.parquet", filesystem=filesystem)
+    with pytest.raises(DataError, match="s3://bucket/lake is a Delta table"):
+        open_source(uri(key))
 
 
 def test_messages_keep_the_keys_secret(bucket):
