@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from streamlin.errors import UsageError
 from streamlin.limits import MAX_HASH_BITS
-from streamlin.read_options import ReadOptions
+from streamlin.read_options import READ_OPTIONS, ReadOptions
 from streamlin.rules import looks_like_rule
 from streamlin.storage import storable
 
@@ -28,6 +28,7 @@ _ELSEWHERE = {
     "sample_weight": "Put the weights in a column, and name it with weight= when fitting.",
     "C": "The penalty of a fit is alpha, which is 1 / (C × total weight).",
     "sep": "Did you mean 'delimiter'?",
+    "on_bad_lines": "Did you mean 'skip_bad_rows'?",
 }
 
 Parser = Callable[[Any], Any]
@@ -138,7 +139,12 @@ def _missing_values(value: Any) -> tuple[str, ...]:
     return tuple(map(str, values))
 
 
-_READING: dict[str, Parser] = {"skip_rows": _whole(0), "header": _has_header, "na": _missing_values}
+_READING: dict[str, Parser] = {
+    "skip_rows": _whole(0),
+    "header": _has_header,
+    "na": _missing_values,
+    "skip_bad_rows": _switch,
+}
 
 
 def _option(default: Any, parse: Parser, metavar: str | None, help: str, only: tuple[str, ...] = ()) -> Any:
@@ -282,7 +288,7 @@ class RunOptions:
 
 def take(kind: type[Options], keywords: dict[str, Any]) -> Options:
     """Build one group of options from the keywords that belong to it, and remove those."""
-    names = [option.name for option in fields(kind)]  # type: ignore[arg-type]
+    names = [option.name for option in fields(kind) if option.compare]  # type: ignore[arg-type]
     given = {name: value for name in names if (value := keywords.pop(name, None)) is not None}
     if kind is ReadOptions:
         for name, value in given.items():
@@ -300,7 +306,7 @@ def require_features(given: str | tuple[str, ...] | None) -> None:
 
 
 def refuse_leftovers(keywords: Mapping[str, Any], caller: str) -> None:
-    known = [option.name for kind in (FitOptions, RunOptions, ReadOptions) for option in fields(kind)]
+    known = [*(option.name for kind in (FitOptions, RunOptions) for option in fields(kind)), *READ_OPTIONS]
     for name in keywords:
         close = [] if name in known else difflib.get_close_matches(name, known, 1)
         if name in _ELSEWHERE:

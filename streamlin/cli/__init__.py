@@ -32,7 +32,8 @@ def run() -> NoReturn:
         _prepare_process()
         from streamlin.cli.main import main
 
-        main(prog_name="streamlin")
+        # On Windows, Click would expand even quoted globs, such as --exclude 'raw_*', against the folder's files.
+        main(prog_name="streamlin", windows_expand_args=False)
     except KeyboardInterrupt:
         status = INTERRUPTED
     except SystemExit as end:

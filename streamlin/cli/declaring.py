@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from streamlin.options import FitOptions, RunOptions, flag
-from streamlin.read_options import FORMATS
+from streamlin.read_options import FORMATS, READ_OPTIONS
 
 _DECLARED = {option.name: option.metadata for kind in (FitOptions, RunOptions) for option in fields(kind)}
 FIT = tuple(option.name for option in fields(FitOptions))
@@ -22,7 +22,7 @@ _SECTIONS = {
     "Model": ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept"),
     "Solver": ("solver", "passes", "tol", "seed", "learning_rate", "shuffle", "average"),
     "Resources": (*RESOURCES, *CHECKPOINTS),
-    "Reading text": ("format", "delimiter", "decimal", "encoding", "skip_rows", "header", "na"),
+    "Reading text": READ_OPTIONS,
 }
 _HELP_COLUMN = 23
 
@@ -93,4 +93,9 @@ READING = (
     option("--skip-rows", "N", "Ignore the first N lines.", type=int),
     click.Option(["--header/--no-header"], default=None, help="Whether the first row holds the names."),
     option("--na", "TEXT", "One more spelling of a missing value; may be repeated.", multiple=True),
+    option("--quote", "SIGN|none", 'Around a cell that holds separators. Default: ".'),
+    option("--escape", "SIGN", "Makes the next sign plain text, such as a backslash."),
+    option("--date-format", "PATTERN", "For dates that are not ISO 8601, such as '%d/%m/%Y'."),
+    option("--units", "SIGNS", "Drop these signs around a number, such as '%$'."),
+    switch("--skip-bad-rows", "Leave out, and count, rows with too few or too many cells."),
 )  # fmt: skip

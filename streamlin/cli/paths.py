@@ -1,9 +1,11 @@
 """The files that a command reads and writes."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
     from streamlin.sources import Source
 
-_PACKED = re.compile(r"\.(gz|gzip|bz2|zst|zstd|lz4|xz|snappy)(?=$|\.\w+$)", re.IGNORECASE)
+_PACKED = re.compile(r"\.(gz|gzip|bz2|zst|zstd|lz4|xz|zip|snappy)(?=$|\.\w+$)", re.IGNORECASE)
 _GLOB = re.compile(r"[-_. ]*[*?\[].*")
 
 
@@ -33,12 +35,20 @@ def default_model_file(location: str) -> str:
 
 
 @contextmanager
-def open_data(data: Sequence[str], keywords: dict[str, Any]) -> Iterator["Source"]:
-    """Takes the options for reading out of `keywords`."""
+def open_data(data: Sequence[str], keywords: dict[str, Any], model: "Fitted | None" = None) -> Iterator["Source"]:
+    """Takes the options for reading out of `keywords`. `model` is the one that will score the data."""
     from streamlin.sources import open_source
 
-    with open_source(list(data), read=take(ReadOptions, keywords)) as source:
+    read = take(ReadOptions, keywords)
+    if model is not None:
+        read = replace(read, trained=model.design.reading)
+    with open_source(list(data), read=read) as source:
         yield source
+
+
+def expanded(patterns: Sequence[str]) -> list[str]:
+    """The files that globs match, for a shell that leaves that to the program."""
+    return [path for each in patterns for path in ([] if os.path.exists(each) else sorted(glob.glob(each))) or [each]]
 
 
 def _is_data(path: str) -> bool:

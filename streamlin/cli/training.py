@@ -6,7 +6,7 @@ import click
 
 from streamlin import storage
 from streamlin.cli.declaring import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, output
-from streamlin.cli.paths import check_model_output, default_model_file, load_model, open_data
+from streamlin.cli.paths import check_model_output, default_model_file, expanded, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
 from streamlin.learners.compare_options import COMPARE_OPTIONS
 from streamlin.options import FitOptions, RunOptions, require_features, take
@@ -126,6 +126,7 @@ def merge(model_files: list[str], output: str, as_json: bool, **keywords: Any) -
     """
     from streamlin.learners import merging
 
+    model_files = expanded(model_files)
     check_model_output(output, model_files)
     with Reporter() as reporter:
         merged = merging.merge([load_model(path) for path in model_files], model_files, _given(keywords))

@@ -37,7 +37,7 @@ def _write_rows(
     if output is not None and (not output or os.path.isfile(output)):
         check_writable(output, [model_file])
     # A bar would be drawn over rows that go to the same terminal, also by way of `head`.
-    with open_data(data, keywords) as source, Reporter(bar=output is not None or stdout_is_file()) as reporter:
+    with open_data(data, keywords, fitted) as source, Reporter(bar=output is not None or stdout_is_file()) as reporter:
         rows = write(fitted, source, run, reporter, output, keep=column_names(keep or ""), **keywords)
     if output is not None:
         say(f"Wrote {counted(rows, 'row')} to {output}")
@@ -104,7 +104,7 @@ def evaluate(
     from streamlin.model.text import evaluation_text
 
     run, fitted = take(RunOptions, keywords), load_model(model_file)
-    with open_data(data, keywords) as source, Reporter() as reporter:
+    with open_data(data, keywords, fitted) as source, Reporter() as reporter:
         if report is not None:
             check_output(report, [model_file, *source.paths()], "report")
         results = evaluation.evaluate(fitted, source, run, reporter, target=target, threshold=threshold, report=report)

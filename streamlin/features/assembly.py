@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.block import Block
 from streamlin.features.dense_columns import DenseColumns
@@ -14,6 +13,7 @@ from streamlin.features.layout import Column, Group, Layout, Level
 from streamlin.features.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
 from streamlin.features.tail import Tail
 from streamlin.kernels import sparse as sparse_kernels
+from streamlin.sources import ColumnError
 
 # Squares of larger values, summed over many rows, would overflow.
 _LARGEST = 1e140
@@ -28,8 +28,8 @@ class Rows:
     origin: str
     numbers: range | np.ndarray  # from 0
 
-    def error(self, column: str, row: int | np.integer, problem: str) -> DataError:
-        return DataError(f"{self.origin}, column {column!r}, row {self.numbers[int(row)] + 1:,}: {problem}")
+    def error(self, column: str, row: int | np.integer, problem: str) -> ColumnError:
+        return ColumnError(f"{self.origin}, column {column!r}, row {self.numbers[int(row)] + 1:,}: {problem}", column)
 
 
 def _list_offsets(array: pa.Array) -> np.ndarray:
@@ -88,6 +88,7 @@ class Assembly:
         self._sparse: Tail | None = None
         self._sparse_name = ""
         self.unseen: dict[str, int] = {}
+        self.unseen_nulls: dict[str, int] = {}
 
     def block(
         self, features: pa.RecordBatch, response: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
@@ -197,6 +198,9 @@ class Assembly:
             sparse_kernels.look_up(positions, codes, slot)
             if part != "missing" and (positions == -2).any():
                 self._count_unseen(name if part == "level" else f"{name}.{part}", slot == -2)
+            # A missing number takes the mean, as it would have in training, so it is no surprise.
+            elif part == "missing" and positions[0] == -2 and name not in layout.dense_starts:
+                self.unseen_nulls[name] = int(np.count_nonzero(slot == -2))
         for slot, codes in zip(slots[len(self._keyed) :], self._buckets, strict=True):
             np.add(codes, (codes >= 0) * np.int32(layout.buckets_start), out=slot)
         tail = Tail.packed(room, rows) if len(slots) else Tail.empty(rows)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.conditions import kind_of
-from streamlin.features.design import column_of
+from streamlin.features.design import Design, column_of
 from streamlin.features.encoder import Encoder
 from streamlin.features.layout import Column
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source
@@ -38,6 +38,7 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     names = found_in(typed)
     if absent := [name for name in kinds if name not in names]:
         advice = " Name the labels with --target." if target in absent else ""
+        advice += design.reading.hint() if source.parsed else ""
         raise DataError(f"{source.name} lacks columns that the model needs: {listed(absent)}.{advice}")
     shift = 0
     for column in design.columns:
@@ -50,7 +51,34 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
                 raise DataError(f"X has {int(width):,} columns, but the model was trained on {column.width:,}.")
     if design.response and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
         raise DataError(f"{source.name}: the target {target!r} does not hold numbers.")
-    return replace(encoder, source_names=names, sparse_shift=shift), typed
+    # Text is read with the model's options, or with those that were given in their place.
+    reading = typed.reading or replace(design.reading, skip_bad_rows=False)
+    bound = replace(
+        encoder,
+        design=replace(design, reading=reading),
+        source_names=names,
+        sparse_shift=shift,
+        finds_missing_numbers=bool(reading.missing_numbers),
+    )
+    return bound, typed
+
+
+def time_warnings(design: Design, source: Source) -> list[str]:
+    """About columns whose times are of another sort than in training, so that their clock is a guess."""
+    times = [column for column in design.columns if column.kind in ("date", "time")]
+    names = matched([column.name for column in times], source)
+    changes = {c.name: _time_change(c, arrays.value_type(source.schema.field(names[c.name]).type)) for c in times}
+    return [f"Column {name!r} {change}." for name, change in changes.items() if change]
+
+
+def _time_change(column: Column, kind: pa.DataType) -> str | None:
+    if pa.types.is_date(kind) and column.kind == "time":
+        return "holds dates, but held times in training. Each is scored as midnight"
+    if not pa.types.is_timestamp(kind) or (kind.tz is None) == (column.zone is None):
+        return None
+    if kind.tz is None:
+        return f"has no time zone, but had {column.zone!r} in training. Its times are taken as local to that zone"
+    return f"has a time zone, but had none in training. Its times are read on the clock of {kind.tz!r}"
 
 
 def matched(wanted: list[str], source: Source) -> dict[str, str]:

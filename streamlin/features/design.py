@@ -1,9 +1,10 @@
 """Which columns a model reads, and what each is for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from streamlin.features.layout import Column, Layout, LevelType
+from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.storage import storable
 
@@ -26,7 +27,9 @@ def column_of(role: str | Rule) -> str:
 
 @storable("design")
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class Encoding:
+    """What turns a batch into a block. Checkpoints hold a digest of it, so its tag and fields must stay."""
+
     columns: tuple[Column, ...]
     target: str | Rule
     labels_are: LevelType = "text"
@@ -36,6 +39,17 @@ class Design:
     hash_bits: int = 0  # 0 where no column is hashed
     holdout: float | Rule | None = None
     seed: int = 0
+
+
+@storable("design")
+@dataclass(frozen=True, kw_only=True)
+class Design(Encoding):
+    """An encoding, and how the text that it was chosen for was read. A stored design opens as this class."""
+
+    reading: Reading = field(default_factory=Reading)
+
+    def encoding(self) -> Encoding:
+        return Encoding(**{each.name: getattr(self, each.name) for each in fields(Encoding)})
 
     def empty_layout(self) -> Layout:
         """The layout before any row has been read."""

@@ -17,9 +17,11 @@ from streamlin.features.conditions import rule_codes, uniform
 from streamlin.features.design import Design, column_of
 from streamlin.features.layout import Layout, Level, level_order
 from streamlin.features.levels import as_level
+from streamlin.features.missing_numbers import without_missing_numbers
 from streamlin.features.tally import Tally
 from streamlin.features.undecodable import not_utf8
 from streamlin.rules import Rule
+from streamlin.sources import BAD_ROWS
 from streamlin.wording import listed
 
 _BATCH_CELLS = 1 << 21
@@ -34,6 +36,11 @@ class Piece(NamedTuple):
     origin: str
     part: int
     first_row: int
+
+
+def bad_rows_in(batch: pa.RecordBatch) -> int:
+    """How many rows --skip-bad-rows left out around those of a batch that was read with the column BAD_ROWS."""
+    return int(arrays.raw(batch[BAD_ROWS]).sum())
 
 
 def batch_rows_for(layout: Layout) -> int:
@@ -60,6 +67,7 @@ class Encoder:
     source_names: Mapping[str, str] = field(default_factory=dict)  # where they differ from the design's
     sparse_shift: int = 0
     carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
+    finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
 
     @classmethod
     def for_training(cls, design: Design) -> "Encoder":
@@ -79,7 +87,8 @@ class Encoder:
     @cached_property
     def inputs(self) -> list[str]:
         """The columns to read."""
-        return list(dict.fromkeys([*(self.source_names.get(name, name) for name in self._names), *self.carried]))
+        counts = [BAD_ROWS] if self.design.reading.skip_bad_rows else []
+        return list(dict.fromkeys([*(self.source_names.get(n, n) for n in self._names), *self.carried, *counts]))
 
     @cached_property
     def categories(self) -> frozenset[str]:
@@ -90,9 +99,19 @@ class Encoder:
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
         try:
-            return self._encode(piece, layout)
+            block, tally = self._encode(self._without_missing_numbers(piece), layout)
         except UnicodeDecodeError as error:
             raise not_utf8(error, piece.origin, [piece.batch]) from error
+        if self.design.reading.skip_bad_rows:
+            tally = replace(tally, bad_rows=bad_rows_in(piece.batch))
+        return block, tally
+
+    def _without_missing_numbers(self, piece: Piece) -> Piece:
+        if not self.finds_missing_numbers:
+            return piece
+        used = piece.batch.columns[: len(self._names)]
+        columns = [without_missing_numbers(column, self.design.reading) for column in used]
+        return piece._replace(batch=pa.RecordBatch.from_arrays(columns, self._names[: len(columns)]))
 
     def _encode(self, piece: Piece, layout: Layout | None) -> tuple[Block | None, Tally]:
         batch, layout = piece.batch, layout or self.layout
@@ -136,7 +155,7 @@ class Encoder:
         if self.folds:
             draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
             block = replace(block, folds=(draws * self.folds).astype(np.int32))
-        return block, replace(tally, unseen=assembly.unseen)
+        return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls)
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         return batch.column(self._places[name])

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError, UsageError
 from streamlin.features import arrays
+from streamlin.features.codes import are_coded_labels, are_codes, with_codes_as_text
 from streamlin.features.conditions import kind_of
 from streamlin.features.design import Design, column_of
 from streamlin.features.head import JUDGED_ROWS, Head
@@ -18,6 +19,7 @@ from streamlin.features.layout import Column, LevelType
 from streamlin.features.targets import check_target, find_target, rule_for
 from streamlin.limits import MAX_LEVELS
 from streamlin.options import ONE_PASS, FitOptions
+from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
 from streamlin.wording import listed
@@ -96,6 +98,13 @@ def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, 
 
 def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Roles:
     """`judge` lets the first rows decide what to leave out or hash."""
+    if source.parsed and len(source.schema) == 1:
+        raise DataError(
+            f"{source.name} reads as one column, so it has no column to use as a feature. If its cells are "
+            "separated, say by what with --delimiter, such as --delimiter space."
+        )
+    named = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
+    source = with_codes_as_text(source, [name for name in named if name != options.weight], are_codes)
     weight = None if options.weight is None else find_column(options.weight, source, "--weight")
     if weight is not None and kind_of(source.schema.field(weight).type) not in ("number", "bool"):
         raise DataError(f"{source.name}: the --weight column {weight!r} does not hold numbers.")
@@ -103,6 +112,8 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     target, guessed = find_target(
         source, options, {*excluded, weight}, lambda name: find_column(name, source, "--target")
     )
+    if isinstance(target, str) and options.model != "linear" and source.schema.field(target).type == pa.float64():
+        source = with_codes_as_text(source, [target], are_coded_labels)
     holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
@@ -127,6 +138,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
         hash_bits=_hash_bits(columns, options),
         holdout=holdout,
         seed=options.seed,
+        reading=source.reading or Reading(),
     )
     typed = _with_levels(source, categories)
     return Roles(design, typed, left_out, guessed, tuple(auto_hashed), check_target(typed, design, judge))

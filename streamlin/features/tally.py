@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from streamlin.storage import storable
+from streamlin.wording import counted
 
 
 @storable("tally")
@@ -15,6 +16,8 @@ class Tally:
     weightless: int = 0
     other_side: int = 0  # of the holdout
     unseen: dict[str, int] = field(default_factory=dict)  # by column: values that the model does not know
+    unseen_nulls: dict[str, int] = field(default_factory=dict)  # by column of levels that had none in training
+    bad_rows: int = 0  # left out by --skip-bad-rows before they became rows, so not among those read
 
     @property
     def skipped(self) -> int:
@@ -32,4 +35,12 @@ class Tally:
             self.weightless + other.weightless,
             self.other_side + other.other_side,
             dict(Counter(self.unseen) + Counter(other.unseen)),
+            dict(Counter(self.unseen_nulls) + Counter(other.unseen_nulls)),
+            self.bad_rows + other.bad_rows,
         )
+
+
+def bad_row_warnings(bad_rows: int) -> list[str]:
+    if not bad_rows:
+        return []
+    return [f"Skipped {counted(bad_rows, 'row')} with too few or too many cells (--skip-bad-rows)."]

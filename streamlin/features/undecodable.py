@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.features import arrays
+from streamlin.sources import ColumnError
 
 
 def not_utf8(error: UnicodeDecodeError, origin: str, batches: Iterable[pa.RecordBatch]) -> DataError:
@@ -17,5 +18,7 @@ def not_utf8(error: UnicodeDecodeError, origin: str, batches: Iterable[pa.Record
         if arrays.is_text(arrays.value_type(column.type))
         and error.object in arrays.plain(column).cast(pa.large_binary()).to_pylist()
     )
-    where = f"{origin}, column {name!r}" if (name := next(holders, None)) else origin
-    return DataError(f"{where}: {error.object[:40]!r} is not UTF-8 text. Write the data again, or exclude the column.")
+    problem = f"{error.object[:40]!r} is not UTF-8 text. Write the data again, or exclude the column."
+    if name := next(holders, None):
+        return ColumnError(f"{origin}, column {name!r}: {problem}", name)
+    return DataError(f"{origin}: {problem}")

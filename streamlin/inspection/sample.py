@@ -45,6 +45,8 @@ class Sample:
 def draw_sample(source: Source, columns: Sequence[str], cells: int) -> Sample:
     """The first rows of splits that are evenly spread. A row of `columns` holds about `cells` values."""
     budget = int(np.clip(_CELLS // max(cells, 1), *_ROWS))
+    if source.parsed and not source.repeatable:
+        return _peeked(source, columns, budget)
     splits = _spread(source, budget, int(np.clip(_PAGES // max(len(columns), 1), *_PLACES)))
     pieces: list[Piece] = []
     whole = len(splits) == len(source.splits)
@@ -56,6 +58,16 @@ def draw_sample(source: Source, columns: Sequence[str], cells: int) -> Sample:
         whole &= ended
     rows = sum(piece.batch.num_rows for piece in pieces) if whole else source.rows
     return Sample(columns, pieces, len(splits), rows)
+
+
+def _peeked(source: Source, columns: Sequence[str], budget: int) -> Sample:
+    """The first rows of piped text, which stay to be read again if a column proves unreadable."""
+    pieces, rows = [], 0
+    for batch in source.head(columns, budget + 1):
+        if kept := min(batch.num_rows, budget - rows):
+            pieces.append(Piece(batch.slice(0, kept), source.name, 0, rows))
+        rows += batch.num_rows
+    return Sample(columns, pieces, 1, rows if rows <= budget else None)
 
 
 def _spread(source: Source, budget: int, places: int) -> list[Split]:

@@ -1,6 +1,7 @@
 """The findings of `inspect`, as the object that `--json` prints."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,71 @@ from streamlin.errors import DataError
 from streamlin.features import arrays
 from streamlin.features.conditions import kind_of, rule_codes
 from streamlin.features.design import Design, column_of
+from streamlin.features.encoder import bad_rows_in
 from streamlin.features.layout import Column
 from streamlin.features.roles import assign_roles, choose_features, find_column
+from streamlin.features.tally import bad_row_warnings
+from streamlin.features.targets import named_target
 from streamlin.features.undecodable import not_utf8
 from streamlin.inspection.forecast import forecast
 from streamlin.inspection.sample import Sample, draw_sample
 from streamlin.inspection.signs import LeakTest, looks_sorted, ordinals
 from streamlin.options import FitOptions, RunOptions
 from streamlin.rules import Rule
-from streamlin.sources import SPARSE_TYPE, Source
+from streamlin.sources import BAD_ROWS, SPARSE_TYPE, ColumnError, Source
 
 _SPARSE_CELLS = 64
 _MOST_LEAKS = 5
 
 
 def inspect(source: Source, options: FitOptions, run: RunOptions) -> dict[str, Any]:
-    """Without a target there are still the columns; the classes and the plan are then None."""
+    """Without a target there are still the columns; the classes and the plan are then None.
+
+    A column at which a fit would stop is set aside with the reason, and the others are described.
+    """
+    if options.target is not None:
+        named_target(options.target, source, lambda name: find_column(name, source, "--target"))
+    unusable: dict[str, str] = {}
+    needed = False
+    while True:
+        try:
+            findings = _without_target(source, options) if needed else _findings(source, options, run)
+            break
+        except ColumnError as error:
+            # One that fails though it is excluded is the target, the weight or the column of the holdout.
+            if error.column in unusable and needed:
+                raise
+            needed = needed or error.column in unusable
+            unusable[error.column] = str(error)
+            options = _excluding(options, error.column)
+    for column in findings["columns"]:
+        if column["name"] in unusable:
+            column["role"] = "unusable"
+    if unusable:
+        findings["plan"] = None
+    findings["warnings"][:0] = [f"A fit would stop here. {reason}" for reason in unusable.values()]
+    return findings
+
+
+def _excluding(options: FitOptions, name: str) -> FitOptions:
+    return replace(
+        options,
+        exclude=(*options.exclude, name),
+        categorical=tuple(other for other in options.categorical if other != name),
+        hash=tuple(other for other in options.hash if other != name),
+        weight=None if options.weight == name else options.weight,
+    )
+
+
+def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str, Any]:
     try:
         roles = assign_roles(source, options)
+    except ColumnError:
+        raise
     except DataError as obstacle:
-        if options.target is not None:
-            raise
-        return _without_target(source, options) | {"warnings": [f"A fit would stop here. {obstacle}"]}
+        findings = _without_target(source, options)
+        findings["warnings"].insert(0, f"A fit would stop here. {obstacle}")
+        return findings
     source = roles.source
     sample = _sample(source, list(roles.design.kinds()), roles.design.columns, roles.left_out)
     ahead = forecast(roles, sample, options, run)
@@ -45,7 +89,7 @@ def inspect(source: Source, options: FitOptions, run: RunOptions) -> dict[str, A
         "classes": None if design.response else classes,
         "leaks": leaks,
         "plan": ahead.plan,
-        "warnings": [*ahead.warnings, *map(_leak_warning, leaks[:_MOST_LEAKS])],
+        "warnings": [*findings["warnings"], *ahead.warnings, *map(_leak_warning, leaks[:_MOST_LEAKS])],
     }
 
 
@@ -61,6 +105,8 @@ def _sample(source: Source, used: list[str], features: Sequence[Column], left_ou
     """The columns in use come first, as the encoder needs. In text the others may be unreadable."""
     unused = [] if source.parsed else [name for name in left_out if kind_of(source.schema.field(name).type)]
     names = list(dict.fromkeys([*used, *unused]))
+    if source.reading and source.reading.skip_bad_rows:
+        names.append(BAD_ROWS)
     further = sum(_SPARSE_CELLS if column.kind == "sparse" else column.width for column in features)
     return draw_sample(source, names, len(names) + further)
 
@@ -87,6 +133,7 @@ def _survey(
         type_name = "sparse" if field.type == SPARSE_TYPE else str(field.type)
         counts = {"nulls": nulls, "levels": levels}
         columns.append({"name": name, "type": type_name, "role": role, "reason": left_out.get(name), **counts})
+    bad_rows = sum(bad_rows_in(piece.batch) for piece in sample.pieces) if BAD_ROWS in read else 0
     return {
         "name": source.name,
         "rows": sample.source_rows,
@@ -95,6 +142,7 @@ def _survey(
         "sample": {"rows": sample.rows, "places": sample.places, "whole": sample.whole},
         "columns": columns,
         "sorted_by": sorted_by,
+        "warnings": bad_row_warnings(bad_rows),
     }
 
 

@@ -12,7 +12,8 @@ from streamlin.features.tally import Tally
 from streamlin.learners.job import Job
 from streamlin.model.fitted import Fitted
 from streamlin.model.results import results_of
-from streamlin.model.scoring import scorer_of, unseen_warnings
+from streamlin.model.scoring import scorer_of
+from streamlin.model.surprises import unseen_warnings
 from streamlin.runners.scan import Scanned
 from streamlin.states.base import Many
 from streamlin.states.metrics import Metrics, new_metrics
@@ -46,7 +47,7 @@ def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
     except (DataError, LimitError) as error:
         scanned, warnings = Scanned(start(), Tally()), [f"The holdout could not be scored. {error}"]
     else:
-        warnings = _warnings(scanned) + unseen_warnings(scanned.tally, " in the holdout")
+        warnings = _warnings(scanned) + unseen_warnings(models, scanned.tally, " in the holdout")
     for warning in warnings:
         job.warn(warning)
     return [

@@ -13,6 +13,7 @@ from streamlin.features.targets import near_duplicates
 from streamlin.learners.one_pass import solve
 from streamlin.model.fitted import Fitted
 from streamlin.options import ONE_PASS, FitOptions, flag
+from streamlin.read_options import CELL_OPTIONS, Reading
 from streamlin.states.moments import Moments
 from streamlin.storage import digest
 from streamlin.wording import listed
@@ -31,9 +32,29 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     parts = [part.with_columns(first.design.columns) for part in parts]
     tallies = [Tally(m.report.rows, m.report.skipped_rows, other_side=m.report.held_out_rows) for m in models]
     options = _options(models, names, changes)
-    fitted = solve(reduce(Moments.merge, parts), reduce(Tally.merge, tallies), first.design, options, names[0])
-    warnings = (*_repeats(parts, names), *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
+    reading, differences = _pooled_reading([model.design.reading for model in models])
+    design = replace(first.design, reading=reading)
+    fitted = solve(reduce(Moments.merge, parts), reduce(Tally.merge, tallies), design, options, names[0])
+    warnings = (*differences, *_repeats(parts, names), *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
     return replace(fitted, report=replace(fitted.report, warnings=warnings, seconds=time.perf_counter() - started))
+
+
+def _pooled_reading(readings: Sequence[Reading]) -> tuple[Reading, list[str]]:
+    """What is missing for one model is missing for all. Any other option is kept if no two set it differently."""
+    pooled: dict[str, Any] = {}
+    for option in fields(Reading):
+        values = list(dict.fromkeys(getattr(reading, option.name) for reading in readings))
+        chosen = [value for value in values if value != option.default]
+        if option.name in ("na", "missing_numbers"):
+            pooled[option.name] = tuple(dict.fromkeys(each for value in values for each in value))
+        elif len(chosen) == 1:
+            pooled[option.name] = chosen[0]
+    reading = Reading(**pooled)
+    differing = [flag(name) for name in CELL_OPTIONS if len({getattr(each, name) for each in readings}) > 1]
+    if not differing:
+        return reading, []
+    kept = reading.spelt(CELL_OPTIONS) or "the default options"
+    return reading, [f"The models differ in {', '.join(differing)}. The merged one reads text with {kept}."]
 
 
 def _repeats(parts: Sequence[Moments], names: Sequence[str]) -> list[str]:

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.features.encoder import Encoder
+from streamlin.features.encoder import Encoder, bad_rows_in
 from streamlin.features.layout import TooManyLevels
 from streamlin.features.roles import Roles, assign_roles
+from streamlin.features.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
@@ -23,7 +24,7 @@ from streamlin.options import ONE_PASS, ONLINE, FitOptions, RunOptions
 from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
-from streamlin.sources import Source
+from streamlin.sources import BAD_ROWS, Source, Split
 from streamlin.states.moments import TooWide
 from streamlin.states.summary import Summary
 
@@ -90,7 +91,8 @@ def _learnt(job: Job, assigned: Roles, learner: Learner, may_hash: bool) -> Sequ
         job.warnings = [warning for warning in job.warnings if warning in roles.warnings]  # drop a failed attempt's
         for warning in roles.warnings:
             job.warn(warning)
-        if job.design.holdout is not None or job.options.class_weight:
+        counts_in_stream = job.design.reading.skip_bad_rows and not job.source.repeatable
+        if job.design.holdout is not None or job.options.class_weight or counts_in_stream:
             job.make_repeatable()
         try:
             if job.options.class_weight:
@@ -126,6 +128,8 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
     for warning in (warning for model in models for warning in model.report.warnings):
         job.warn(warning)
     models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
+    if job.design.reading.skip_bad_rows:
+        models = _with_bad_rows_counted(job, models)
     holdouts: Sequence[dict[str, Any] | None] = [None] * len(models)
     if job.design.holdout is not None:
         from streamlin.learners.holdout import score_holdout
@@ -140,6 +144,19 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
         replace(model, report=replace(model.report, holdout=holdout, notes=(*notes, *model.report.notes), **facts))
         for model, holdout in zip(models, holdouts, strict=True)
     ]
+
+
+def _with_bad_rows_counted(job: Job, models: Sequence[Fitted]) -> list[Fitted]:
+    """The count has a read of its own, so that it does not depend on which rows a learner visits or how often."""
+    groups = [[split] for split in job.source.splits]
+    bad_rows = sum(job.runner.map(partial(_count_bad_rows, job.encoder.batch_rows), groups))
+    for warning in bad_row_warnings(bad_rows):
+        job.warn(warning)
+    return [replace(m, report=replace(m.report, skipped_rows=m.report.skipped_rows + bad_rows)) for m in models]
+
+
+def _count_bad_rows(batch_rows: int, splits: Sequence[Split]) -> int:
+    return sum(bad_rows_in(batch) for split in splits for batch in split.read([BAD_ROWS], batch_rows))
 
 
 def _unbalanced_shares(job: Job, model: Fitted) -> np.ndarray:

@@ -7,17 +7,18 @@ from typing import Any
 import pyarrow as pa
 
 from streamlin.errors import DataError, UsageError
-from streamlin.features.binding import bind, matched
+from streamlin.features.binding import bind, matched, time_warnings
 from streamlin.features.design import column_of
 from streamlin.features.encoder import Encoder, batch_rows_for
 from streamlin.features.roles import find_column
-from streamlin.features.tally import Tally
+from streamlin.features.tally import Tally, bad_row_warnings
 from streamlin.features.targets import named_target
 from streamlin.files import PathLike, check_writable
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.model.results import results_of
-from streamlin.model.scoring import scorer_of, unseen_warnings
+from streamlin.model.scoring import scorer_of
+from streamlin.model.surprises import unseen_warnings
 from streamlin.options import RunOptions
 from streamlin.rules import Rule
 from streamlin.runners.budget import Needs
@@ -52,6 +53,7 @@ def evaluate(
         start = page.gatherer(fitted, scorer)
     encoder, warnings = _encoder(fitted, source, target)
     encoder, source = bind(encoder, source)
+    warnings += time_warnings(fitted.design, source)
     for warning in warnings:
         listener.warn(warning)
     with open_runner(run, source) as runner:
@@ -60,7 +62,12 @@ def evaluate(
     _require_rows(scanned.tally, source, encoder)
     metrics = scanned.state if report is None else scanned.state.parts[0]
     results = results_of(fitted, metrics, scanned.tally, encoder.design.weight)
-    found = [*unseen_warnings(scanned.tally), *_one_sided(results, encoder)]
+    results["skipped_rows"] += scanned.tally.bad_rows
+    found = [
+        *bad_row_warnings(scanned.tally.bad_rows),
+        *unseen_warnings([fitted], scanned.tally),
+        *_one_sided(results, encoder),
+    ]
     for warning in found:
         listener.warn(warning)
     results |= {"warnings": [*warnings, *found]}

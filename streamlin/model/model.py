@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -115,7 +116,9 @@ class Model:
             kept = column_names(keep or ())
         except ValueError:
             raise UsageError(f"keep must be column names, not {keep!r}.") from None
-        return self._batches(data, kept, scorer_of(self._fitted, threshold), *_parsed("predict_batches", options))
+        return self._batches(
+            data, kept, scorer_of(self._fitted, threshold), *_parsed("predict_batches", options, self._fitted)
+        )
 
     def _batches(
         self, data: Any, keep: Sequence[str], scorer: Scorer, run: RunOptions, read: ReadOptions
@@ -126,7 +129,9 @@ class Model:
         with _opened(data, None, read, stacklevel=4) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source, keep)
             columns = Columns.of_predictions(self._fitted, scoring, source)
-            yield from Follower("Predicting", listener).follow(scored(scoring, columns, source, run, cluster), source)
+            yield from Follower("Predicting", listener, self._fitted).follow(
+                scored(scoring, columns, source, run, cluster), source
+            )
 
     def _gathered(
         self, caller: str, data: Any, options: dict[str, Any], scorer: Scorer, shape: Callable[[np.ndarray], np.ndarray]
@@ -135,13 +140,13 @@ class Model:
         from streamlin.model.streaming import Follower, Scoring, cluster_for, plain_block, scored
 
         only_threads = options.keys() <= {"threads"}
-        run, read = _parsed(caller, options)
-        if only_threads and (block := plain_block(self._fitted.layout, data)) is not None:
+        run, read = _parsed(caller, options, self._fitted)
+        if only_threads and (block := plain_block(self._fitted, data)) is not None:
             return np.ascontiguousarray(shape(scorer.scores(block)))
         with _opened(data, None, read, stacklevel=5) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source)
             results = scored(scoring, lambda scores, _: np.ascontiguousarray(shape(scores)), source, run, cluster)
-            parts = list(Follower("Predicting", listener).follow(results, source))
+            parts = list(Follower("Predicting", listener, self._fitted).follow(results, source))
         return np.concatenate(parts) if parts else shape(np.zeros((scorer.theta.shape[1], 0)))
 
     def evaluate(
@@ -157,7 +162,7 @@ class Model:
         """What `streamlin evaluate --json` prints. `report` names an HTML file to draw the charts in."""
         from streamlin.model.evaluation import evaluate
 
-        run, read = _parsed("evaluate", options)
+        run, read = _parsed("evaluate", options, self._fitted)
         with _opened(data, y, read, stacklevel=4) as (source, listener):
             return evaluate(self._fitted, source, run, listener, target=target, threshold=threshold, report=report)
 
@@ -197,11 +202,11 @@ def _probability_rows(scores: np.ndarray) -> np.ndarray:
     return probabilities(scores).T
 
 
-def _parsed(caller: str, options: dict[str, Any]) -> tuple[RunOptions, ReadOptions]:
+def _parsed(caller: str, options: dict[str, Any], fitted: Fitted) -> tuple[RunOptions, ReadOptions]:
     refuse_leftovers({name: None for name in options if name.startswith("checkpoint")}, caller)
     run, read = take(RunOptions, options), take(ReadOptions, options)
     refuse_leftovers(options, caller)
-    return run, read
+    return run, replace(read, trained=fitted.design.reading)
 
 
 class _Collector(Listener):

@@ -49,7 +49,7 @@ def write_predictions(
 ) -> int:
     """To the file or folder `output`, or as CSV to standard output. Returns the number of rows."""
     scorer, columns = scorer_of(fitted, threshold), partial(Columns.of_predictions, fitted)
-    return _write(fitted, scorer, columns, source, run, Follower("Predicting", listener), output, keep)
+    return _write(fitted, scorer, columns, source, run, Follower("Predicting", listener, fitted), output, keep)
 
 
 def write_coordinates(
@@ -63,7 +63,7 @@ def write_coordinates(
     components: int | None = None,
 ) -> int:
     """As `write_predictions`, for Fisher's coordinates."""
-    scorer, follower = projector_of(fitted, components), Follower("Transforming", listener)
+    scorer, follower = projector_of(fitted, components), Follower("Transforming", listener, fitted)
     return _write(fitted, scorer, Columns.of_coordinates, source, run, follower, output, keep)
 
 

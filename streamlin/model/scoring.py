@@ -8,10 +8,8 @@ import numpy as np
 from streamlin.errors import UsageError
 from streamlin.features.layout import Layout
 from streamlin.features.naming import level_text
-from streamlin.features.tally import Tally
 from streamlin.model.fitted import Fitted
 from streamlin.states.metrics_scorer import Scorer
-from streamlin.wording import counted
 
 
 def scorer_of(fitted: Fitted, threshold: float | None = None, layout: Layout | None = None) -> Scorer:
@@ -70,11 +68,3 @@ def output_names(fitted: Fitted) -> list[str]:
     if fitted.has_probabilities:
         return ["prediction", *(f"p_{label}" for label in labels)]
     return ["prediction", *(["score"] if len(labels) == 2 else [f"score_{label}" for label in labels])]
-
-
-def unseen_warnings(tally: Tally, where: str = "") -> list[str]:
-    return [
-        f"Column {column!r} has {counted(count, 'value')}{where} never seen in training, which the model ignores."
-        for column, count in sorted(tally.unseen.items())
-        if count
-    ]

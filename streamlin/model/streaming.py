@@ -9,16 +9,16 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamlin.features.binding import bind
+from streamlin.features.binding import bind, time_warnings
 from streamlin.features.block import Block
+from streamlin.features.codes import are_long_ids, with_codes_as_text
 from streamlin.features.encoder import Encoder, Piece, batch_rows_for
-from streamlin.features.layout import Layout
 from streamlin.features.roles import matching
 from streamlin.features.tail import Tail
-from streamlin.features.tally import Tally
+from streamlin.features.tally import Tally, bad_row_warnings
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
-from streamlin.model.scoring import unseen_warnings
+from streamlin.model.surprises import unseen_warnings
 from streamlin.options import RunOptions
 from streamlin.runners.base import Runner
 from streamlin.runners.budget import Budget, Needs
@@ -60,9 +60,12 @@ class Scoring:
             carried=tuple(matching(keep, source, "--keep")) if keep else (),
         )
         encoder, source = bind(encoder, source)
-        if as_written and source.parsed and encoder.carried:
-            copied = set(encoder.carried) - set(encoder.source_names.values())
-            source = source.with_kinds(dict.fromkeys(sorted(copied), "text"))
+        copied = sorted(set(encoder.carried) - set(encoder.source_names.values())) if source.parsed else []
+        if as_written and copied:
+            source = source.with_kinds(dict.fromkeys(copied, "text"))
+        else:
+            floats = [name for name in copied if source.schema.field(name).type == pa.float64()]
+            source = with_codes_as_text(source, floats, are_long_ids)
         return cls(encoder, scorer), source
 
     @property
@@ -114,8 +117,11 @@ class Scoring:
                 yield from ([piece] for piece in pieces(group, self.encoder, join=source.repeatable))
 
 
-def plain_block(layout: Layout, data: object) -> Block | None:
+def plain_block(fitted: Fitted, data: object) -> Block | None:
     """A small array of ordinary numbers is a block as it stands, without Arrow's cost for each column."""
+    layout = fitted.layout
+    if fitted.design.reading.missing_numbers:
+        return None
     if type(data) is not np.ndarray or data.ndim != 2 or data.dtype.kind not in "fiu":
         return None
     if not 0 < data.size <= _PLAIN_CELLS or data.shape[1] != len(layout.columns):
@@ -155,10 +161,11 @@ def scored(
 
 @dataclass
 class Follower:
-    """Tells the listener of the progress and, at the end, of unseen levels."""
+    """Tells the listener of the progress and, at the end, of what the model did not expect."""
 
     activity: str
     listener: Listener
+    fitted: Fitted
     tally: Tally = field(default_factory=Tally)
 
     def follow(
@@ -171,5 +178,6 @@ class Follower:
                 self.listener.advance(tally.read)
                 yield result
         source.check_unchanged()
-        for warning in unseen_warnings(self.tally):
+        times, unseen = time_warnings(self.fitted.design, source), unseen_warnings([self.fitted], self.tally)
+        for warning in (*bad_row_warnings(self.tally.bad_rows), *times, *unseen):
             self.listener.warn(warning)

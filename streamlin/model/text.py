@@ -13,6 +13,7 @@ from streamlin.model.fitted import Fitted, Report
 from streamlin.model.text_coefficients import coefficient_sections, leading_lines
 from streamlin.model.typesetting import amount, fits, joined, number, paragraph, share, shortened, table, visible
 from streamlin.options import flag
+from streamlin.read_options import CELL_OPTIONS
 from streamlin.wording import counted
 
 __all__ = ["comparison_json", "comparison_text", "evaluation_text", "fit_text", "show_text"]
@@ -60,6 +61,8 @@ def evaluation_text(results: Mapping[str, Any]) -> str:
 def _account(fitted: Fitted) -> list[list[str]]:
     report = fitted.report
     sentences = [*report.notes, _subject(fitted), _extent(fitted), *_verdict(report), *_settings(fitted)]
+    if remembered := fitted.design.reading.spelt(CELL_OPTIONS):
+        sentences.append(f"Reads text with {remembered}")
     holdout = [] if report.holdout is None else _scoreboard("Holdout:", report.holdout)
     return [[line for sentence in sentences for line in paragraph(sentence, "  ")], _path(report), holdout]
 

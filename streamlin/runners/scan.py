@@ -43,7 +43,7 @@ class Scan:
         The same command may not: `--memory` shapes the state, and text has other splits where it is spooled.
         """
         encoder, splits = self.encoder, [split.rows for split in source.splits]
-        return digest([self.start(), encoder.design, encoder.layout, encoder.batch_rows, splits])
+        return digest([self.start(), encoder.design.encoding(), encoder.layout, encoder.batch_rows, splits])
 
     def absorb(self, chunk: Chunk) -> Scanned:
         state, total = self.start(), Tally()

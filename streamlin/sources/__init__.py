@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
-from streamlin.sources.base import INDEX_KEY, SPARSE_TYPE, SPARSE_WIDTH_KEY, Kind, Source, Split
+from streamlin.sources.base import BAD_ROWS, INDEX_KEY, SPARSE_TYPE, SPARSE_WIDTH_KEY, ColumnError, Kind, Source, Split
 from streamlin.sources.columns import is_index
 from streamlin.sources.opening import open_source
 from streamlin.sources.spooling import gathered, spool
 
 __all__ = [
+    "BAD_ROWS",
     "INDEX_KEY",
     "SPARSE_TYPE",
     "SPARSE_WIDTH_KEY",
+    "ColumnError",
     "Kind",
     "Source",
     "Split",

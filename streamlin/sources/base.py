@@ -8,6 +8,9 @@ from typing import Literal, Self
 
 import pyarrow as pa
 
+from streamlin.errors import DataError
+from streamlin.read_options import Reading
+
 # How a caller needs a column. "level" is a category whose text survives: 007 stays 007, 7 may be a number.
 Kind = Literal["number", "bool", "text", "time", "level", "vector", "sparse"]
 
@@ -17,6 +20,20 @@ SPARSE_TYPE = pa.large_list(pa.struct([("index", pa.int32()), ("value", pa.float
 SPARSE_WIDTH_KEY = b"streamlin.width"
 # Field metadata that marks a pandas index.
 INDEX_KEY = b"streamlin.index"
+# Delimited text offers this column beside those of its schema. Its sum is the number of rows that --skip-bad-rows
+# left out; as a column, that count passes through every wrapper, spool and worker.
+BAD_ROWS = "\0bad rows"
+
+
+class ColumnError(DataError):
+    """One column cannot be read or used, though the others may be."""
+
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message, column)
+        self.column = column
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +78,8 @@ class Source(ABC):
     local: bool = False
     # The column that holds the labels, where the input itself says so (X and y, LIBSVM).
     label_column: str | None = None
+    # How its delimited text is read, if it has any.
+    reading: Reading | None = None
 
     @property
     def rows(self) -> int | None:

@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 
 from streamlin.errors import DataError
-from streamlin.sources.base import SPARSE_WIDTH_KEY, Kind, Source
+from streamlin.sources.base import SPARSE_WIDTH_KEY, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, conform
 from streamlin.sources.digest import digest_of
 from streamlin.sources.wrapper import WrappedSplit
@@ -27,7 +27,8 @@ def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) ->
     if (shared := common_type(known.type, found.type)) is None:
         raise DataError(
             f"Column {known.name!r} holds {found.type} in {found_in} but {known.type} in {known_in}. "
-            "Store it as one type, or leave it out with --exclude."
+            "Store it as one type, name it in --categorical if it holds codes in text files, or leave it out "
+            "with --exclude."
         )
     if width_of(known) != width_of(found):
         raise DataError(
@@ -79,7 +80,7 @@ def unify(parts: Iterable[tuple[str, pa.Schema]]) -> tuple[pa.Schema, dict[str, 
 def refuse_faulty(columns: Iterable[str], faults: Mapping[str, str]) -> None:
     for name in columns:
         if name in faults:
-            raise DataError(faults[name])
+            raise ColumnError(faults[name], name)
 
 
 def _promoted(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: str) -> pa.RecordBatch:
@@ -123,6 +124,7 @@ class CombinedSource(Source):
         self.parsed = any(part.parsed for part in parts)
         self.local = any(part.local for part in parts)
         self.label_column = parts[filled[0] if filled else 0].label_column
+        self.reading = next((parts[at].reading for at in filled or [0] if parts[at].reading), None)
         self._types = {at: self._differences(parts[at].schema) for at in filled}
         self.splits = [
             CombinedSplit(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
-from streamlin.sources import formats, hive
+from streamlin.sources import formats, hive, packing
 from streamlin.sources.base import Kind, Source
 from streamlin.sources.columns import reported_as
 from streamlin.sources.combined import CombinedSource
@@ -40,7 +40,7 @@ class FileSource(WrappedSource):
         return [] if self._file.filesystem else [Path(self._file.path)]
 
     def fingerprint(self) -> str:
-        return digest_of(self._file.path, self._file.size, self._file.modified_ns, self._read)
+        return digest_of(self._file.path, self._file.size, self._file.modified_ns, *self._read.identity())
 
     def check_unchanged(self) -> None:
         self._file.check_unchanged()
@@ -93,19 +93,20 @@ def _without_blanks(found: list[Found]) -> list[Found]:
     return kept or found
 
 
-def _open_unpacked(file: DataFile, codec: str | None) -> pa.NativeFile:
-    return formats.unpacked(file.open(), codec)
+def _open_unpacked(file: DataFile, codec: str | None, member: str | None) -> pa.NativeFile:
+    return packing.unpacked(file.open(), codec, member)
 
 
 def _open_file(file: DataFile, read: ReadOptions) -> Source:
     with file.reading("cannot be read") as handle:
         start = handle.read(formats.MAGIC_BYTES)
-    codec = formats.codec_of(start)
-    opener = partial(_open_unpacked, file, codec)
+        member = packing.only_table(handle, file.origin) if start.startswith(packing.ZIP_MAGIC) else None
+    codec = "zip" if member else packing.codec_of(start)
+    opener = partial(_open_unpacked, file, codec, member)
     if codec:
         with reported_as(f"{file.origin} cannot be unpacked as {codec}"), opener() as stream:
             start = stream.read(formats.MAGIC_BYTES)
-    format = formats.format_of(file.origin, start, read)
+    format = formats.format_of(file.origin, start, read, member)
     if format not in formats.BINARY_FORMATS:
         from streamlin.sources.text import open_text
 

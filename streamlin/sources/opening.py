@@ -49,7 +49,7 @@ def open_source(
             from streamlin.sources.dask_collections import open_collection
 
             return open_collection(data, y, extra or {})
-        source = _open_object(data)
+        source = _open_object(data, read)
     return source if y is None and not extra else AttachedSource(source, y, extra or {})
 
 
@@ -86,7 +86,8 @@ def _is_pair(data: object) -> bool:
     return not _is_pair(data[1]) and (len(shape) < 2 or shape[1] == 1)
 
 
-def _open_object(data: Any) -> Source:
+def _open_object(data: Any, read: ReadOptions) -> Source:
+    """`read` is for those of its batches that are paths."""
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping) and _is_row(data):
@@ -96,11 +97,11 @@ def _open_object(data: Any) -> Source:
     if isinstance(data, np.ndarray) or is_sparse(data):
         return MatrixSource(to_matrix(data))
     if isinstance(data, list | tuple):
-        return _open_list(data)
+        return _open_list(data, read)
     library = library_of(data)
     if "polars" in library and hasattr(data, "collect_batches"):
         # A lazy query may order its rows differently on each run, so it is run once.
-        return StreamSource(MEMORY_NAME, lambda: _each_batch(data.collect_batches()), repeatable=False)
+        return StreamSource(MEMORY_NAME, lambda: _each_batch(data.collect_batches(), read), repeatable=False)
     if library & {"pandas", "polars"} and hasattr(data, "shape"):
         return TableSource(to_table(data)) if len(data.shape) == 2 else MatrixSource(to_matrix(data))
     if "pyarrow" in library and hasattr(data, "scanner"):
@@ -114,9 +115,9 @@ def _open_object(data: Any) -> Source:
     if hasattr(data, "__array__"):
         return MatrixSource(to_matrix(data))
     if isinstance(data, Iterable) and not isinstance(data, bytes) and not hasattr(data, "readline"):
-        return StreamSource(MEMORY_NAME, lambda: _each_batch(data), repeatable=False)
+        return StreamSource(MEMORY_NAME, lambda: _each_batch(data, read), repeatable=False)
     if callable(data):
-        return StreamSource(MEMORY_NAME, lambda: _each_returned(data()), repeatable=True)
+        return StreamSource(MEMORY_NAME, lambda: _each_returned(data(), read), repeatable=True)
     if hasattr(data, "fetchmany"):
         raise UsageError(
             "A database connection or cursor is not data that streamlin can read. "
@@ -128,11 +129,11 @@ def _open_object(data: Any) -> Source:
     )
 
 
-def _open_list(items: list[Any] | tuple[Any, ...]) -> Source:
+def _open_list(items: list[Any] | tuple[Any, ...], read: ReadOptions) -> Source:
     if not items:
         raise DataError("The list of data is empty.")
     if not _is_row(items[0]):
-        return CombinedSource(MEMORY_NAME, [open_source(item) for item in items], numbered=True)
+        return CombinedSource(MEMORY_NAME, [open_source(item, read=read) for item in items], numbered=True)
     return TableSource(to_table(items)) if isinstance(items[0], Mapping) else MatrixSource(to_matrix(items))
 
 
@@ -145,15 +146,15 @@ def _detached(batch: Any) -> Any:
     return batch.copy() if isinstance(batch, np.ndarray | list) else batch
 
 
-def _each_batch(batches: Iterable[Any]) -> Iterator[Source]:
+def _each_batch(batches: Iterable[Any], read: ReadOptions) -> Iterator[Source]:
     for batch in batches:
-        yield open_source(_detached(batch))
+        yield open_source(_detached(batch), read=read)
 
 
-def _each_returned(data: Any) -> Iterator[Source]:
+def _each_returned(data: Any, read: ReadOptions) -> Iterator[Source]:
     if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
-        return _each_batch(data)
-    return iter([open_source(data)])
+        return _each_batch(data, read)
+    return iter([open_source(data, read=read)])
 
 
 def _reader_of(stream: Any) -> pa.RecordBatchReader:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
-from streamlin.sources import formats
+from streamlin.sources import formats, packing
 from streamlin.sources.base import Source
 from streamlin.sources.columns import reported_as
 from streamlin.sources.ipc import piped_tables
@@ -61,8 +61,8 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
         if location != "-":
             weakref.finalize(interruptible, raw.close)
         replayed = _Replayed(interruptible)
-        if codec := formats.codec_of(replayed.start):
-            replayed = _Replayed(formats.unpacked(pa.PythonFile(replayed, mode="r"), codec))
+        if codec := packing.codec_of(replayed.start):
+            replayed = _Replayed(packing.unpacked(pa.PythonFile(replayed, mode="r"), codec))
     stream = pa.PythonFile(replayed, mode="r")
     format = formats.format_of(origin, replayed.start, read)
     if format not in formats.BINARY_FORMATS:

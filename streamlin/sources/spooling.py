@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from streamlin.errors import DataError
-from streamlin.sources.base import Source, Split
+from streamlin.sources.base import BAD_ROWS, Source, Split
 from streamlin.sources.columns import conform, make_batch, one_line, require_columns, slices
 from streamlin.sources.combined import reconcile
 from streamlin.sources.digest import digest_of
@@ -97,7 +97,7 @@ class SpooledSource(WrappedSource):
         self.repeatable = self.local = True
         self.parsed = False
         self._folder = folder
-        fields = [inner.schema.field(name) for name in columns]
+        fields = [pa.field(name, pa.int64()) if name == BAD_ROWS else inner.schema.field(name) for name in columns]
         for split in splits:
             fields = [
                 reconcile(known, "earlier rows", known.with_type(found), split.origin)
@@ -120,7 +120,7 @@ def spool(source: Source, columns: Sequence[str], on_rows: Callable[[int], None]
     `on_rows` is told the number of rows in each batch, and may raise to cancel. Closing the result removes
     the files; `source` stays the caller's to close.
     """
-    require_columns(columns, source.schema.names, source.name)
+    require_columns(columns, [*source.schema.names, BAD_ROWS], source.name)
     batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), _BATCH_ROWS[0]), _BATCH_ROWS[1])
     with _writing(source.name):
         folder = _Folder()

@@ -32,6 +32,7 @@ class WrappedSource(Source):
         self.parsed = inner.parsed
         self.local = inner.local
         self.label_column = inner.label_column
+        self.reading = inner.reading
 
     def paths(self) -> list[Path]:
         return self.inner.paths()

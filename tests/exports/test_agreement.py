@@ -210,3 +210,20 @@ def test_sparse_input_in_json_and_onnx(tmp_path, first_index):
     session = onnxruntime.InferenceSession(model.export("onnx"))
     (scores,) = session.run(["scores"], {session.get_inputs()[0].name: matrix.toarray()})
     np.testing.assert_allclose(scores, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()])
+def test_a_number_given_to_na_is_missing(runtime, kind, tmp_path):
+    cells = [
+        ["-99.9", "1.5", "2", "-9"],
+        ["-9", "1", "2"],
+        ["a", "-9", "b", "a", "b"],
+        ["0", "1", "1", "0", "1", "0", "0"],
+    ]
+    rows = (",".join(column[row % len(column)] for column in cells) for row in range(100))
+    (tmp_path / "a.csv").write_text("\n".join(["x,grade,word,y", *rows]))
+    model = streamlin.fit(tmp_path / "a.csv", na=[-99.9, -9], categorical="grade")
+    marked = pa.table({"x": pa.array([-99.9, -9, 2], kind), "grade": [1, -9, -9], "word": ["-9", "a", "-9"]})
+    nulls = pa.table({"x": [None, None, 2.0], "grade": [1, None, None], "word": [None, "a", None]})
+    assert model.predict_proba(marked) == pytest.approx(model.predict_proba(nulls))
+    runtime.assert_matches_predict(model, marked)

@@ -79,7 +79,8 @@ class Dialect(ABC):
         return f"CAST(CAST({value} AS INTEGER) AS {self.double})"
 
     def text_levels(self, value: str, table: Table) -> tuple[str, Table]:
-        return f"CAST({value} AS TEXT)", table
+        # The column's own collation may ignore letter case or accents, and levels do not.
+        return f'(CAST({value} AS TEXT) COLLATE "C")', table
 
     def number_levels(self, value: str, table: Table) -> tuple[str, Table]:
         # Through its shortest text, so that 0.1 is one level in float32 and float64.

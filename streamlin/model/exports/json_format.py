@@ -45,6 +45,9 @@ def _column(term: Term, fitted: Fitted) -> dict[str, Any]:
             entry["tables"] = {
                 part: {"levels": table.levels, "coef": table.coef.tolist()} for part, table in term.tables.items()
             }
+    na = fitted.design.reading.missing_texts if column.kind == "hashed" else term.missing_numbers
+    if na:
+        entry["na"] = list(na)
     if column.kind == "time":
         entry["zone"] = column.zone
     return entry

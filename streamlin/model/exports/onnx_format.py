@@ -56,7 +56,10 @@ def _addends(graph: Graph, all_terms: list[Term], missing_text: str) -> Iterator
         name = term.column.name
         match term.column.kind:
             case "number" | "bool":
-                scalars.append((graph.column(graph.input(name, float, [], "NaN if missing")), term))
+                value = graph.input(name, float, [], "NaN if missing")
+                for number in term.missing_numbers:
+                    value = graph("Where", graph("Equal", value, number), np.nan, value)
+                scalars.append((graph.column(value), term))
             case "vector":
                 yield _vector(graph, graph.input(name, float, [len(term.coef)], "NaN if missing"), term)
             case "sparse":

@@ -118,9 +118,9 @@ class _ColumnSql:
         self._present = value  # NULL where the column is missing
         match column.kind:
             case "number":
-                self._numbers = [dialect.number(value)]
+                self._numbers = [self._unless_missing(dialect.number(value))]
             case "bool":
-                self._numbers = [dialect.flag(value)]
+                self._numbers = [self._unless_missing(dialect.flag(value))]
             case "vector":
                 self._numbers = [dialect.number(dialect.element(value, i)) for i in range(column.width)]
                 self._present = call("COALESCE", self._numbers)
@@ -130,6 +130,11 @@ class _ColumnSql:
             case _:
                 parts = dialect.calendar(value, column)
                 self._lookups = [(parts[part], table) for part, table in term.tables.items()]
+
+    def _unless_missing(self, number: str) -> str:
+        for missing in self._term.missing_numbers:
+            number = f"NULLIF({number}, {real(missing)})"
+        return number
 
     def _category(self, value: str) -> tuple[str, Table]:
         kind, table = self._term.category("SQL")

@@ -3,6 +3,7 @@
 A row's scores are theta[0] plus one term for each column. Every coefficient is a row with one entry a score.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -25,6 +26,11 @@ class Table:
     levels: list[Level]
     coef: np.ndarray
 
+    def with_levels(self, levels: Sequence[Level], coef: np.ndarray) -> Self:
+        """With these levels too, each adding `coef`."""
+        rows = dict(zip(self.levels, self.coef, strict=True)) | dict.fromkeys(levels, coef)
+        return type(self)(list(rows), np.array(list(rows.values())))
+
     def with_float32_levels(self) -> Self:
         """For a format that has doubles only, where a float32 level of 0.1 arrives as 0.10000000149."""
         with np.errstate(over="ignore"):
@@ -46,6 +52,8 @@ class Term:
     centre: np.ndarray  # of a number, a bool or each element of a vector; else empty
     coef: np.ndarray  # a row for each entry of `centre`, or for each sparse index
     element_missing: np.ndarray  # what each missing element of a vector adds, when some other is present
+    # The values of a number or bool that count as missing. A category has them among its levels instead.
+    missing_numbers: tuple[float, ...]
 
     def category(self, format_name: str) -> tuple[Literal["text", "number", "bool"], Table]:
         """The type in which a typed language can tell a category's levels apart, and its levels as such."""
@@ -77,7 +85,18 @@ def _term(fitted: Fitted, column: Column) -> Term:
     if not {np.inf, -np.inf}.isdisjoint(groups["level"] or ()):
         raise refusal("An export", "an infinite level", [column.name], "Make it null, and fit again.")
     coef = theta[sparse] if column.kind == "sparse" else theta[dense]
-    return Term(column, missing, tables, fitted.centre[dense - 1], coef, element_missing)
+    reading = fitted.design.reading
+    if reading.missing_numbers and "level" in tables and column.levels_are != "bool":
+        whole = [int(number) if number.is_integer() else number for number in reading.missing_numbers]
+        spellings = reading.missing_texts if column.levels_are == "text" else whole
+        tables["level"] = tables["level"].with_levels(spellings, missing)
+    numbers = _in_both_precisions(reading.missing_numbers) if column.kind in ("number", "bool") else ()
+    return Term(column, missing, tables, fitted.centre[dense - 1], coef, element_missing, numbers)
+
+
+def _in_both_precisions(numbers: Sequence[float]) -> tuple[float, ...]:
+    """Exports compare doubles, among which a float32 -99.9 arrives as -99.90000153."""
+    return tuple(Table(list(numbers), np.zeros((len(numbers), 1))).with_float32_levels().levels)
 
 
 def refusal(format_name: str, what: str, names: list[str], advice: str = "Use --to json.") -> UsageError:

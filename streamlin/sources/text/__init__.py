@@ -11,9 +11,10 @@ import pyarrow as pa
 from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Source
+from streamlin.sources.text.dates import check_date_format
 from streamlin.sources.text.delimited import DelimitedSource, Survey
-from streamlin.sources.text.dialect import find_delimiter
-from streamlin.sources.text.feed import Feed
+from streamlin.sources.text.dialect import Dialect, find_delimiter
+from streamlin.sources.text.feed import Feed, count_lines
 from streamlin.sources.text.libsvm import LibsvmSource, looks_like_libsvm
 
 __all__ = ["open_text"]
@@ -21,6 +22,8 @@ __all__ = ["open_text"]
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 # Split at its commas, JSON would pass for a table of words.
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*\[\s*[-\d"]')
+_ARFF = re.compile(r"(?:\s|%[^\r\n]*+)*+@relation\s", re.IGNORECASE)
+_ARFF_DATA = re.compile(r"(?<=[\r\n])[ \t]*@data\b(?:\s*+%[^\r\n]*+)*+", re.IGNORECASE)
 
 
 def open_text(
@@ -38,30 +41,71 @@ def open_text(
     "libsvm", or None to decide from the content.
     """
     read = _checked(read)
-    feed = Feed(opener, origin, read.encoding, read.skip_rows, once)
-    opening = feed.opening()
+    try:
+        return _opened(Feed(opener, origin, read.encoding, read.skip_rows, once), part, format, read)
+    except DataError as error:
+        if hint := read.trained.hint():
+            raise DataError(f"{error}{hint}") from error
+        raise
+
+
+def _opened(feed: Feed, part: int, format: str | None, read: ReadOptions) -> Source:
+    origin, opening = feed.origin, feed.opening()
     if not (read.format or read.delimiter) and _JSON.match(opening):
         raise DataError(f"{origin} is JSON. Save it as Parquet or CSV, or pass a DuckDB query of it from Python.")
+    if _ARFF.match(opening):
+        raise _arff(origin, opening, read.skip_rows)
     if format == "libsvm" or (format is None and not read.delimiter and looks_like_libsvm(opening)):
-        given = {
-            "--delimiter": read.delimiter,
-            "--decimal": read.decimal == ",",
-            "--header": read.header,
-            "--na": read.na,
-        }
-        for option in filter(given.get, given):
-            raise UsageError(f"{option} does not apply to {origin}, which is LIBSVM text.")
+        _refuse_table_options(read, origin)
         return LibsvmSource(feed, part)
-    delimiter = read.delimiter or find_delimiter(opening, "\t" if format == "tsv" else ",")
-    return DelimitedSource(partial(Survey.take, feed, part, read, delimiter), {})
+    read = read.with_remembered()
+    quote = {None: '"', "none": ""}.get(read.quote, read.quote or "")
+    usual = "\t" if format == "tsv" else ","
+    delimiter = read.delimiter or find_delimiter(opening, usual, quote, read.trained.delimiter)
+    if len(set(signs := delimiter + quote + (read.escape or ""))) < len(signs):
+        raise UsageError(
+            "--delimiter, --quote and --escape must be different signs. A doubled quote needs no --escape."
+        )
+    dialect = Dialect(origin, delimiter, quote, read.escape or "")
+    return DelimitedSource(partial(Survey.take, feed, part, read, dialect), {})
+
+
+def _arff(origin: str, opening: str, skipped: int) -> DataError:
+    data = _ARFF_DATA.search(opening)
+    lines = skipped + count_lines(opening[: data.end()].encode()) + 1 if data else "N"
+    return DataError(
+        f"{origin} is ARFF, whose rows follow the line @data. Read them as columns c1, c2, ... with "
+        f"--skip-rows {lines} --no-header --quote \"'\" --na '?'"
+    )
+
+
+def _refuse_table_options(read: ReadOptions, origin: str) -> None:
+    harmless = replace(read, format=None, encoding=None, skip_rows=0, header=read.header or None)
+    for name in harmless.given():
+        if (name, read.decimal) != ("decimal", "."):
+            raise UsageError(f"--{name.replace('_', '-')} does not apply to {origin}, which is LIBSVM text.")
+
+
+def _is_sign(text: str) -> bool:
+    return len(text) == 1 and text.isascii() and not text.isalnum() and text not in "\r\n\0"
 
 
 def _checked(read: ReadOptions) -> ReadOptions:
     delimiter = read.delimiter
     if delimiter is not None:
         delimiter = _DELIMITER_NAMES.get(delimiter.lower(), delimiter)
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter.isalnum() or delimiter in '"\r\n\0':
+        if not _is_sign(delimiter):
             raise UsageError(f"--delimiter takes one ASCII sign, 'tab' or 'space', not {read.delimiter!r}.")
+    quote = read.quote and read.quote.lower()
+    if quote not in (None, "none") and not _is_sign(str(quote).strip()):
+        raise UsageError(f"--quote takes one ASCII sign or 'none', not {read.quote!r}.")
+    # An empty --escape, --units or --date-format sets aside the one that a model remembers.
+    if read.escape and not _is_sign(read.escape):
+        raise UsageError(f"--escape takes one ASCII sign, such as '\\', not {read.escape!r}.")
+    if read.units and re.search(r"[-+−\d.,]", read.units):
+        raise UsageError(f"--units takes signs that are no part of a number, such as '%$', not {read.units!r}.")
+    if read.date_format:
+        check_date_format(read.date_format)
     if read.decimal not in (None, ".", ","):
         raise UsageError(f"--decimal takes '.' or ',', not {read.decimal!r}.")
     if read.skip_rows < 0:
@@ -73,4 +117,5 @@ def _checked(read: ReadOptions) -> ReadOptions:
         except (LookupError, ValueError):
             raise UsageError(f"--encoding {encoding!r} is unknown; try utf-8, cp1252 or utf-16.") from None
         encoding = codecs.lookup(encoding).name
-    return replace(read, delimiter=delimiter, encoding=encoding, na=tuple(value.strip() for value in read.na))
+    na = tuple(value.strip() for value in read.na)
+    return replace(read, delimiter=delimiter, quote=quote, encoding=encoding, na=na)

@@ -1,5 +1,6 @@
 """Turning a column of strings into its type, or saying which cell stands in the way."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamlin.read_options import Reading, ReadOptions
 from streamlin.sources.text.arrays import (
     first_true,
     first_uncastable,
@@ -18,8 +20,9 @@ from streamlin.sources.text.arrays import (
     to_numpy,
     try_cast,
 )
+from streamlin.sources.text.dates import parse_dates
 from streamlin.sources.text.feed import shown
-from streamlin.sources.text.shapes import DRESSED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of
+from streamlin.sources.text.shapes import DRESSED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of, without_units
 
 _OTHER_WAYS = "fit with --categorical to read the column as categories, or with --exclude to leave it out"
 
@@ -40,30 +43,36 @@ class Column:
     is_index: bool = False
     # Its first rows held a word or two, which may only have stood for missing numbers.
     doubtful: bool = False
+    date_format: str | None = None
 
     @property
     def numeric(self) -> bool:
         return self.type in (pa.int64(), pa.float64())
 
 
+def numbers_among(na: tuple[str, ...], decimal: str) -> tuple[float, ...]:
+    """The values of those spellings of missing that are numbers."""
+    plain = [value.replace(decimal, ".") for value in na]
+    numbers = [float(value) for value in plain if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value)]
+    return tuple(filter(math.isfinite, numbers))
+
+
 @dataclass(frozen=True)
 class Spelling:
     """How one file writes its values."""
 
-    na: tuple[str, ...]
-    decimal: str
-    # Only once the user has named the decimal mark can the other one be trusted to mark thousands.
-    grouped: bool
+    reading: Reading
+    decimal: str  # as given or as found
+
+    @property
+    def grouped(self) -> bool:
+        """Only once the user has named the decimal mark can the other one be trusted to mark thousands."""
+        return bool(self.reading.decimal)
 
     @cached_property
     def nulls(self) -> list[str]:
         """What is missing in a column that is not text."""
-        return [*MISSING, *PLACEHOLDERS, *self.na]
-
-    @cached_property
-    def _sentinels(self) -> np.ndarray:
-        numbers = [value.replace(self.decimal, ".") for value in self.na]
-        return np.array([float(value) for value in numbers if re.fullmatch(r"[-+]?\d+\.?\d*", value)])
+        return [*MISSING, *PLACEHOLDERS, *self.reading.na]
 
     def convert(self, cells: pa.Array, column: Column) -> pa.Array:
         """Strings, or numbers that Arrow has parsed, as the column's type. Integers may widen."""
@@ -72,7 +81,8 @@ class Spelling:
         if column.type == pa.null():
             return pa.nulls(len(cells))
         cells = pc.utf8_trim_whitespace(cells)
-        missing = (*MISSING, *self.na) if column.type == pa.string() else self.nulls
+        among_words = [*MISSING, *self.reading.na, *self.reading.missing_texts]
+        missing = among_words if column.type == pa.string() else self.nulls
         cells = nulled(cells, pc.is_in(cells, value_set=strings(missing)))
         if column.numeric:
             return self._without_sentinels(self._numbers(cells, column))
@@ -80,16 +90,19 @@ class Spelling:
             if column.doubtful:
                 _refuse_late_numbers(cells, column)
             return cells
+        if column.date_format:
+            return _formatted_times(cells, column.name, column.date_format)
         return _bools(cells, column) if column.type == pa.bool_() else _times(cells, column)
 
     def _without_sentinels(self, numbers: pa.Array) -> pa.Array:
         """--na -999 also means -999.0."""
-        if not len(self._sentinels):
+        if not self.reading.missing_numbers:
             return numbers
         floats = numbers.cast(pa.float64(), safe=False)
-        return nulled(numbers, pc.is_in(floats, value_set=to_arrow(self._sentinels)))
+        return nulled(numbers, pc.is_in(floats, value_set=to_arrow(np.array(self.reading.missing_numbers))))
 
     def _numbers(self, cells: pa.Array, column: Column) -> pa.Array:
+        cells = without_units(cells, self.reading.units)
         plain = pc.replace_substring(cells, "−", "-")
         if self.grouped:
             other = "." if self.decimal == "," else ","
@@ -109,11 +122,11 @@ class Spelling:
         return floats
 
     def _not_a_number(self, cell: str) -> str:
-        shape = shapes_of(strings([cell]), ())[0]
+        shape = shapes_of(strings([cell]), ReadOptions())[0]
         if shape not in (Shape.REAL, Shape.COMMA, Shape.FIGURE) and not matches(strings([cell]), DRESSED).true_count:
             return _stray(cell, "a number")
         if re.search(r"[^-+−\d.,'’_\seE]|^'|-$", cell):
-            return f"{shown(cell)} is not a plain number. Save it without units or signs, or {_OTHER_WAYS}."
+            return f"{shown(cell)} is not a plain number. {self._undressing(cell)}, or {_OTHER_WAYS}."
         if self.grouped:
             return (
                 f"{shown(cell)} is not a number under --decimal {self.decimal!r}. "
@@ -123,6 +136,25 @@ class Spelling:
             f"{shown(cell)} has a decimal mark or thousands separator that can be read in two ways. "
             f"Pass --decimal ',' for numbers like 1.234,5 or --decimal '.' for 1,234.5; or {_OTHER_WAYS}."
         )
+
+    def _undressing(self, cell: str) -> str:
+        dress = re.fullmatch(r"[-+−]?([^-+−\d.,(]*)[-+−]?[\d.,\s]+([^-+−\d.,)]*)", cell)
+        if not dress:  # brackets and a closing minus mean a negative number, so they must not be dropped
+            return "Save it without units or signs"
+        signs = dict.fromkeys((self.reading.units or "") + "".join((dress[1] + dress[2]).split()))
+        return f"Pass --units {shown(''.join(signs))} to drop those signs"
+
+
+def _formatted_times(cells: pa.Array, name: str, format: str) -> pa.Array:
+    times = parse_dates(cells, format)
+    if times.null_count == cells.null_count:
+        return times
+    index = first_true(pc.and_(times.is_null(), cells.is_valid()))
+    cell = cells[index].as_py()
+    if not re.search(r"\d", cell):
+        raise BadCell(name, index, _stray(cell, "a date"))
+    problem = f"{shown(cell)} is no date under --date-format {format!r}. Mend it, change that, or {_OTHER_WAYS}."
+    raise BadCell(name, index, problem)
 
 
 def _stray(cell: str, expected: str) -> str:
@@ -174,4 +206,5 @@ def _times(cells: pa.Array, column: Column) -> pa.Array:
         example += " 17:30:00" + ("+01:00" if column.type.tz else "")
     unlike = any(re.fullmatch(PATTERNS[shape], cell) for shape in (Shape.DATE, Shape.TIME, Shape.ZONED))
     problem = "is no valid time in the form of the rows before it" if unlike else "is not an ISO 8601 date"
-    raise BadCell(column.name, index, f"{shown(cell)} {problem}. Write dates like {example}, or {_OTHER_WAYS}.")
+    advice = f"Write dates like {example}" if unlike else "Give its form with --date-format, such as '%d/%m/%Y %H:%M'"
+    raise BadCell(column.name, index, f"{shown(cell)} {problem}. {advice}, or {_OTHER_WAYS}.")

@@ -6,9 +6,11 @@ handed whole records whose quoting has been checked, and tidied ones if it balks
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -18,25 +20,33 @@ from streamlin.errors import DataError
 from streamlin.limits import MAX_LINE_BYTES
 from streamlin.sources.text.feed import Block, decoded
 
-_INSIDE_QUOTES = r'[^"]*+(?:""[^"]*+)*+'
-_QUOTED = f'"{_INSIDE_QUOTES}"'
 _SPACED_NUMBERS = re.compile(r"\s*+(?:[-+]?[.\d]++(?:[eE][-+]?\d++)? ++)++\S*+\s*")
+# Of two that fit equally well, the earlier is the less likely to stand inside a cell.
+_DELIMITERS = "\t;,|"
+_PLAIN_CELL = re.compile(r"\s*[-+]?\d*,\d+\s*|[^\t;,|]*")
+_NEVER = "(?!)"
+_JUDGED_CELLS = 50
+_SPARE = r"(?:{sep}{empty})*+[\r\n]"
 
 
-def find_delimiter(text: str, usual: str) -> str:
-    """The delimiter of `text`, or `usual` where it shows no other."""
-    unquoted = re.sub(rf"(?<![^\s,;|]){_QUOTED}", "q", text.lstrip()[: 1 << 16])
+def find_delimiter(text: str, usual: str, quote: str, trained: str | None) -> str:
+    """The delimiter of `text`, or `usual` where it shows no other. A model's `trained` one wins if it fits."""
+    quoted = Dialect("", usual, quote).patterns["quoted"]
+    unquoted = re.sub(rf"(?<![^\s,;|]){quoted}", "q", text.lstrip()[: 1 << 16])
     lines = [line for line in re.split(r"[\r\n]+", unquoted, maxsplit=20)[:20] if line.strip()]
-    # CleverCSV takes long to import, so it is asked only when there is a choice.
-    candidates = [mark for mark in ",;\t|" if 2 * sum(mark in line for line in lines) >= len(lines)]
-    if len(candidates) > 1:
-        import clevercsv
+    if trained:
+        widths = {len(line.split(None if trained == " " else trained)) for line in lines}
+        if len(widths) == 1 and widths != {1}:
+            return trained
 
-        sample = "\n".join(line[:1000] for line in lines).replace("\0", "")
-        dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
-        return (dialect and dialect.delimiter) or usual
-    if candidates:
-        return candidates[0]
+    def fit(mark: str) -> tuple[int, float]:
+        """How many lines agree on the number of cells, and the share of cells that hold no other delimiter."""
+        agreeing = max(Counter(line.count(mark) for line in lines if mark in line).values())
+        cells = [cell for line in lines for cell in line.split(mark)]
+        return agreeing, sum(bool(_PLAIN_CELL.fullmatch(cell)) for cell in cells) / len(cells)
+
+    if candidates := [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)]:
+        return max(candidates, key=fit)
     return " " if _SPACED_NUMBERS.fullmatch(lines[-1]) else usual
 
 
@@ -44,6 +54,8 @@ def find_delimiter(text: str, usual: str) -> str:
 class Dialect:
     origin: str
     delimiter: str  # a space stands for any run of spaces and tabs
+    quote: str = '"'  # empty where nothing is quoted
+    escape: str = ""
 
     def whole_records(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Cut `blocks` anew so that none ends inside quotes, and drop the padding around quoted cells."""
@@ -51,13 +63,19 @@ class Dialect:
         for block in blocks:
             if self.delimiter == " ":
                 block = Block(block.data.replace(b"\t", b" "), block.line)
+            if self.escape == "\\":
+                # Databases that escape with a backslash write a null as \N, which Arrow would read as N.
+                null = self._compile(r"(?<![^{sep}\r\n])\\N(?=[{sep}\r\n])")
+                block = Block(null.sub(b"NA", block.data), block.line)
             if rest:
                 block, rest = Block(rest.data + block.data, rest.line), None
-            if b'"' in block.data and not self._plainly_quoted(block.data):
+            if _holds(block.data, self.escape) or (
+                _holds(block.data, self.quote) and not self._plainly_quoted(block.data)
+            ):
                 block, rest = self._split_at_open_quote(block)
             if self.delimiter == " ":
-                spare = rf"((?<![^ \r\n]){_QUOTED})|(?<![^ \r\n]) +| +(?=[\r\n])"
-                block = Block(re.sub(spare.encode(), rb"\1", block.data), block.line)
+                spare = self._compile(r"((?<![^ \r\n]){quoted}|{escaped} ?)|(?<![^ \r\n]) +| +(?=[\r\n])")
+                block = Block(spare.sub(rb"\1", block.data), block.line)
             if block.data:
                 yield block
         if rest:
@@ -69,23 +87,32 @@ class Dialect:
         for record in self._compile(r"{blank}|({cells})[\r\n]").finditer(block.data):
             if record[1]:
                 cells = cell.findall(record[1] + self.delimiter.encode())
-                yield record.start(), [text.decode(errors="replace").strip('" \t') for text in cells]
+                yield record.start(), [text.decode(errors="replace").strip(self.quote + " \t") for text in cells]
 
     def end_of_first_row(self, data: bytes) -> int | None:
         row = self._compile(r"(?:{blank})*+{cells}(?:\r\n?|\n)").match(data)
         return row.end() if row else None
 
+    def may_span_lines(self, data: bytes) -> bool:
+        """Whether a cell in `data` could hold a line break."""
+        return _holds(data, self.quote) or _holds(data, self.escape)
+
     def parse(
         self, data: bytes, width: int, types: Mapping[int, pa.DataType], nulls: Sequence[str], decimal: str
     ) -> pa.Table:
         """The columns at the positions in `types`, in that order. Raises ArrowInvalid."""
-        if data.startswith(codecs.BOM_UTF8):
-            # Arrow would drop it, and see other cells than were checked.
+        if not data or data.startswith(codecs.BOM_UTF8):
+            # Arrow would refuse no bytes at all. It would drop the mark, and see other cells than were checked.
             data = b"\n" + data
         return csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=False, block_size=len(data) + 1),
-            csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=b'"' in data),
+            csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.quote or False,
+                escape_char=self.escape or False,
+                newlines_in_values=self.may_span_lines(data),
+            ),
             csv.ConvertOptions(
                 column_types={str(position): type_ for position, type_ in types.items()},
                 include_columns=list(map(str, types)),
@@ -109,26 +136,51 @@ class Dialect:
         lines = b"\n" + data
         return any(self._compile(start + r"(?![\r\n]){blank}").search(lines) for start in starts)
 
+    def without_bad_rows(self, block: Block, width: int) -> tuple[Block, int]:
+        """The block less its records of another width, and their number. Each leaves an empty line."""
+        runs = self._compile("((?:{blank}|" + _cells(width) + _SPARE + r")*+)({cells}[\r\n])?").findall(block.data)
+        return Block(b"\n".join(good for good, _ in runs), block.line), sum(bool(bad) for _, bad in runs)
+
+    def refuse_swallowed_rows(self, block: Block, numeric: Sequence[bool]) -> None:
+        """Refuse a quoted cell whose lines are rows of the table, as they are between two stray quotes.
+
+        `numeric` tells for each column whether it holds numbers, which is most of the evidence.
+        """
+        text = r"(?>{in_line}(?=[{sep}\r\n])|[^{sep}\r\n]*+)"
+        # Without two letters in a row, unless it is as short as NULL.
+        number = r"(?=(?:(?![a-zA-Z]{{2}})[^{sep}\r\n])*+[{sep}\r\n]|[^{sep}\r\n ]{{2,4}}[{sep}\r\n])" + text
+        row = "{sep}".join(number if is_number else text for is_number in numeric[:_JUDGED_CELLS])
+        row += ("(?:{sep}" + text + "){{" + str(len(numeric[_JUDGED_CELLS:])) + "}}") + r"[\r\n]++"
+        rows = (r"(?=[^\r\n]*?\d)" + row) * 2 if any(numeric) else row * 4
+        closed = r"(?>{in_line}|(?!{quote}))[^{sep}\r\n]*+"
+        whole_line = closed + "(?:{sep}" + closed + r")*+[\r\n]"
+        end = self._reach(f"{whole_line}|(?!{rows})" + r"{cells}[\r\n]", block.data)
+        if end < len(block.data):
+            raise DataError(
+                f"{self.origin}, line {block.line_at(end)}: a quote ({self.quote}) opens a cell that takes in the "
+                "rows after it. If quotes are plain text in this file, pass --quote none. If the cell does hold "
+                f"those lines, pass --quote {self.quote!r}."
+            )
+
     def _tidied(self, block: Block, width: int) -> bytes:
-        cells = "(?:{cell}{sep}){{" + str(width - 1) + "}}{cell}"
-        spare = r"(?:{sep}{empty})*+[\r\n]"
-        end = self._reach("{blank}|" + cells + spare, block.data)
+        end = self._reach("{blank}|" + _cells(width) + _SPARE, block.data)
         if end < len(block.data):
             _, found = next(self.rows(Block(block.data[end:], 0)))
             raise DataError(
                 f"{self.origin}, line {block.line_at(end)}: {count_cells(len(found))} where the table has "
-                f"{width}. Mend or remove the line, and quote any cell that holds {self.delimiter!r}. "
+                f"{width}. Mend the line, or pass --skip-bad-rows to leave out such lines, as for a footer. "
+                f"If cells hold {self.delimiter!r}, name their --quote or --escape sign. "
                 "If that is not the separator, pass --delimiter; if the table starts lower, --skip-rows."
             )
-        records = self._compile("{blank}|(" + cells + ")" + spare).findall(block.data)
+        records = self._compile("{blank}|(" + _cells(width) + ")" + _SPARE).findall(block.data)
         return b"\n".join([b"", *records, b""])
 
     def _plainly_quoted(self, data: bytes) -> bool:
         """Whether quotes come in pairs that each touch the edges of a cell, or another pair."""
         codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == ord('"'))
+        quotes = np.flatnonzero(codes == ord(self.quote))
         edge = np.zeros(256, bool)
-        edge[list(f'{self.delimiter}"\r\n'.encode())] = True
+        edge[list(f"{self.delimiter}{self.quote}\r\n".encode())] = True
         # Before the first byte comes, by wrapping round, the last: a line end.
         outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
         return len(quotes) % 2 == 0 and bool(edge[outside].all())
@@ -137,16 +189,19 @@ class Dialect:
         end = self._reach(r"{cells}[\r\n]", block.data)
         rest = Block(block.data[end:], block.line_at(end)) if end < len(block.data) else None
         if rest:
-            still_open = self._compile(r'(?:{cell}{sep})*+{pad}"' + _INSIDE_QUOTES).fullmatch(rest.data)
+            still_open = self._compile("(?:{cell}{sep})*+(?:{pad}{quote}{inside}|{cell})").fullmatch(rest.data)
             if not still_open or len(rest.data) > MAX_LINE_BYTES:
                 raise self._unclosed(rest.line)
-        padded = self._compile(r"(?<![^{sep}\r\n]){pad}(" + _QUOTED + r")(?:{pad}(?=[{sep}\r\n]))?")
+        padded = self._compile(r"(?<![^{sep}\r\n]){pad}({quoted})(?:{pad}(?=[{sep}\r\n]))?")
         return Block(padded.sub(rb"\1", block.data[:end]), block.line), rest
 
     def _unclosed(self, line: int) -> DataError:
+        if not self.quote:
+            return DataError(f"{self.origin}, line {line}: the row never ends, since --escape hides its line end.")
         return DataError(
-            f'{self.origin}, line {line}: an unclosed quote ("). Close it at the end of its cell, and write '
-            'a quote inside a quoted cell twice ("").'
+            f"{self.origin}, line {line}: an unclosed quote ({self.quote}). If quotes are plain text in this file, "
+            "pass --quote none; if one inside a cell follows a backslash, --escape '\\'. Otherwise close it at the "
+            "end of its cell, and write a quote inside a quoted cell twice."
         )
 
     def _reach(self, record: str, data: bytes) -> int:
@@ -155,23 +210,47 @@ class Dialect:
         return run.end() if run else 0
 
     def _compile(self, template: str) -> re.Pattern[bytes]:
-        sep = re.escape(self.delimiter)
+        return re.compile(template.format_map(self.patterns).encode())
+
+    @cached_property
+    def patterns(self) -> dict[str, str]:
+        """The pieces of the grammar, as regular expressions."""
+        sep, signs = re.escape(self.delimiter), re.escape(self.quote + self.escape)
+        quote = re.escape(self.quote) or _NEVER
         pad = {" ": "", "\t": " *+"}.get(self.delimiter, r"[ \t]*+")
-        bare = rf"[^{sep}\r\n]*+"
-        # Quoted; or bare; or bare but for a quoted first word, as in: "Big" Joe
-        cell = rf'(?>{pad}{_QUOTED}{pad}(?![^{sep}\r\n])|(?!{pad}"){bare}|{pad}"[^"\\{sep}\r\n]++"(?!"){bare})'
-        empty = f'{pad}(?:""{pad})?+'
-        return re.compile(
-            template.format(
-                sep=sep,
-                pad=pad,
-                cell=cell,
-                cells=f"{cell}(?:{sep}{cell})*+",
-                empty=empty,
-                # A lone "" is no blank row: it is how a table of one column writes a missing value.
-                blank=rf"(?:{empty}(?:{sep}{empty})++|{pad})[\r\n]",
-            ).encode()
-        )
+        escaped, bare = _NEVER, rf"[^{sep}\r\n]*+"
+        if self.escape:
+            escaped, plain = rf"{re.escape(self.escape)}[\s\S]", rf"[^{sep}{re.escape(self.escape)}\r\n]*+"
+            bare = f"{plain}(?:{escaped}{plain})*+"
+        inside = f"[^{signs}]*+(?:(?:{quote}{quote}|{escaped})[^{signs}]*+)*+" if self.quote else _NEVER
+        quoted = f"{quote}{inside}{quote}"
+        # A cell is quoted; or bare; or bare but for a quoted first word, as in: "Big" Joe
+        first_word = rf"{quote}[^{signs}\\{sep}\r\n]++{quote}(?!{quote})"
+        cell = rf"(?>{pad}{quoted}{pad}(?![^{sep}\r\n])|(?!{pad}{quote}){bare}|{pad}{first_word}{bare})"
+        empty = f"{pad}(?:{quote}{quote}{pad})?+"
+        return {
+            "sep": sep,
+            "pad": pad,
+            "quote": quote,
+            "escaped": escaped,
+            "inside": inside,
+            "quoted": quoted,
+            "in_line": rf"{quote}(?:[^{signs}\r\n]++|{quote}{quote}|{escaped})*+{quote}",
+            "cell": cell,
+            "cells": f"{cell}(?:{sep}{cell})*+",
+            "empty": empty,
+            # A lone "" is no blank row: it is how a table of one column writes a missing value.
+            "blank": rf"(?:{empty}(?:{sep}{empty})++|{pad})[\r\n]",
+        }
+
+
+def _holds(data: bytes, sign: str) -> bool:
+    return bool(sign) and sign.encode() in data
+
+
+def _cells(width: int) -> str:
+    """The template of exactly `width` cells."""
+    return "(?:{cell}{sep}){{" + str(width - 1) + "}}{cell}"
 
 
 def count_cells(count: int) -> str:

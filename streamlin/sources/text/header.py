@@ -12,12 +12,16 @@ from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.text.dialect import Dialect, count_cells
 from streamlin.sources.text.feed import Block, shown
 from streamlin.sources.text.shapes import Sample, Shape
+from streamlin.wording import counted
 
 _TYPED = ("number", "bool", "time")
 
 
-def measure(dialect: Dialect, block: Block) -> tuple[int, int]:
-    """The number of columns, and of cells in a usual row, which has more if it ends in separators."""
+def measure(dialect: Dialect, block: Block, has_header: bool) -> tuple[Block, int, int]:
+    """The block, the number of columns, and that of cells in a usual row, which has more if it ends in separators.
+
+    A known header that is one cell short stands above row names, as R writes them, and gains an empty name.
+    """
     offsets, widths, filled = [], [], []
     for offset, cells in islice(dialect.rows(block), 100):
         if len(cells) > MAX_COLUMNS + 1:
@@ -33,13 +37,18 @@ def measure(dialect: Dialect, block: Block) -> tuple[int, int]:
     usual = max(counts, key=lambda width: (counts[width], width == widths[0] > 1, width))
     width = min(widths[0], usual)
     if filled[0] > width or 2 * sum(count > width for count in filled) >= len(filled):
+        row_names = widths[0] == usual - 1
+        if row_names and has_header:
+            named = block.data[: offsets[0]] + dialect.delimiter.encode() + block.data[offsets[0] :]
+            return Block(named, block.line), usual, usual
         start = block.line_at(offsets[widths.index(usual)])
+        advice = "If each row begins with its name, as R writes it, pass --header. " if row_names else ""
         raise DataError(
             f"{dialect.origin}, line {block.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows "
             f"from line {start} have {usual}. If a title stands above them, pass --skip-rows {start - 1}. "
-            f"Otherwise give each column a name, or pass --delimiter if {dialect.delimiter!r} is wrong."
+            f"{advice}Otherwise give each column a name, or pass --delimiter if {dialect.delimiter!r} is wrong."
         )
-    return (min(width, max(filled)) if min(widths) < width else width), usual
+    return block, (min(width, max(filled)) if min(widths) < width else width), usual
 
 
 def too_wide(origin: str, columns: int) -> LimitError:
@@ -191,6 +200,21 @@ def positional_names(width: int, expected: Collection[str], target: str | None) 
     if target in names and last == width + 1:
         names.remove(target)
     return names[:width]
+
+
+def check_unnamed_width(width: int, trained: int, expected: Collection[str], target: str | None, origin: str) -> None:
+    """Refuse a file without a header whose columns may not stand where the `trained` columns of a model's did."""
+    features = sorted(_position(name) for name in expected if name != target)
+    if not (trained and features) or width == trained or features == list(range(1, width + 1)):
+        return
+    label = _position(target or "")
+    # One column short, it lacks the label, unless it might as well lack an unused last column.
+    if width == trained - 1 and (features[-1] == trained or label > features[-1]):
+        return
+    raise DataError(
+        f"{origin} has no header and {counted(width, 'column')}, where the model's training data had {trained}, so "
+        "it is unclear which is which. Give it the same columns, or a first line that names them: c1, c2, ..."
+    )
 
 
 def _position(name: str) -> int:

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Kind
-from streamlin.sources.text.arrays import matches, strings, to_arrow, to_numpy
+from streamlin.sources.text.arrays import matches, strings, to_arrow, to_numpy, try_cast
+from streamlin.sources.text.dates import parse_dates
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
 # Missing among numbers, bools and times. Among words they may well be levels.
@@ -28,11 +30,12 @@ class Shape(IntEnum):
     TIME = 8
     ZONED = 9
     ODD_DATE = 10  # 01/02/2024
-    WORD = 11
+    FORMATTED = 11  # as --date-format says
+    WORD = 12
 
 
 NUMBERS = slice(Shape.PADDED, Shape.FIGURE + 1)
-TIMES = slice(Shape.DATE, Shape.ODD_DATE + 1)
+TIMES = slice(Shape.DATE, Shape.FORMATTED + 1)
 
 _DATE = r"\d{4}(?:-\d\d-|/\d\d/)\d\d"
 _TIME = _DATE + r"[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?"
@@ -64,13 +67,28 @@ DRESSED = (
     r"(?P<after>[^\d.,]{0,12})"
 )
 _MOST_DRESSED_LEVELS = 20
+# Capitals among digits, as in PC 17599, V57 or 85123A. A unit after a short number, as in 12K, makes no code.
+_CODE = r"[A-Z][^a-z]*\d[^a-z]*|\d+[A-Z]+\d[A-Z\d]*|\d{4,}[A-Z]{1,2}"
+_FEWEST_CODES, _LEAST_CODE_SHARE = 3, 0.05
 
 
-def shapes_of(cells: pa.Array, na: Sequence[str]) -> np.ndarray:
+def without_units(cells: pa.Array, units: str | None) -> pa.Array:
+    """The cells less the signs of --units at either end, where a minus may stand before them: -$12."""
+    if not units:
+        return cells
+    signs = "[" + "".join(rf"\x{{{ord(sign):x}}}" for sign in units + _SPACE) + "]*"
+    return pc.replace_substring_regex(cells, rf"^([-+−]?){signs}(.*\d\.?){signs}$", r"\1\2")
+
+
+def shapes_of(cells: pa.Array, read: ReadOptions) -> np.ndarray:
     """The Shape of each trimmed cell."""
     shapes = np.full(len(cells), Shape.MISSING, np.uint8)
-    missing = pc.is_in(cells, value_set=strings((*MISSING, *PLACEHOLDERS, *na)))
-    left = np.flatnonzero(~to_numpy(missing))
+    present = ~to_numpy(pc.is_in(cells, value_set=strings((*MISSING, *PLACEHOLDERS, *read.na))))
+    if read.date_format:
+        formatted = present & to_numpy(parse_dates(cells, read.date_format).is_valid())
+        shapes[formatted] = Shape.FORMATTED
+        present &= ~formatted
+    cells, left = without_units(cells, read.units), np.flatnonzero(present)
     for shape, pattern in PATTERNS.items():
         if len(left):
             found = to_numpy(matches(cells.take(to_arrow(left)), pattern))
@@ -113,6 +131,8 @@ class Sample:
             lengths = pc.binary_length(self.cells.filter(to_arrow(self.shapes > 0)))
             if 50 * counts[Shape.PADDED] > filled or len(lengths.unique()) == 1:
                 return "text"
+        if numbers and (self._has_lettered_codes() or self._has_long_ids()):
+            return "text"
         if 2 * numbers >= filled:
             return "number"
         if 2 * counts[TIMES].sum() >= filled:
@@ -122,6 +142,21 @@ class Sample:
         # Most cells may be one word for "missing" that is not known here.
         distinct = np.bincount(self.shapes[np.unique(self.codes, return_index=True)[1]], minlength=len(Shape))
         return "number" if distinct[NUMBERS].sum() > 2 * distinct[Shape.BOOL :].sum() else "text"
+
+    def _has_lettered_codes(self) -> bool:
+        """Whether the numbers are codes, as shown by many others like them that have letters."""
+        counts = self.counts()
+        if counts[Shape.WORD] < _FEWEST_CODES or counts[Shape.REAL : Shape.BOOL].sum() > counts[Shape.INTEGER]:
+            return False
+        codes = matches(self.shaped(Shape.WORD).unique(), _CODE).true_count
+        return bool(codes >= max(_FEWEST_CODES, _LEAST_CODE_SHARE * len(np.unique(self.codes))))
+
+    def _has_long_ids(self) -> bool:
+        """Whether most cells are whole numbers too long for a float, and some are too long for an integer."""
+        if 2 * np.count_nonzero(to_numpy(pc.binary_length(self.cells)) >= 16) <= np.count_nonzero(self.shapes):
+            return False
+        long = self.cells.filter(matches(self.cells, r"-?\d{16,}"))
+        return 2 * len(long) > np.count_nonzero(self.shapes) and try_cast(long, pa.int64()) is None
 
     def is_dressed_numbers(self) -> bool:
         """Whether the cells are many different numbers that all wear the same unit or wrapping: 12 kg, '1.5'."""
@@ -133,6 +168,11 @@ class Sample:
 
     def is_few_words(self) -> bool:
         return not self.counts()[NUMBERS].any() and len(np.unique(self.codes[self.shapes > 0])) <= 2
+
+    def is_iso(self) -> bool:
+        """Whether it has ISO 8601 dates, and none in the form of --date-format."""
+        counts = self.counts()
+        return bool(counts[Shape.DATE : Shape.ZONED + 1].any() and not counts[Shape.FORMATTED])
 
     def type_as(self, kind: Kind | None) -> pa.DataType:
         counts = self.counts()
@@ -146,13 +186,13 @@ class Sample:
         return {None: pa.null(), "bool": pa.bool_()}.get(kind, pa.string())
 
 
-def samples_of(table: pa.Table, na: Sequence[str]) -> list[Sample]:
+def samples_of(table: pa.Table, read: ReadOptions) -> list[Sample]:
     """Judge all the columns of a table of strings at once, which keeps wide tables quick."""
     chunks = [chunk for column in table.columns for chunk in column.chunks]
     cells = pc.utf8_trim_whitespace(pa.concat_arrays([strings(()), *chunks]))
     encoded = cells.dictionary_encode()
     codes = to_numpy(encoded.indices)
-    everything = Sample(cells, shapes_of(encoded.dictionary, na)[codes], codes)
+    everything = Sample(cells, shapes_of(encoded.dictionary, read)[codes], codes)
     rows = table.num_rows
     return [everything[column * rows : (column + 1) * rows] for column in range(table.num_columns)]
 
@@ -163,4 +203,4 @@ def has_decimal_commas(samples: Sequence[Sample]) -> bool:
     with_commas = [sample.shaped(Shape.COMMA) for sample in numeric if Shape.COMMA in sample.shapes]
     if not with_commas or any(matches(sample.cells, r".*\d\.\d.*").true_count for sample in numeric):
         return False
-    return matches(pa.concat_arrays(with_commas), r"[-+−]?[1-9]\d{0,2},\d{3}").false_count > 0
+    return matches(pa.concat_arrays(with_commas), r"[^\d,]*[1-9]\d{0,2},\d{3}\D*").false_count > 0

@@ -11,7 +11,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from streamlin.errors import DataError, StreamlinError
-from streamlin.sources.base import Source, Split
+from streamlin.sources.base import BAD_ROWS, Source, Split
 from streamlin.sources.text.feed import Feed, shown
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class TextSplit(Split):
         return self.batches(columns, batch_rows, peek=False)
 
     def batches(self, columns: Sequence[str], batch_rows: int, *, peek: bool) -> Generator[pa.RecordBatch]:
-        known = set(self.schema.names)
+        known = {*self.schema.names, BAD_ROWS}
         for name in columns:
             if name not in known:
                 raise DataError(f"{self.origin} has no column {shown(name)}.")
