@@ -218,7 +218,7 @@ class Encoder:
             if design.nulls == "error" and missing.any():
                 raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
             drop("incomplete", missing)
-        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, **counts)
+        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, unseen_nulls={}, **counts)
 
 
 def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -> str:

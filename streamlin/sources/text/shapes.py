@@ -156,7 +156,7 @@ class Sample:
         if 2 * np.count_nonzero(to_numpy(pc.binary_length(self.cells)) >= 16) <= np.count_nonzero(self.shapes):
             return False
         long = self.cells.filter(matches(self.cells, r"-?\d{16,}"))
-        return 2 * len(long) > np.count_nonzero(self.shapes) and try_cast(long, pa.int64()) is None
+        return 2 * len(long) > int(np.count_nonzero(self.shapes)) and try_cast(long, pa.int64()) is None
 
     def is_dressed_numbers(self) -> bool:
         """Whether the cells are many different numbers that all wear the same unit or wrapping: 12 kg, '1.5'."""
