@@ -4,6 +4,7 @@
 tail: four shared fields, then three for each output, so with two classes a feature is one cache line.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,25 @@ STRIDE = TILE_ROWS + LINE
 _LARGEST = 1e140
 # A row is far out if its mean square, in units of the first rows' spread, is past this.
 FAR = 400.0
+# A weight is wild if it is this many times the mean in its class.
+WILD_WEIGHT = 100.0
+# A tail value is wild if it is this many times its feature's largest, once the feature's squares so far add up to
+# those of several rows at that largest value.
+_WILD_VALUE, _KNOWN_ROWS = 20.0, 8.0
+# A wild value that causes a mistake widens its feature by this share, so that a lasting change of scale is followed.
+WIDENING = 0.1
 
 # Shared fields of `table`: when it was last settled, its largest value, and its weighted sums for reports.
 SETTLED, REACH, SUM, SQUARES, SHARED = range(5)
 # Planes of `head`, and each output's fields in `table`. The first two are the rule's own.
 AVERAGE, PLANES = 2, 3
 # `counters`. CLOCK is the weight behind one chain of steps; WEIGHT is more once chains have been averaged.
-STEPS, CLOCK, AREA, ROWS, WEIGHT, LOSS, FAR_ROWS, REPEATS, LAST_LABEL, COUNTERS = range(10)
+# WITHHELD is the part of wild weights that was not learnt, and that no other counter includes.
+STEPS, CLOCK, AREA, ROWS, WEIGHT, LOSS, FAR_ROWS, REPEATS, LAST_LABEL, WITHHELD, COUNTERS = range(11)
 CLASS_ROWS, CLASS_WEIGHT = 0, 1
 # `settings`. Tail positions below SCALED_STOP are numeric columns, measured by their reach.
-RATE, TAIL_RATE, OFFSET, TAIL_OFFSET, L1, L2, ALPHA, LEAST_PENALTY, SCALED_STOP, SETTINGS = range(10)
+# FIRST_WEIGHT stands in for the mean weight of a class that has had no row.
+RATE, TAIL_RATE, OFFSET, TAIL_OFFSET, L1, L2, ALPHA, LEAST_PENALTY, SCALED_STOP, FIRST_WEIGHT, SETTINGS = range(11)
 
 # order, dense, starts, positions, values, labels, weights
 ROW_ARRAYS = (reads(i4), reads(f8, 2), *TAIL, reads(i4), reads(f8))
@@ -170,6 +180,33 @@ def dot(left: ndarray, left_start: int, right: ndarray, right_start: int, width:
 @inline
 def fields_at(table: ndarray, position: int) -> Any:
     return doubles_at(np.int64(table.ctypes.data) + 8 * table.shape[1] * np.int64(position))
+
+
+@inline
+def bounded_weight(
+    weight: float, most_rows: float, label: int, counters: ndarray, by_class: ndarray, settings: ndarray
+) -> float:
+    """A wild weight is cut to one whose step later rows can undo, and to that of `most_rows` usual rows.
+
+    What can be undone grows as the root of the number of rows.
+    """
+    rows, total = by_class[label, CLASS_ROWS], by_class[label, CLASS_WEIGHT]
+    if weight * rows < WILD_WEIGHT * total:
+        return weight
+    usual = total / rows if rows > 0 else settings[FIRST_WEIGHT]
+    limit = max(WILD_WEIGHT * usual, math.sqrt(usual) * math.sqrt(counters[CLOCK] + usual))
+    if weight <= limit:
+        return weight
+    bounded = min(limit, most_rows * usual)
+    counters[WITHHELD] += weight - bounded
+    return bounded
+
+
+@inline
+def is_wild(fields: Any, value: float, weight: float) -> bool:
+    """Whether a tail value is too far beyond those before it to become its feature's measure."""
+    reach = fields[REACH]
+    return bool(0 < _WILD_VALUE * reach < abs(value) and fields[SQUARES] > _KNOWN_ROWS * weight * reach * reach)
 
 
 @inline

@@ -12,12 +12,14 @@ from numpy import ndarray
 
 from streamlin.kernels import online as o
 from streamlin.kernels.jit import f8, inline, kernel, writes
-from streamlin.kernels.online import count_row, count_value, dot, fetch_ahead, fields_at
+from streamlin.kernels.online import bounded_weight, count_row, count_value, dot, fetch_ahead, fields_at, is_wild
 from streamlin.kernels.simd import LANES, doubles_at, load, multiply_add, splat, store
 from streamlin.kernels.sparse import value_at
 
 # CUT is the sum of what L1 has added to the coefficient so far.
 COEF, CUT = 0, 1
+# The steps never shrink, so a long one is slow to undo. A row with a wild weight counts as only this many.
+_WILD_ROWS = 10.0
 
 
 @inline
@@ -57,12 +59,23 @@ def _settle(fields: Any, outputs: int, clock: float, rate: float, due: float) ->
 
 
 @inline
-def _measured(fields: Any, position: int, value: float, settings: ndarray) -> float:
+def _measured(fields: Any, position: int, value: float, weight: float, settings: ndarray) -> float:
     """A numeric column that the first rows could not scale counts in units of its largest value."""
+    if abs(value) > fields[o.REACH] and not is_wild(fields, value, weight):
+        fields[o.REACH] = abs(value)
     if position >= settings[o.SCALED_STOP]:
         return value
-    fields[o.REACH] = max(fields[o.REACH], abs(value))
     return float(value / fields[o.REACH])
+
+
+@inline
+def _within_reach(fields: Any, position: int, measured: float, settings: ndarray) -> float:
+    """A measured value as a step takes it: a wild one counts as its feature's largest."""
+    largest = 1.0 if position < settings[o.SCALED_STOP] else fields[o.REACH]
+    if abs(measured) <= largest:
+        return measured
+    fields[o.REACH] *= 1 + o.WIDENING
+    return math.copysign(largest, measured)
 
 
 @inline
@@ -82,10 +95,13 @@ def learn(
 ) -> None:  # fmt: skip
     """A step for each row in `order`. `measured` has room for a row's tail."""
     width, rate, flat = dense.shape[1], _decay_rate(settings), doubles_at(np.int64(head.ctypes.data))
+    # Without standardising, the rule is the textbook's, which takes every value as it is.
+    standardized = settings[o.SCALED_STOP] > 0
     for step in range(len(order)):
         fetch_ahead(step, order, dense, starts, positions, labels, weights, table)
         row = order[step]
-        label, weight = labels[row], weights[row]
+        label = labels[row]
+        weight = bounded_weight(weights[row], _WILD_ROWS, label, counters, by_class, settings)
         first, stop = (starts[row], starts[row + 1]) if len(positions) else (0, 0)
         due, x = _due(counters, settings), row * width
         for output in range(outputs):
@@ -93,8 +109,9 @@ def learn(
         for entry in range(first, stop):
             fields, value = fields_at(table, positions[entry]), value_at(values, entry)
             _settle(fields, outputs, counters[o.CLOCK], rate, due)
+            measured[entry - first] = _measured(fields, positions[entry], value, weight, settings)
             count_value(fields, value, weight)
-            measured[entry - first] = value = _measured(fields, positions[entry], value, settings)
+            value = measured[entry - first]
             for output in range(outputs):
                 scores[output] += value * fields[o.SHARED + o.PLANES * output + COEF]
 
@@ -104,17 +121,23 @@ def learn(
         else:
             own, rival, sign = label, _best_wrong(scores, outputs, label), 1.0
             mistaken = scores[own] <= scores[rival]
+        size = dot(dense, x, dense, x, width)
+        is_far = size > o.FAR * width
+        dense_share = math.sqrt(o.FAR * width / size) if is_far and standardized else 1.0
         for side in range(mistaken * (1 + (rival >= 0))):
             output, push = (rival, -1.0) if side else (own, sign)
             push *= settings[o.RATE] * weight
             at = (o.PLANES * output + COEF) * width
             for j in range(0, width, LANES):
-                store(head, at + j, multiply_add(splat(push), load(dense, x + j), load(head, at + j)))
+                store(head, at + j, multiply_add(splat(push * dense_share), load(dense, x + j), load(head, at + j)))
             for entry in range(first, stop):
                 fields = fields_at(table, positions[entry])
-                fields[o.SHARED + o.PLANES * output + COEF] += push * measured[entry - first]
+                value = measured[entry - first]
+                if standardized:
+                    value = _within_reach(fields, positions[entry], value, settings)
+                fields[o.SHARED + o.PLANES * output + COEF] += push * value
 
-        counters[o.FAR_ROWS] += dot(dense, x, dense, x, width) > o.FAR * width
+        counters[o.FAR_ROWS] += is_far
         count_row(counters, by_class, label, weight, 1.0 * mistaken)
         counters[o.AREA] = counters[o.CLOCK]
         for output in range(outputs):

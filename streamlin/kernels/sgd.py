@@ -14,7 +14,7 @@ from numpy import ndarray
 from streamlin.kernels import online as o
 from streamlin.kernels import simd_math as lanes
 from streamlin.kernels.jit import Function, f8, inline, kernel, writes
-from streamlin.kernels.online import count_row, count_value, dot, fetch_ahead, fields_at
+from streamlin.kernels.online import bounded_weight, count_row, count_value, dot, fetch_ahead, fields_at, is_wild
 from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, splat, store
 from streamlin.kernels.simd_math import divide, greater, lesser, multiply, subtract
 
@@ -103,7 +103,8 @@ def _learner(binary: bool) -> Function:
         for step in range(len(order)):
             fetch_ahead(step, order, dense, starts, positions, labels, weights, table)
             row = order[step]
-            label, weight = labels[row], weights[row]
+            label = labels[row]
+            weight = bounded_weight(weights[row], math.inf, label, counters, by_class, settings)
             first, stop = (starts[row], starts[row + 1]) if len(positions) else (0, 0)
             rules, x = _tail_rules(counters, settings), row * width
             score = dot(dense, x, head, COEF * width, width)
@@ -114,7 +115,7 @@ def _learner(binary: bool) -> Function:
             for entry in range(stop - first):
                 position, value = row_positions[entry], row_values[entry] if valued else 1.0
                 fields = fields_at(table, position)
-                if abs(value) > fields[o.REACH] or fields[o.REACH] == 0:
+                if (abs(value) > fields[o.REACH] or fields[o.REACH] == 0) and not is_wild(fields, value, weight):
                     _widen(fields, value, outputs)
                 count_value(fields, value, weight)
                 _settle(fields, position, outputs, rules, row_coefs, entry * outputs)
@@ -163,12 +164,19 @@ def _learner(binary: bool) -> Function:
                 field = o.SHARED + o.PLANES * output
                 for entry in range(stop - first):
                     fields = fields_at(table, row_positions[entry])
-                    push, before = whole_push * row_values[entry] if valued else whole_push, fields[field + ROOT]
+                    push, before = whole_push, fields[field + ROOT]
+                    if valued:
+                        value = row_values[entry]
+                        if abs(value) > fields[o.REACH]:  # Only a wild value is still out of reach.
+                            value = math.copysign(fields[o.REACH], value)
+                            fields[o.REACH] *= 1 + o.WIDENING * abs(whole_push) / weight
+                        push *= value
                     fields[field + ROOT] = root = math.sqrt(before * before + push * push)
                     added = multiply(fields[o.REACH] * (root - before), per_tail_rate)
                     fields[field + PULL] += push + added * row_coefs[entry * outputs + output]
 
-    learn.__name__ = "learn_binary" if binary else "learn_softmax"  # which keeps them apart in the cache
+    # The names keep them apart in the cache.
+    learn.__name__ = learn.__qualname__ = "learn_binary" if binary else "learn_softmax"
     return kernel(*o.ROW_ARRAYS, *o.STATE_ARRAYS, writes(f8), writes(f8))(learn)
 
 

@@ -18,7 +18,10 @@ from streamlin.states.online import Online
 _EXACT = "an exact method, which does not depend on the order (--model logistic with --solver auto)"
 # Cohen's kappa between each label and the next: 1 where the rows are sorted by it, 0 where they are mixed.
 _SORTED_KAPPA = 0.1
-_FAR_SHARE = 0.05
+_FAR_SHARE = _WITHHELD_SHARE = 0.05
+# Learning has a cost even where there is nothing to learn. A summed loss may pass a constant's by this share, and by
+# this many times its root, which is about its standard deviation.
+_LEARNING_SHARE, _LEARNING_DEVIATIONS = 0.05, 5.0
 _ROUNDING = 1e-13
 
 
@@ -54,7 +57,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         curve=tuple((rows / tally.used, mean) for rows, mean in state.curve),
         no_inference="The perceptron has no likelihood."
         if chain.is_perceptron
-        else "SGD stops near the optimum and has no Hessian; use --solver newton --alpha 0.",
+        else "SGD does not reach the optimum and has no Hessian; use --solver newton --alpha 0.",
         warnings=(*constant_warnings(layout, constants), *_warnings(state)),
     )
     return Fitted(
@@ -129,4 +132,32 @@ def _warnings(state: Online) -> list[str]:
             f"{far_rows / rows:.0%} of the rows lie far outside the first rows, which set the scaling, so "
             f"this model may be poor. Shuffle the rows, or use {_EXACT}."
         )
-    return warnings
+    weight, withheld = chain.counters[[o.WEIGHT, o.WITHHELD]]
+    if withheld > _WITHHELD_SHARE * weight:
+        warnings.append(
+            f"A few weights dwarf the rest, and were cut down to keep the steps stable, which left out "
+            f"{withheld / (weight + withheld):.0%} of the total weight. Check --weight, or use {_EXACT}."
+        )
+    return warnings or _baseline_warnings(state)
+
+
+def _baseline_warnings(state: Online) -> list[str]:
+    """Compare the loss of all the steps with that of a model which sees no features."""
+    chain = state.started[0]
+    rows, weight, loss = chain.counters[[o.ROWS, o.WEIGHT, o.LOSS]]
+    shares = chain.by_class[:, o.CLASS_WEIGHT] / weight
+    if not state.options.intercept:
+        shares = np.full(len(shares), 1 / len(shares))
+    if chain.is_perceptron:
+        # Its steps never settle on the commonest class, so the fair match is a guess by the class shares.
+        measure, rival, baseline = "error rate", "guessing", 1 - shares @ shares
+    else:
+        shares = shares[shares > 0]
+        measure, rival, baseline = "log loss", "a constant", -shares @ np.log(shares)
+    allowance = _LEARNING_SHARE * baseline + _LEARNING_DEVIATIONS * math.sqrt(max(baseline, 0) / rows)
+    if loss / weight <= baseline + allowance:
+        return []
+    return [
+        f"Training did no better than {rival}: its {measure} was {loss / weight:.4g}, against {baseline:.4g}. "
+        f"Look for wild values (streamlin inspect) or too high a --learning-rate, or use {_EXACT}."
+    ]

@@ -18,7 +18,7 @@ from streamlin.kernels import online as o
 from streamlin.kernels.tiles import aligned_zeros
 from streamlin.options import FitOptions
 from streamlin.states.online_chain import Chain, Rows, table_fields
-from streamlin.states.online_scaling import Scaling
+from streamlin.states.online_scaling import Scaling, without_wild_weights
 from streamlin.storage import storable
 from streamlin.wording import in_bytes
 
@@ -157,6 +157,8 @@ class Online:
         speed = options.learning_rate or 1.0
         settings[[o.L1, o.L2]] = options.l1_ratio, 1 - options.l1_ratio
         settings[o.SCALED_STOP] = (1 + self.layout.dense) * options.standardize
+        # Balancing gives a rare class whatever weight it needs.
+        settings[o.FIRST_WEIGHT] = math.inf if options.class_weight else scaling.row_weight
         if chain.is_perceptron:
             settings[[o.RATE, o.ALPHA]] = speed, options.alpha or 0.0
             return settings
@@ -192,7 +194,7 @@ class Online:
 
     def _start(self, blocks: Sequence[Block]) -> None:
         order = self._order(sum(map(len, blocks)))
-        first = _taken(blocks, order[: self._first_rows])
+        first = without_wild_weights(_taken(blocks, order[: self._first_rows]))
         totals = np.bincount(first.labels, first.weights, len(self.layout.classes))
         self.met = tuple(sorted(self.layout.classes[code] for code in np.flatnonzero(totals)))
         self.held, self.scaling = None, Scaling.of(first, self.options)

@@ -11,7 +11,7 @@ from streamlin.kernels import online as o
 from streamlin.states.online import Online
 
 # What was seen adds up over the parts. Everything else describes one chain, and is averaged.
-_ADDED_COUNTERS = [o.ROWS, o.WEIGHT, o.LOSS, o.FAR_ROWS, o.REPEATS]
+_ADDED_COUNTERS = [o.ROWS, o.WEIGHT, o.LOSS, o.FAR_ROWS, o.REPEATS, o.WITHHELD]
 _ADDED_FIELDS = [o.SUM, o.SQUARES]
 # A part that never saw a feature has next to no say in it, or each rare feature would be averaged away.
 _UNSEEN_SAY = 1e-9

@@ -53,6 +53,8 @@ class Chain:
         check_shape(self.head, self.outputs, o.PLANES, self.head.shape[-1])
         check_shape(self.table, len(self.table), table_fields(self.classes))
         check_shape(self.rates, self.outputs, sgd.RATE_FIELDS)
+        if self.counters.shape == (o.WITHHELD,):  # Release 1.0.0 stored no such counter.
+            self.counters = np.append(self.counters, 0.0)
         check_shape(self.counters, o.COUNTERS)
 
     @classmethod

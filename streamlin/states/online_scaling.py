@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,9 @@ from streamlin.storage import check_shape, storable
 # Whitening costs p² a row, which past this is more than the step itself.
 _WHITENED_COLUMNS = 128
 _TINY, _UNSPANNED = 1e-150, 1e-11
+# Among the first rows, a value is wild if it lies this many times further from the median than all but a hundredth
+# of those that differ from it. It takes a few such values to tell.
+_WILD_DISTANCE, _BULK, _FEWEST_VALUES = 100.0, 0.99, 20
 
 
 def padded_width(columns: int) -> int:
@@ -35,6 +38,31 @@ def _standardized(layout: Layout, options: FitOptions) -> np.ndarray:
 def is_centred(layout: Layout, options: FitOptions) -> np.ndarray:
     """SGD's optimum does not depend on the centre. The perceptron's steps do, so it follows the options."""
     return (_standardized(layout, options) | (options.model != "perceptron")) & options.intercept
+
+
+def without_wild_weights(first: Block) -> Block:
+    """The first rows, with any weight that dwarfs those of its class cut down, so that it sets no scale."""
+    if not first.weighted:
+        return first
+    weights = first.weights.copy()
+    for label in np.unique(first.labels):
+        rows = first.labels == label
+        bulk = np.quantile(weights[rows], _BULK, method="lower")
+        weights[rows] = np.minimum(weights[rows], online.WILD_WEIGHT * bulk)
+    return replace(first, weights=weights)
+
+
+def _blank_wild_values(values: np.ndarray) -> None:
+    """Make them missing, in a row for each column. One would otherwise flatten all the others in its column."""
+    for column in values:
+        present = column[~np.isnan(column)]
+        if len(present) < _FEWEST_VALUES:
+            continue
+        median = np.quantile(present, 0.5, method="lower")
+        distances = np.abs(present[present != median] - median)
+        if len(distances) >= _FEWEST_VALUES:
+            limit = _WILD_DISTANCE * np.quantile(distances, _BULK, method="lower")
+            column[np.abs(column - median) > limit] = np.nan
 
 
 @storable("scaling")
@@ -78,6 +106,8 @@ class Scaling:
         layout, shares = first.layout, first.weights / first.weight
         values = np.array(first.columns, dtype=np.float64).reshape(layout.dense, len(first))
         centred, standardized = is_centred(layout, options), _standardized(layout, options)
+        if options.standardize or options.model != "perceptron":
+            _blank_wild_values(values)
         # Measured from a value of its own, a flat column is exactly 0.
         centre = np.fmax.reduce(values, axis=1)
         values -= centre[:, None]

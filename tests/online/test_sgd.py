@@ -141,7 +141,11 @@ def test_one_wild_value_does_not_stop_the_learning():
     wild = x.copy()
     wild[10_500] *= 1e12
     best = log_loss(optimum(standardized(x), y), standardized(x), y)
-    assert log_loss(sgd(wild, y, shuffle=False, passes=1), x, y) - best < 1e-3
+    with pytest.warns(
+        streamlin.StreamlinWarning, match="no better than a constant"
+    ):  # on the wild row, it is far worse
+        model = sgd(wild, y, shuffle=False, passes=1)
+    assert log_loss(model, x, y) - best < 1e-3
 
 
 def test_a_million_sparse_features():
