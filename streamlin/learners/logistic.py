@@ -11,12 +11,14 @@ from streamlin.features.block import Block
 from streamlin.features.encoder import batch_rows_for
 from streamlin.features.layout import Layout
 from streamlin.features.tally import Tally
+from streamlin.learners.extremes import thinned, without_far_rows
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.likelihood import Likelihood, Penalty
 from streamlin.learners.passes import Passes, Standing
 from streamlin.learners.paths import Path, alphas_below, best_of
 from streamlin.learners.pilot import PILOT_ROWS, draw_pilot
 from streamlin.learners.planning import PATH_CANDIDATES, Plan, plan_fit
+from streamlin.learners.std_errors import with_std_errors
 from streamlin.learners.verdict import judged
 from streamlin.model.fitted import Fitted
 from streamlin.runners.block_cache import least_encoded_bytes
@@ -27,6 +29,8 @@ from streamlin.states.derivatives import Coefficients
 from streamlin.states.summary import Summary
 
 _MOST_PASSES = {"newton": 50, "lbfgs": 500, "gd": 5000}
+# A Newton step moves an extreme row's log-odds by about 1, and they may have to reach the log of its value.
+_MOST_PASSES_WITH_EXTREMES = _MOST_PASSES | {"newton": 200}
 # Tolerances are in standard errors. Where passes are cheap, the search goes on to what rounding allows.
 _CLOSE_ENOUGH = 0.01
 _SMALL_DATA_TOLERANCE = {"newton": 1e-12, "lbfgs": 1e-5, "gd": 1e-5}
@@ -59,6 +63,9 @@ class _Fit:
             self._plan_for(pilot.layout)
         # The other solvers start from the null model, whose gradient the first pass gives for nothing.
         useful = self._plan.solver == "newton" or self._options.alpha == "auto"
+        self._sample = None if pilot is None else thinned(pilot)
+        if useful and pilot is not None:
+            pilot = without_far_rows(pilot)
         self._pilot = pilot if useful and pilot is not None and _has_every_class(pilot) else None
 
     def run(self) -> Fitted:
@@ -73,6 +80,7 @@ class _Fit:
         standing, likelihood = self._run_passes("fit", [alpha], starts, spent)
         enough = options.tol or self._close_enough(standing.solver)
         fitted = judged(standing, likelihood, self._job.design, options, enough, spent)
+        fitted = with_std_errors(fitted, standing, likelihood, self._job)
         alpha = 1 / standing.summary.weight if alpha is None else alpha
         return replace(fitted, report=replace(fitted.report, alpha=alpha, path=path))
 
@@ -116,7 +124,7 @@ class _Fit:
             scan=partial(_scan_block, pilot),
             plan=lambda *_: self._plan,
             penalties=lambda _: [replace(penalty, l2=max(penalty.l2, 1 / len(pilot)))],
-            limits=lambda _: _PILOT_LIMITS,
+            limits=lambda *_: _PILOT_LIMITS,
         )
         standing, likelihood = passes.run(self._layout, self._plan, start)
         return likelihood.coefficients(standing.searches[0].answer())
@@ -137,11 +145,12 @@ class _Fit:
             self._rows = tally.read
             return self._plan_for(summary.layout, newton)
 
-        def limits(solver: str) -> tuple[float, int]:
+        def limits(solver: str, extreme: bool) -> tuple[float, int]:
             small = least_encoded_bytes(self._rows or 0, self._layout) <= SMALL_DATA / 2
             tolerance = _SMALL_DATA_TOLERANCE[solver] if small and not validating else self._close_enough(solver)
             kept_back = spent + _REFIT_PASSES * validating
-            return options.tol or tolerance, options.passes - kept_back if options.passes else _MOST_PASSES[solver]
+            most = (_MOST_PASSES_WITH_EXTREMES if extreme else _MOST_PASSES)[solver]
+            return options.tol or tolerance, options.passes - kept_back if options.passes else most
 
         passes = Passes(
             name=name,
@@ -150,6 +159,7 @@ class _Fit:
             plan=plan,
             penalties=lambda weight: [Penalty.of(1 / weight if a is None else a, options.l1_ratio) for a in alphas],
             limits=limits,
+            sample=self._sample,
             validating=validating,
             checkpoint=job.checkpoint,
         )

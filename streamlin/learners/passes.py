@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamlin.errors import DataError
 from streamlin.features.block import Block
 from streamlin.features.layout import Layout
 from streamlin.features.tally import Tally
+from streamlin.learners.extremes import centred_on_ordinary_rows
 from streamlin.learners.frame import constant_within_classes
 from streamlin.learners.likelihood import Likelihood, Penalty
 from streamlin.learners.planning import GRAM_WIDTH, Plan
@@ -20,6 +22,7 @@ from streamlin.solvers import newton
 from streamlin.solvers.descent import Descent
 from streamlin.solvers.search import Evaluation, Problem, Search
 from streamlin.states.base import Folds, Many, State, started
+from streamlin.states.confidence import Saturation
 from streamlin.states.derivatives import Coefficients, Derivatives
 from streamlin.states.summary import Summary
 from streamlin.storage import storable
@@ -51,7 +54,8 @@ class Passes:
     scan: Callable[[int, Callable[[], State], Layout], Scanned]  # given the number of the pass
     plan: Callable[[Summary, Tally, bool], Plan]  # given the survey, and whether a Hessian is still possible
     penalties: Callable[[float], Sequence[Penalty]]  # given the total weight
-    limits: Callable[[str], tuple[float, int]]  # a solver's tolerance, and its most passes
+    limits: Callable[[str, bool], tuple[float, int]]  # tolerance and most passes, given solver and extreme rows
+    sample: Block | None = None  # a few rows, to tell the ordinary from the extreme
     validating: bool = False  # the first fold is held out
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
@@ -67,15 +71,19 @@ class Passes:
             self._prepare(
                 standing.summary, self.plan(standing.summary, standing.tally, standing.solver == "newton").solver
             )
-        while standing.passes < self.limits(standing.solver)[1] and _running(standing):
+        most_passes = self.limits(standing.solver, self._likelihood.extremes.present)[1]
+        while standing.passes < most_passes and _running(standing):
             standing = self._further_pass(standing)
             self.checkpoint.remember(self.name, standing)
         return standing, self._likelihood
 
     def _prepare(self, summary: Summary, solver: str) -> None:
         penalties = self.penalties(summary.weight)
-        self._likelihood = Likelihood(summary, self.options, penalties[0] != Penalty(0, 0), penalties[0].l1 > 0)
-        self._problems = [self._likelihood.problem(penalty, self.limits(solver)[0]) for penalty in penalties]
+        self._likelihood = Likelihood(
+            summary, self.options, penalties[0] != Penalty(0, 0), penalties[0].l1 > 0, self.sample
+        )
+        tolerance = self.limits(solver, self._likelihood.extremes.present)[0]
+        self._problems = [self._likelihood.problem(penalty, tolerance) for penalty in penalties]
         self._advances: list[Callable[[Search, Problem, Evaluation], Search]] = [
             newton.advance
             if solver == "newton"
@@ -87,7 +95,7 @@ class Passes:
 
     def _gather(
         self, number: int, layout: Layout, starts: list[Callable[[], State]], points: Sequence[Coefficients]
-    ) -> tuple[Sequence[Derivatives], list[float], Tally]:
+    ) -> tuple[Sequence[Any], list[float], Tally]:
         """The states of the training rows, and the mean loss of each point on the validation rows."""
         training = partial(started, Many, starts)
         if not self.validating:
@@ -108,7 +116,7 @@ class Passes:
         derive = [partial(Derivatives.empty, start, 1 + by_newton, plan.side_limit, insist) for start in starts]
         (surveyed, *found), losses, tally = self._gather(1, layout, [survey, *derive], starts)
         assert isinstance(surveyed, Summary)
-        summary = surveyed.settled()
+        summary = centred_on_ordinary_rows(surveyed.settled(), self.sample)
         solver = self.plan(summary, tally, by_newton and summary.layout.width <= plan.side_limit).solver
         self._prepare(summary, solver)
         searches = [
@@ -125,7 +133,8 @@ class Passes:
         if found is None or not found.complete:
             evaluation = likelihood.null_evaluation(by_newton)
             return null if evaluation is None else advance(null, problem, evaluation)
-        spread = likelihood.frame.spread[1 : 1 + summary.layout.dense]
+        dense = slice(1, 1 + summary.layout.dense)
+        spread = np.where(likelihood.extremes.far, likelihood.extremes.usual, likelihood.frame.spread)[dense]
         near = (np.abs(summary.centre - found.at.centre) <= _FAR * spread).all()
         found = found.about(summary.centre, summary.layout)
         point, exact = likelihood.point_for(found.at.theta)
@@ -144,16 +153,23 @@ class Passes:
         derive: list[Callable[[], State]] = [
             partial(Derivatives.empty, p, 1 + (standing.solver == "newton")) for p in points
         ]
-        found, tested, tally = self._gather(standing.passes + 1, likelihood.layout, derive, points)
+        if likelihood.extremes.present:
+            for index, point in zip(running, points, strict=True):
+                best = standing.searches[index].point
+                derive.append(
+                    partial(Saturation.empty, point, point if best is None else likelihood.coefficients(best))
+                )
+        states, tested, tally = self._gather(standing.passes + 1, likelihood.layout, derive, points)
+        found, saturations = states[: len(points)], states[len(points) :] or [None] * len(points)
         if tally != standing.tally or found[0].at.layout.width != likelihood.layout.width or not found[0].complete:
             raise DataError(
                 f"The data changed between passes: the first had {standing.tally.used:,} usable rows, and pass "
                 f"{standing.passes + 1} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
             )
         searches, losses = list(standing.searches), list(standing.losses)
-        for index, derivatives, loss in zip(running, found, tested, strict=True):
-            before = searches[index]
-            searches[index] = self._advances[index](before, self._problems[index], likelihood.evaluation(derivatives))
+        for index, derivatives, saturation, loss in zip(running, found, saturations, tested, strict=True):
+            before, evaluation = searches[index], likelihood.evaluation(derivatives, saturation)
+            searches[index] = self._advances[index](before, self._problems[index], evaluation)
             if searches[index].point is before.trial:
                 losses[index] = loss
         curve = self._curve(standing.curve, searches[0])

@@ -27,7 +27,7 @@ def fit_json(fitted: Fitted) -> dict[str, Any]:
     report = asdict(fitted.report)
     if report["holdout"] is None:
         del report["holdout"]
-    del report["no_inference"]
+    del report["no_inference"], report["std_errors"]
     what = {"model": fitted.options.model, "solver": report["solver"], "target": str(fitted.design.target)}
     return dict(plain({**what, "classes": fitted.layout.classes, **report}))
 
@@ -42,6 +42,7 @@ def show_json(fitted: Fitted) -> dict[str, Any]:
 
     add("coef", "intercept", fitted.raw_theta())
     if tests := inference_of(fitted):
+        content["std_errors"] = fitted.report.std_errors
         columns = {
             "std_error": tests.std_error,
             tests.statistic_name: tests.statistic,

@@ -33,6 +33,7 @@ class Report:
     path: tuple[dict[str, float], ...] = ()  # of --alpha auto: alpha, validation loss and nonzeros
     holdout: dict[str, Any] | None = None  # as `evaluate` gives it
     no_inference: str | None = None  # why there are no standard errors
+    std_errors: str = "model"  # their kind, where there are any: "model", or "robust" for the sandwich (HC0)
     notes: tuple[str, ...] = ()  # choices made for the user, to be shown first
     warnings: tuple[str, ...] = ()
     seconds: float = 0.0

@@ -52,6 +52,8 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
     heading, coef = paragraph(title + "."), fitted.raw_theta()[positions]
     if tests := inference_of(fitted):
         heading = heading if tests.odds_ratio is None else paragraph(f"{title}. OR is the odds ratio.")
+        if fitted.report.std_errors == "robust":
+            heading += paragraph("Standard errors are robust (the HC0 sandwich), with weights as sampling weights.")
         return [heading, *_tested(fitted, tests, positions, names, coef[:, :outputs])]
     reason = fitted.report.no_inference
     closing = (

@@ -17,6 +17,8 @@ HISTORY = 10
 _STRIKES = 2
 # Moves this short in standard errors that still change some log-odds this much are on their way to infinity.
 _FAINT, _LARGE_SWING = 1e-4, 0.25
+# Once the log of a coordinate's stretch has changed this much, the history describes another curvature.
+_STALE = 0.4
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -30,15 +32,22 @@ class Descent:
     def advance(self, search: Search, problem: Problem, found: Evaluation) -> Search:
         point, value = search.trial, problem.value(search.trial, found.loss)
         if not search.accepts(value):
-            return _within_orthant(backtracked(search, value), problem)
+            return _within_orthant(backtracked(search, problem, found), problem)
         gradient, history = found.gradient + problem.l2 * point, search.history
         if search.point is not None:
             history = (*history, (point - search.point, gradient - search.gradient))
             history = history[-HISTORY if self.quasi_newton else -1 :]
         pull = pseudo_gradient(point, gradient, problem.l1) if problem.l1.any() else gradient
-        direction, plain_slope = self._direction(point, pull, history, problem.l1)
+        stretch = self._stretch(problem, found)
+        if search.stretch is not None and stretch is not None:
+            if np.abs(np.log(stretch / search.stretch)).max(initial=0) < _STALE:
+                stretch = search.stretch
+            else:
+                history = ()
+        search = replace(search, stretch=stretch)
+        direction, plain_slope = self._direction(point, pull, history, problem.l1, 1.0 if stretch is None else stretch)
         slope = float(pull @ direction)
-        distance = float(np.sqrt(max(-slope, -plain_slope, 0)))
+        distance = max(float(np.sqrt(max(-slope, -plain_slope, 0))), problem.hidden_distance(pull))
         strikes = search.strikes + 1 if distance <= problem.tolerance else 0
         search = replace(
             search, point=point, value=value, gradient=gradient, direction=direction, slope=slope, history=history
@@ -49,26 +58,33 @@ class Descent:
         if strikes < _STRIKES:
             return _within_orthant(search, problem)
         drifting = not problem.penalised and distance < _FAINT
-        drifting = drifting and any(problem.swing(move) > _LARGE_SWING for move, _ in history[-_STRIKES:])
+        swings = [problem.swing(move) for move, _ in history[-_STRIKES:]] if found.swing is None else [found.swing]
+        drifting = drifting and any(swing > _LARGE_SWING for swing in swings)
         return replace(search, trial=point, status="separated" if drifting else "converged", history=())
 
+    def _stretch(self, problem: Problem, found: Evaluation) -> np.ndarray | None:
+        """How much longer each coordinate's steps must be than the preconditioner makes them."""
+        if found.stiffness is None:
+            return None
+        assumed = self.preconditioner.diagonal.ravel()
+        return np.sqrt(assumed / (found.stiffness * np.maximum(assumed - problem.l2, 0) + problem.l2))
+
     def _direction(
-        self, point: np.ndarray, pull: np.ndarray, history: Sequence[Pair], l1: np.ndarray
+        self, point: np.ndarray, pull: np.ndarray, history: Sequence[Pair], l1: np.ndarray, stretch: np.ndarray | float
     ) -> tuple[np.ndarray, float]:
         """The direction, and the slope along the one that gradient descent would take."""
         shape, free = self.preconditioner.diagonal.shape, None
         if l1.any():
             # One about to reach zero goes straight there; coupled to the others it would jam the line search.
             leaving = (l1 > 0) & (point * pull > 0)
-            leaving &= np.abs(point) * self.preconditioner.diagonal.ravel() <= np.abs(pull)
+            leaving &= np.abs(point) * self.preconditioner.diagonal.ravel() <= np.abs(pull) * stretch**2
             free = ((point != 0) | (pull != 0) | (l1 == 0)) & ~leaving
             history, pull = [(move * free, change * free) for move, change in history], pull * free
         history = [(move, change) for move, change in history if move @ change > 0]
 
         def guess(vector: np.ndarray) -> np.ndarray:
-            return self.preconditioner.solve(
-                vector.reshape(shape), None if free is None else free.reshape(shape)
-            ).ravel()
+            mask = None if free is None else free.reshape(shape)
+            return stretch * self.preconditioner.solve((stretch * vector).reshape(shape), mask).ravel()
 
         size = 1.0
         if history:

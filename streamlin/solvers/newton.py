@@ -3,6 +3,9 @@
 Log loss is self-concordant in this sense: if a step changes no row's log-odds by more than m, it changes the
 Hessian by at most a factor e^m. So for small m a full step of length d ends within about d·m/2 of the optimum.
 That bound is the evidence for convergence, and it needs no further pass.
+
+One far value makes m huge for any step, even when its row has long ceased to matter. On such data the next pass
+measures m on the rows that do, and the same bound confirms the step afterwards.
 """
 
 from collections.abc import Callable
@@ -32,7 +35,7 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
     assert found.hessian is not None
     point, value = search.trial, problem.value(search.trial, found.loss)
     if not search.accepts(value):
-        return backtracked(search, value)
+        return backtracked(search, problem, found)
     hessian, gradient = found.hessian + np.diag(problem.l2), found.gradient + problem.l2 * point
     factored = None if problem.l1.any() else factor(hessian, _VANISHED)
 
@@ -45,14 +48,22 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
     direction = direction_for(gradient)
     decrement, swing = length(direction), problem.swing(direction)
     distance = decrement * min(swing, 2) / 2
-    at_floor = search.decrement / 2 < decrement < _NOISE
+    unsolved = lasso.pseudo_gradient(point + direction, gradient + hessian @ direction, problem.l1)
+    after_full_step = search.point is not None and search.step == 1
+    at_floor = after_full_step and search.decrement / 2 < decrement < _NOISE
     arrived = swing < _SMALL_SWING and (distance <= problem.tolerance or at_floor)
-    arrived = arrived or (problem.penalised and decrement < _NEGLIGIBLE)
+    confirmed = after_full_step and found.swing is not None and found.swing < _SMALL_SWING
+    if confirmed and not arrived and (decrement <= problem.tolerance or at_floor):
+        # The answer is this point, because a further step might put a far row on the wrong side unseen.
+        arrived, distance, direction = True, decrement, np.zeros_like(direction)
+    # While an extreme row is driven towards certainty, steps are this much shorter than the way that is left.
+    masking = np.sqrt(problem.leverage)
+    arrived = arrived or (problem.penalised and decrement < _NEGLIGIBLE / masking)
     if remainder is not None and not arrived:
         corrected = direction_for(gradient + remainder(point, direction))
         direction = corrected if length(corrected - direction) < decrement / 2 else direction
     slope = float(gradient @ direction + problem.l1 @ (np.abs(point + direction) - np.abs(point)))
-    faint = not problem.penalised and decrement < np.clip(problem.tolerance, *_FAINT)
+    faint = not (problem.penalised or confirmed) and decrement < np.clip(problem.tolerance, *_FAINT) / masking
     search = replace(
         search,
         point=point,
@@ -66,6 +77,8 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
     if not arrived:
         return replace(stepped(search, problem), status="running" if search.strikes < _STRIKES else "separated")
     search = replace(search, trial=point + direction, value=value + slope + decrement**2 / 2)
+    if problem.hidden_distance(unsolved):  # Extreme rows have rounded the others' curvature away.
+        return replace(search, status="stalled", distance=np.inf)
     if problem.penalised:
         return replace(search, status="converged")
     assert factored is not None

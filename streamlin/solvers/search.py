@@ -15,6 +15,9 @@ from streamlin.storage import storable
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13
 _SHORTEST_STEP = 1e-12
+# A trial that misses its expected value by this many times the expected gain has probably passed a corner.
+_CORNER = 5.0
+_SHORT_OF_CORNER, _LEAST_SHARE = 0.99, 1e-4
 
 Status = Literal["running", "converged", "separated", "stalled"]
 
@@ -26,6 +29,9 @@ class Evaluation:
     loss: float
     gradient: np.ndarray
     hessian: np.ndarray | None = None
+    # These two are measured only on data with extreme rows, and leave out the rows of which the model is certain.
+    swing: float | None = None  # the largest change in a row's log-odds on the way here from the best point
+    stiffness: np.ndarray | None = None  # each coordinate's curvature, as a share of the null model's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +41,21 @@ class Problem:
     tolerance: float
     swing: Callable[[np.ndarray], float]  # bounds how much a move changes any row's log-odds
     is_offset: np.ndarray  # which coordinates are log-odds themselves: intercepts and indicators
+    # Extreme rows can make a step look short though the other rows are far from their optimum.
+    leverage: float = 1.0  # at most how many times harder one row pulls than ordinary rows do
+    usual_curvature: np.ndarray | None = None  # from ordinary rows alone; infinite where there are no others
+    usual_tolerance: float = 0.0
 
     @property
     def penalised(self) -> bool:
         return bool(self.l1.any() or self.l2.any())
+
+    def hidden_distance(self, pull: np.ndarray) -> float:
+        """How far a (sub)gradient would move the fit if extreme rows gave no curvature; 0 if that is tolerable."""
+        if self.usual_curvature is None:
+            return 0.0
+        distance = float(np.max(np.abs(pull) / np.sqrt(self.usual_curvature + self.l2), initial=0))
+        return distance if distance > self.usual_tolerance else 0.0
 
     def value(self, point: np.ndarray, loss: float) -> float:
         return float(loss + self.l1 @ np.abs(point) + self.l2 @ point**2 / 2)
@@ -61,6 +78,7 @@ class Search:
     strikes: int = 0  # successive signs that the search is over
     history: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # moves, each with its change of gradient
     hessian: np.ndarray | None = None  # kept at an unpenalised optimum
+    stretch: np.ndarray | None = None  # of each coordinate's steps, where far values mislead the preconditioner
 
     def accepts(self, value: float) -> bool:
         slack = _SUFFICIENT_DECREASE * self.step * self.slope + _ROUNDING * abs(self.value)
@@ -80,11 +98,21 @@ def stepped(search: Search, problem: Problem, step: float = 1.0) -> Search:
     return replace(search, trial=search.point + step * search.direction, step=step, radius=radius)
 
 
-def backtracked(search: Search, value: float) -> Search:
-    """After a failed trial: a shorter step, to the low point of a parabola through what is known."""
+def backtracked(search: Search, problem: Problem, found: Evaluation) -> Search:
+    """After a failed trial: a shorter step, to the low point of a parabola through what is known.
+
+    An extreme row that changes sides puts a corner in the loss, which no parabola fits. There the step ends just
+    short of where the tangents at its two ends meet.
+    """
     assert search.point is not None and search.direction is not None
     expected = -search.slope * search.step
-    share = expected / (2 * (value - search.value + expected)) if np.isfinite(value) else 0.0
-    step = search.step * min(max(share, 0.1), 0.5)
-    status: Status = "running" if step > _SHORTEST_STEP else "stalled"
+    excess = problem.value(search.trial, found.loss) - search.value + expected
+    share = max(expected / (2 * excess), 0.1) if np.isfinite(excess) else 0.1
+    if problem.leverage > 1 and np.isfinite(excess):
+        gradient = found.gradient + problem.l2 * search.trial + problem.l1 * np.sign(search.trial)
+        turn = float(gradient @ (search.trial - search.point)) + expected
+        if turn > excess > _CORNER * expected:
+            share = max(_SHORT_OF_CORNER * (1 - excess / turn), _LEAST_SHARE)
+    step = search.step * min(share, 0.5)
+    status: Status = "running" if step > _SHORTEST_STEP / problem.leverage else "stalled"
     return replace(search, trial=search.point + step * search.direction, step=step, status=status, distance=np.inf)

@@ -31,6 +31,7 @@ class Summary:
     tail_reach: float = 0.0  # a row's tail values add up to no more than this
     rows: int = 0
     moments: Moments | None = None  # gathered too, until the layout outgrows their limit
+    lightest: float | None = None  # the least weight of a row
 
     def __post_init__(self) -> None:
         for array in (self.centre, self.present, self.drift, self.reach):
@@ -68,6 +69,8 @@ class Summary:
         block.add_tail_squares(self.squares)
         block.add_class_sums(self.centre if self.dense_by_class else None, self.class_sums)
         self._add_counts(present, drift, furthest, block.tail.reach() if block.tail.entries else 0.0, len(block))
+        if len(block):
+            self._note_weight(float(block.weights.min()) if block.weighted else 1.0)
         if self.moments is not None:
             self.moments.update(block)
 
@@ -78,6 +81,8 @@ class Summary:
         merged.squares += added.squares
         merged.class_sums += added.class_sums
         merged._add_counts(added.present, added.drift, added.reach, added.tail_reach, added.rows)
+        if added.lightest is not None:
+            merged._note_weight(added.lightest)
         merged.moments = merged.moments and added.moments and merged.moments.merge(added.moments)
         return merged
 
@@ -97,6 +102,9 @@ class Summary:
         copy = self.about(self.centre + self.drift / np.where(self.present > 0, self.present, 1), self.layout.sorted())
         copy.moments = copy.moments and copy.moments.about(copy.centre, copy.layout)
         return copy
+
+    def _note_weight(self, weight: float) -> None:
+        self.lightest = weight if self.lightest is None else min(self.lightest, weight)
 
     def _add_counts(
         self, present: np.ndarray, drift: np.ndarray, reach: np.ndarray, tail_reach: float, rows: int
