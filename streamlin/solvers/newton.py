@@ -74,12 +74,16 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
         distance=distance,
         strikes=search.strikes + 1 if faint else 0,
     )
-    if not arrived:
-        return replace(stepped(search, problem), status="running" if search.strikes < _STRIKES else "separated")
-    search = replace(search, trial=point + direction, value=value + slope + decrement**2 / 2)
+    if not arrived and search.strikes < _STRIKES:
+        return stepped(search, problem)
     if problem.hidden_distance(unsolved):  # Extreme rows have rounded the others' curvature away.
         return replace(search, status="stalled", distance=np.inf)
+    if not arrived:
+        return replace(stepped(search, problem), status="separated")
+    search = replace(search, trial=point + direction, value=value + slope + decrement**2 / 2)
     if problem.penalised:
         return replace(search, status="converged")
     assert factored is not None
-    return replace(search, status="separated" if factored.dependent.any() else "converged", hessian=hessian)
+    if factored.dependent.any():  # The coefficients that have lost all curvature are those that grow.
+        return replace(search, status="separated", direction=np.where(factored.dependent, point, 0.0))
+    return replace(search, status="converged", hessian=hessian)

@@ -149,6 +149,16 @@ def test_a_far_row_on_the_wrong_side_takes_its_column_out(method):
     assert_allclose(np.r_[model.intercept_, model.coef_[0]], np.insert(peer.params, 1, 0), atol=1e-4)
 
 
+def test_nulls_that_stand_for_a_far_mean_are_no_separation():
+    x, y = plain(np.random.default_rng(0), rows=2000)
+    x[0, 0], y[0] = 1e12, 1
+    x[5::10, 0] = np.nan
+    model = fit("newton", x, y, alpha=0)
+    assert "separation" not in said(model)
+    assert model.to_dict()["converged"] is False
+    assert "correct the far values in 'x0'" in said(model)
+
+
 def test_separation_is_still_found_beside_a_far_value():
     x, y = plain(np.random.default_rng(0))
     x[0, 0], y[0] = 1e9, 1
