@@ -69,6 +69,12 @@ class Likelihood:
         return dropped[self.extremes.inflation[dropped] > _MASKING_INFLATION]
 
     @property
+    def has_far_nulls(self) -> bool:
+        """Whether nulls stand for a mean so far out that their column and its indicator look collinear."""
+        has_nulls = ~np.isclose(self.summary.present, self.summary.weight, rtol=1e-13, atol=0)
+        return bool((has_nulls & (self.extremes.inflation[1 : 1 + self.layout.dense] > _MASKING_INFLATION)).any())
+
+    @property
     def error_unit(self) -> float:
         """One of the model's standard errors, as the optimisers measure it. The sandwich ignores the weights' units."""
         return float(np.sqrt(1 / self.extremes.heaviness if self.error_kind == "robust" else self.scale))

@@ -1,5 +1,7 @@
 """From where a logistic search ended to a model that says honestly how good it is."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamlin.features.design import Design
@@ -30,6 +32,8 @@ def judged(
     theta, extremes = answer.theta, likelihood.extremes
     if likelihood.penalised and options.intercept and theta.shape[1] > 1:
         theta[0] -= np.mean(theta[0] - answer.centre @ theta[1 : 1 + summary.layout.dense])
+    if search.status == "separated" and likelihood.has_far_nulls:
+        search = replace(search, status="stalled", distance=np.inf)
     separation = None if likelihood.penalised else _separation(search, likelihood, options)
     # A search that aimed lower than it had to may have been cut off when it was close enough.
     close = search.distance <= likelihood.scaled_tolerance(enough) / (_DOUBT if extremes.present else 1)
