@@ -97,7 +97,9 @@ def test_weights_count_as_repeats_and_balance_classes():
 def test_the_first_pass_foretells_the_default_alpha_from_the_weights():
     table = table_of(*draw(500), w=np.full(500, 0.01))
     expected = sgd(table, weight="w", passes=1, alpha=1 / 5).coef_
-    np.testing.assert_allclose(sgd(table, weight="w", passes=1).coef_, expected, rtol=1e-9)
+    with pytest.warns(streamlin.StreamlinWarning, match="default alpha"):
+        model = sgd(table, weight="w", passes=1)
+    np.testing.assert_allclose(model.coef_, expected, rtol=1e-9)
 
 
 def test_the_average_weighs_step_t_by_its_root_and_starts_with_the_class(monkeypatch):
