@@ -145,7 +145,7 @@ def test_a_million_features_are_never_made_dense(method):
 def test_a_method_that_needs_a_matrix_refuses_before_it_allocates_one(width, method):
     X, _, _, y = sparse_rows(200, width, 20)
     tracemalloc.start()
-    with pytest.raises(LimitError, match="--solver lbfgs or sgd"):
+    with pytest.raises(LimitError, match=r"\. Have fewer features" if method == "linear" else "--solver lbfgs or sgd"):
         fit(method, X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
