@@ -140,3 +140,8 @@ def test_the_duckdb_export_ignores_a_collation(setting):
         database.execute(f"{setting}; CREATE TABLE data (g TEXT COLLATE NOCASE); INSERT INTO data VALUES ('a'), ('A')")
         found = [row[-1] for row in database.execute(model.export("sql")).fetchall()]
     assert found == pytest.approx(model.predict_proba({"g": ["a", "A"]})[:, 1])
+
+
+def test_bad_rows_are_counted_on_a_cluster():
+    write("a.csv", "x,y", [*map("{},{}".format, *numbers()), "the end"])
+    assert answer("fit a.csv a.csv --skip-bad-rows --model lda --workers 1")["skipped_rows"] == 2
