@@ -121,5 +121,10 @@ async def _serve(scheduler: str, threads: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, args=[int(sys.argv[4]), sys.argv[3]], daemon=True).start()
-    asyncio.run(_serve(sys.argv[1], int(sys.argv[2]), sys.argv[3]))
+    watcher = threading.Thread(target=_exit_with_parent, args=[int(sys.argv[4]), sys.argv[3]], daemon=True)
+    watcher.start()
+    try:
+        asyncio.run(_serve(sys.argv[1], int(sys.argv[2]), sys.argv[3]))
+    finally:
+        # The worker may notice the parent's death first, by losing its scheduler, and the folder must still go.
+        watcher.join(5 * _PARENT_POLL_SECONDS)

@@ -140,6 +140,7 @@ def test_map_keeps_order_waits_for_its_consumer_and_sends_a_large_argument_once(
         return submit(function, *arguments, **keywords)
 
     monkeypatch.setattr(client, "submit", counting)
+    monkeypatch.setattr(cluster.Backlog, "tasks_a_slot", lambda _: 0)  # as in a short pass, however slow this one is
     groups, workers = [[split] for split in source.splits[:40]], set()
     with open_runner(RunOptions(client=client), source) as runner:
         for at, (found, worker) in enumerate(runner.map(partial(first_rows, np.ones(1_500_000)), groups)):
