@@ -82,4 +82,5 @@ def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | 
     lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
     held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
     categories = Needs.of(job.source, replace(job.encoder, batch_rows=plan.batch_rows)).categories
-    return Needs(reading=0, solver=held + (4 * moments.half.nbytes if moments else 0), categories=categories)
+    held += 4 * moments.half.nbytes if moments else 0
+    return Needs(reading=0, solver=held, categories=categories, footers=job.needs().footers)

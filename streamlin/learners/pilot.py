@@ -1,13 +1,13 @@
 """A sample of the training rows that is quick to draw, and that represents sorted data too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
 from streamlin.features.block import Block
-from streamlin.features.encoder import Encoder
+from streamlin.features.encoder import Encoder, Piece
 from streamlin.features.layout import Layout
 from streamlin.learners.job import Job
 from streamlin.runners.scan import Scan, encoded, pieces
@@ -77,11 +77,15 @@ def _head(encoder: Encoder, share: float | None, quota: int, splits: Sequence[Sp
     """The first rows of a run of splits."""
     if share is not None:
         quota = max(round(share * sum(split.rows or 0 for split in splits)), 1)
-    encoder, found = replace(encoder, batch_rows=min(encoder.batch_rows, quota)), []
-    for piece in pieces(splits, encoder):
-        found.append(piece._replace(batch=piece.batch.slice(0, quota)))
-        quota -= piece.batch.num_rows
-        if quota <= 0:
-            break
+    encoder = replace(encoder, batch_rows=min(encoder.batch_rows, quota))
+    found = _first_pieces(pieces(splits, encoder), quota)
     # A copy, since a view would keep Arrow's whole page or partition alive.
     return [block.take(np.arange(len(block))) for block, _ in encoded(found, encoder) if block is not None]
+
+
+def _first_pieces(found: Iterable[Piece], rows: int) -> Iterator[Piece]:
+    for piece in found:
+        yield piece._replace(batch=piece.batch.slice(0, rows))
+        rows -= piece.batch.num_rows
+        if rows <= 0:
+            break

@@ -12,6 +12,7 @@ from streamlin.features.block import Block
 from streamlin.features.encoder import Encoder, Piece
 from streamlin.features.tally import Tally
 from streamlin.sources import Source, Split, gathered
+from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from streamlin.states.base import State
 from streamlin.storage import digest, storable
 
@@ -84,11 +85,15 @@ class Leaf:
             yield encoded(pieces(self.splits, encoder), encoder)
             return
         held: list[Piece] = []
+        size = 0
         for piece in pieces(self.splits, encoder):
             held.append(piece)
-            if sum(each.batch.num_rows for each in held) > (_CHUNK_BATCHES - 0.5) * encoder.batch_rows:
+            full = sum(each.batch.num_rows for each in held) > (_CHUNK_BATCHES - 0.5) * encoder.batch_rows
+            size += 0 if full else text_bytes(piece.batch)
+            if full or size > BATCH_TEXT_BYTES:
                 yield encoded(held, encoder)
                 held = []
+                size = 0
         yield encoded(held, encoder)
 
 

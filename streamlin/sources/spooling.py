@@ -18,6 +18,7 @@ from streamlin.sources.base import BAD_ROWS, Source, Split
 from streamlin.sources.columns import conform, make_batch, one_line, require_columns, slices
 from streamlin.sources.combined import reconcile
 from streamlin.sources.digest import digest_of
+from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from streamlin.sources.wrapper import WrappedSource
 
 _SPLIT_ROWS = 131_072
@@ -151,18 +152,22 @@ def gathered(
 ) -> Iterator[pa.RecordBatch]:
     """The same rows with tiny batches joined, since each batch costs a fixed time."""
     held: list[pa.RecordBatch] = []
-    rows = 0
+    rows = size = 0
     for batch in batches:
         if on_rows:
             on_rows(batch.num_rows)
         if held and (rows + batch.num_rows > batch_rows or not batch.schema.equals(held[0].schema)):
             yield from _joined(held)
-            held, rows = [], 0
+            held = []
+            rows = size = 0
         held.append(batch)
         rows += batch.num_rows
-        if 4 * rows >= batch_rows:
+        if 4 * rows < batch_rows:
+            size += text_bytes(batch)
+        if 4 * rows >= batch_rows or size > BATCH_TEXT_BYTES:
             yield from _joined(held)
-            held, rows = [], 0
+            held = []
+            rows = size = 0
     yield from _joined(held)
 
 
