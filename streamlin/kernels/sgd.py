@@ -176,7 +176,7 @@ def _learner(binary: bool) -> Function:
                     fields[field + PULL] += push + added * row_coefs[entry * outputs + output]
 
     # The names keep them apart in the cache.
-    learn.__name__ = learn.__qualname__ = "learn_binary" if binary else "learn_softmax"
+    learn.__name__ = "learn_binary" if binary else "learn_softmax"
     return kernel(*o.ROW_ARRAYS, *o.STATE_ARRAYS, writes(f8), writes(f8))(learn)
 
 

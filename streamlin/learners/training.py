@@ -18,6 +18,7 @@ from streamlin.features.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
+from streamlin.learners.sampling import Sample, can_look_again, first_rows
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import ONE_PASS, ONLINE, FitOptions, RunOptions
@@ -76,7 +77,8 @@ def train(
             listener=listener,
             cleanup=cleanup,
         )
-        models = _finished(job, _learnt(job, assigned, learner, judge), assigned.notes, started)
+        sample = None if can_look_again(source) else first_rows(assigned.source, assigned.design)
+        models = _finished(job, _learnt(job, assigned, learner, judge), sample, assigned.notes, started)
         deliver(models)
     checkpoint.remove()
     return models
@@ -122,8 +124,10 @@ def _check_levels(job: Job, names: Sequence[str]) -> None:
     job.runner.scan(job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener)
 
 
-def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started: float) -> list[Fitted]:
-    for warning in advice(job, models[0]):
+def _finished(
+    job: Job, models: Sequence[Fitted], sample: Sample | None, notes: Sequence[str], started: float
+) -> list[Fitted]:
+    for warning in advice(job, models[0], sample):
         job.warn(warning)
     for warning in (warning for model in models for warning in model.report.warnings):
         job.warn(warning)
