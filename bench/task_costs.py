@@ -10,14 +10,15 @@ from pathlib import Path
 
 from bench import generators
 from bench.workloads import write_parquet
-from streamlin.learners import logistic, one_pass
+from streamlin.learners.logistic import learner as logistic
+from streamlin.learners.moments import learner as one_pass
 from streamlin.learners.training import train
 from streamlin.listener import SILENT
 from streamlin.options import FitOptions, RunOptions
-from streamlin.runners import tasks
+from streamlin.runners.dask import tasks
+from streamlin.runners.dask.subtrees import Dealer
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import plan_leaves
-from streamlin.runners.subtrees import Dealer
 from streamlin.runners.threads import ThreadRunner
 from streamlin.sources import open_source
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from streamlin.errors import DataError, LimitError, StreamlinError, StreamlinWarning, UsageError
 
 if TYPE_CHECKING:
-    from streamlin.api import fit, load
-    from streamlin.model.model import Model
-    from streamlin.trainer import Trainer
+    from streamlin.api.functions import fit, load
+    from streamlin.api.model import Model
+    from streamlin.api.trainer import Trainer
 
 __all__ = [
     "DataError",
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `streamlin --help` does not wait for them.
-_HOMES = {"fit": "api", "load": "api", "Model": "model.model", "Trainer": "trainer"}
+_HOMES = {"fit": "api.functions", "load": "api.functions", "Model": "api.model", "Trainer": "api.trainer"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,8 +12,8 @@ import pytest
 import streamlin
 from streamlin import UsageError
 from streamlin.options import MODELS, SOLVERS, FitOptions, RunOptions, flag
-from tests.features.fitting import METHODS as NAMED_METHODS
-from tests.features.fitting import ONLINE, fit, options_of
+from tests.encoding.fitting import METHODS as NAMED_METHODS
+from tests.encoding.fitting import ONLINE, fit, options_of
 
 METHODS = ("auto", *NAMED_METHODS)
 FULL_BATCH = ("auto", "newton", "lbfgs", "gd")

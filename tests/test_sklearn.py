@@ -28,8 +28,8 @@ from streamlin.sklearn import (
     Perceptron,
     estimators,
 )
-from tests.features.fitting import assert_right, assert_same, labels_for
-from tests.features.oracle import calendar, category, number, numbers
+from tests.encoding.fitting import assert_right, assert_same, labels_for
+from tests.encoding.oracle import calendar, category, number, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
 

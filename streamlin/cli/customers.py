@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamlin.features.arrays import levels_to_arrow, to_arrow
+from streamlin.arrays import levels_to_arrow, to_arrow
 
 TARGET = "churned"
 _GROUP_ROWS = 125_000

@@ -64,9 +64,9 @@ def _fit(data: object, target: str, listener: Listener) -> "Fitted":
 
 
 def _outcome(fitted: "Fitted", truth: dict[str, float]) -> str:
-    from streamlin.model.description import show_json
-    from streamlin.model.text import fit_text
-    from streamlin.model.typesetting import joined, table
+    from streamlin.reporting.description import show_json
+    from streamlin.reporting.text import fit_text
+    from streamlin.reporting.typesetting import joined, table
 
     shown = show_json(fitted)
     places = {name: shown["features"].index(name) for name in truth}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from streamlin.listener import Listener
-from streamlin.model.typesetting import visible
+from streamlin.reporting.typesetting import visible
 
 if TYPE_CHECKING:
     from streamlin.cli.progress import Bar

@@ -87,7 +87,7 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
     holdout: by AUC for two classes, else by accuracy.
     """
     from streamlin.learners import compare as comparing
-    from streamlin.model.comparison import comparison_json, comparison_text
+    from streamlin.reporting.comparison import comparison_json, comparison_text
 
     def save_best(models: "list[Fitted]") -> None:
         if output is not None:
@@ -124,7 +124,7 @@ def merge(model_files: list[str], output: str, as_json: bool, **keywords: Any) -
     Models of lda, least-squares or linear that were trained on different rows become the model of all
     those rows. No data is read. Options that are not given stay as they were.
     """
-    from streamlin.learners import merging
+    from streamlin.learners.moments import merging
 
     model_files = expanded(model_files)
     check_model_output(output, model_files)
@@ -141,8 +141,8 @@ def _given(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _announce(fitted: "Fitted", path: str, as_json: bool) -> None:
-    from streamlin.model.description import fit_json
-    from streamlin.model.text import fit_text
+    from streamlin.reporting.description import fit_json
+    from streamlin.reporting.text import fit_text
 
     print_json(fit_json(fitted)) if as_json else print_text(fit_text(fitted))
     say(f"Saved the model to {path}")

@@ -55,7 +55,7 @@ def predict(**keywords: Any) -> None:
 
     The columns are those kept, then the prediction, then a probability (or a score) for each class.
     """
-    from streamlin.model.outputs import write_predictions
+    from streamlin.scoring.outputs import write_predictions
 
     _write_rows(write_predictions, **keywords)
 
@@ -74,7 +74,7 @@ def transform(**keywords: Any) -> None:
 
     The columns are those kept, then ld1, ld2, ...: at most one fewer than the classes.
     """
-    from streamlin.model.outputs import write_coordinates
+    from streamlin.scoring.outputs import write_coordinates
 
     _write_rows(write_coordinates, **keywords)
 
@@ -100,8 +100,8 @@ def evaluate(
     **keywords: Any,
 ) -> None:
     """Measure a model on labelled data, beside a baseline."""
-    from streamlin.model import evaluation
-    from streamlin.model.text import evaluation_text
+    from streamlin.reporting.text import evaluation_text
+    from streamlin.scoring import evaluation
 
     run, fitted = take(RunOptions, keywords), load_model(model_file)
     with open_data(data, keywords, fitted) as source, Reporter() as reporter:
@@ -125,8 +125,8 @@ def evaluate(
 )  # fmt: skip
 def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> None:
     """Print a model's options, coefficients and standard errors."""
-    from streamlin.model.description import show_json
-    from streamlin.model.text import show_text
+    from streamlin.reporting.description import show_json
+    from streamlin.reporting.text import show_text
 
     if top is not None and (everything or as_json):
         raise UsageError(f"{'--json' if as_json else '--all'} lists every feature; leave out --top.")
@@ -148,7 +148,7 @@ def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> N
 )  # fmt: skip
 def export(model_file: str, to: str, output: str | None, **for_sql: str | None) -> None:
     """Write a scorer that needs no streamlin: SQL, ONNX or JSON."""
-    from streamlin.model import exports
+    from streamlin import exports
 
     output = None if output == "-" else output
     if output is not None:

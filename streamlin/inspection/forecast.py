@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from streamlin.design.layout import Layout, Level, TooManyLevels
+from streamlin.design.naming import public_positions
+from streamlin.design.roles import Roles
+from streamlin.design.targets import near_duplicates
+from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError, LimitError
-from streamlin.features.encoder import Encoder
-from streamlin.features.layout import Layout, Level, TooManyLevels
-from streamlin.features.naming import public_positions
-from streamlin.features.roles import Roles
-from streamlin.features.tally import Tally
-from streamlin.features.targets import near_duplicates
 from streamlin.inspection.sample import Sample
 from streamlin.learners.job import check_trainable
 from streamlin.learners.planning import plan_fit

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from streamlin.features import arrays
-from streamlin.features.encoder import Piece
+from streamlin import arrays
+from streamlin.encoding.encoder import Piece
 from streamlin.sources import Source, Split
 
 _CELLS = 1 << 23

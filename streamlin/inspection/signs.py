@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from streamlin.features import arrays
-from streamlin.features.conditions import kind_of
-from streamlin.features.layout import level_order
+from streamlin import arrays
+from streamlin.design.layout import level_order
+from streamlin.encoding.conditions import kind_of
 
 # No verdict rests on fewer events than this.
 _EVIDENCE = 20

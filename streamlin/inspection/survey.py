@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from streamlin import arrays
+from streamlin.design.design import Design, column_of
+from streamlin.design.layout import Column
+from streamlin.design.roles import assign_roles, choose_features, find_column
+from streamlin.design.targets import named_target
+from streamlin.design.undecodable import not_utf8
+from streamlin.encoding.conditions import kind_of, rule_codes
+from streamlin.encoding.encoder import bad_rows_in
+from streamlin.encoding.tally import bad_row_warnings
 from streamlin.errors import DataError
-from streamlin.features import arrays
-from streamlin.features.conditions import kind_of, rule_codes
-from streamlin.features.design import Design, column_of
-from streamlin.features.encoder import bad_rows_in
-from streamlin.features.layout import Column
-from streamlin.features.roles import assign_roles, choose_features, find_column
-from streamlin.features.tally import bad_row_warnings
-from streamlin.features.targets import named_target
-from streamlin.features.undecodable import not_utf8
 from streamlin.inspection.forecast import forecast
 from streamlin.inspection.sample import Sample, draw_sample
 from streamlin.inspection.signs import LeakTest, looks_sorted, ordinals

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from streamlin.features.head import JUDGED_ROWS
-from streamlin.model.typesetting import joined, paragraph, shortened, table, visible, width_of
+from streamlin.design.head import JUDGED_ROWS
+from streamlin.reporting.typesetting import joined, paragraph, shortened, table, visible, width_of
 from streamlin.wording import counted, in_bytes, listed
 
 _MOST_CLASSES = 20

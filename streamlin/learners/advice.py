@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from streamlin.features import sentinels
-from streamlin.features.head import Head
-from streamlin.features.layout import Layout
-from streamlin.features.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
-from streamlin.features.targets import near_duplicates
+from streamlin.design import sentinels
+from streamlin.design.head import Head
+from streamlin.design.layout import Layout
+from streamlin.design.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
+from streamlin.design.targets import near_duplicates
 from streamlin.learners.job import Job
 from streamlin.learners.sampling import Sample, across, can_look_again, first_rows, sample_rows
 from streamlin.model.fitted import Fitted

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from streamlin.features.encoder import Encoder
+from streamlin.encoding.encoder import Encoder
 from streamlin.learners.job import Job, check_trainable
 from streamlin.states.summary import Summary
 

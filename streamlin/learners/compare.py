@@ -5,15 +5,16 @@ from dataclasses import fields, replace
 from typing import Any
 
 from streamlin.errors import DataError, LimitError, UsageError
-from streamlin.learners import one_pass, online_model
 from streamlin.learners.compare_options import COMPARE_OPTIONS, DEFAULT_HOLDOUT
 from streamlin.learners.job import Job
-from streamlin.learners.online import follow
+from streamlin.learners.moments import learner as one_pass
+from streamlin.learners.online import solution as online_model
+from streamlin.learners.online.learner import follow
 from streamlin.learners.training import train
 from streamlin.listener import Listener
-from streamlin.model.comparison import ranked
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions, flag, refuse_leftovers
+from streamlin.reporting.comparison import ranked
 from streamlin.sources import Source
 
 

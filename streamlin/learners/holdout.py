@@ -5,19 +5,19 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
+from streamlin.design.layout import Layout
+from streamlin.encoding.encoder import batch_rows_for
+from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError, LimitError
-from streamlin.features.encoder import batch_rows_for
-from streamlin.features.layout import Layout
-from streamlin.features.tally import Tally
 from streamlin.learners.job import Job
+from streamlin.metrics.results import results_of
+from streamlin.metrics.sums import Metrics, new_metrics
 from streamlin.model.fitted import Fitted
-from streamlin.model.results import results_of
+from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import scorer_of
 from streamlin.model.surprises import unseen_warnings
 from streamlin.runners.scan import Scanned
 from streamlin.states.base import Many
-from streamlin.states.metrics import Metrics, new_metrics
-from streamlin.states.metrics_scorer import Scorer
 from streamlin.wording import counted, listed
 
 # The results go into the model's file, which should load at once.

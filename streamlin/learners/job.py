@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from streamlin.design.design import Design, column_of
+from streamlin.design.layout import Level
+from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
-from streamlin.features.design import Design, column_of
-from streamlin.features.encoder import Encoder
-from streamlin.features.layout import Level
-from streamlin.features.tally import Tally
 from streamlin.listener import Listener
 from streamlin.options import FitOptions
 from streamlin.runners.base import Runner

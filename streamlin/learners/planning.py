@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
-from streamlin.features.layout import Layout
-from streamlin.learners.least_squares import FOLDS
-from streamlin.learners.pilot import pilot_bytes
+from streamlin.design.layout import Layout
+from streamlin.learners.logistic.pilot import pilot_bytes
+from streamlin.learners.moments.least_squares import FOLDS
 from streamlin.limits import MAX_MATRIX_SIDE
 from streamlin.options import ONE_PASS, ONLINE, FitOptions
 from streamlin.runners.budget import Budget, Needs

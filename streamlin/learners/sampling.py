@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamlin.features.block import Block
-from streamlin.features.design import Design
-from streamlin.features.encoder import Encoder, Piece
-from streamlin.features.layout import Column
+from streamlin.blocks.block import Block
+from streamlin.design.design import Design
+from streamlin.design.layout import Column
+from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.runners.scan import encoded, pieces
 from streamlin.sources import Source, Split
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.features.encoder import Encoder, bad_rows_in
-from streamlin.features.layout import TooManyLevels
-from streamlin.features.roles import Roles, assign_roles
-from streamlin.features.tally import bad_row_warnings
+from streamlin.design.layout import TooManyLevels
+from streamlin.design.roles import Roles, assign_roles
+from streamlin.encoding.encoder import Encoder, bad_rows_in
+from streamlin.encoding.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job

@@ -1,1 +1,1 @@
-"""The fitted model: its file, its scores, its description and its exports."""
+"""A fitted model: what it holds, how it scores a block, and what can be inferred from it."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.features.design import Design
-from streamlin.features.layout import Layout
+from streamlin.design.design import Design
+from streamlin.design.layout import Layout
 from streamlin.options import FitOptions
 from streamlin.states.moments import Moments
 from streamlin.storage import check_shape, storable

@@ -5,11 +5,11 @@ import numbers
 
 import numpy as np
 
+from streamlin.design.layout import Layout
+from streamlin.design.naming import level_text
 from streamlin.errors import UsageError
-from streamlin.features.layout import Layout
-from streamlin.features.naming import level_text
 from streamlin.model.fitted import Fitted
-from streamlin.states.metrics_scorer import Scorer
+from streamlin.model.scorer import Scorer
 
 
 def scorer_of(fitted: Fitted, threshold: float | None = None, layout: Layout | None = None) -> Scorer:

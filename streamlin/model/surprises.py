@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from streamlin.features.layout import level_order
-from streamlin.features.naming import LEVEL_PARTS
-from streamlin.features.tally import Tally
+from streamlin.design.layout import level_order
+from streamlin.design.naming import LEVEL_PARTS
+from streamlin.encoding.tally import Tally
 from streamlin.model.fitted import Fitted
 from streamlin.wording import counted
 

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Iterator
 
-from streamlin.features.block import Block
-from streamlin.features.encoder import Encoder
-from streamlin.features.layout import Layout
-from streamlin.features.tally import Tally
+from streamlin.blocks.block import Block
+from streamlin.design.layout import Layout
+from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.tally import Tally
 from streamlin.runners.scan import Chunk, Leaf
 from streamlin.sources import Source
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from streamlin.encoding.encoder import Encoder, batch_rows_for
 from streamlin.errors import LimitError
-from streamlin.features.encoder import Encoder, batch_rows_for
 from streamlin.options import RunOptions
 from streamlin.sources import Source
 from streamlin.sources.footprint import file_split, footer_bytes

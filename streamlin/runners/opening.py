@@ -17,7 +17,7 @@ def open_runner(run: RunOptions, source: Source) -> Iterator[Runner]:
     run = _with_default_client(run, source)
     with one_blas_thread():
         if _names_cluster(run):
-            from streamlin.runners.connecting import open_cluster
+            from streamlin.runners.dask.connecting import open_cluster
 
             with open_cluster(run, source) as runner:
                 yield runner

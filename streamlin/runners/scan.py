@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from streamlin.features.block import Block
-from streamlin.features.encoder import Encoder, Piece
-from streamlin.features.tally import Tally
+from streamlin.blocks.block import Block
+from streamlin.encoding.encoder import Encoder, Piece
+from streamlin.encoding.tally import Tally
 from streamlin.sources import Source, Split, gathered
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from streamlin.states.base import State

@@ -12,20 +12,21 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from streamlin.api import announced
+from streamlin.api.functions import announced
+from streamlin.api.model import Model
+from streamlin.api.trainer import Trainer, continuing
 from streamlin.errors import DataError, StreamlinWarning, UsageError
-from streamlin.learners import online, online_model
 from streamlin.learners.job import Job
+from streamlin.learners.online import learner as online
+from streamlin.learners.online import solution as online_model
+from streamlin.learners.online.state import Online
 from streamlin.learners.training import learn, train
 from streamlin.listener import SILENT
 from streamlin.model.fitted import Fitted
-from streamlin.model.model import Model
 from streamlin.options import ONLINE, FitOptions, RunOptions
 from streamlin.sklearn.inputs import checked_features, checked_labels, checked_weights
 from streamlin.sources import open_source
 from streamlin.sources.columns import unique_name
-from streamlin.states.online import Online
-from streamlin.trainer import Trainer, continuing
 from streamlin.wording import listed
 
 _OPTIONS = {option.name for option in fields(FitOptions)}

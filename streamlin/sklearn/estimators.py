@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from streamlin.model.model import Model
+from streamlin.api.model import Model
 from streamlin.model.scoring import projector_of
 from streamlin.sklearn.base import LinearClassifier, ProbabilisticClassifier
 

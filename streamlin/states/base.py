@@ -11,7 +11,7 @@ import numpy as np
 from streamlin.storage import storable
 
 if TYPE_CHECKING:
-    from streamlin.features.block import Block
+    from streamlin.blocks.block import Block
 
 
 class State(Protocol):

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from streamlin.features.block import Block
+from streamlin.blocks.block import Block
 from streamlin.states.derivatives import Coefficients, count_pairs
 from streamlin.storage import check_shape, storable
 

@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from streamlin.features.block import Block
-from streamlin.features.layout import Layout
+from streamlin.blocks.block import Block
+from streamlin.design.layout import Layout
 from streamlin.states.moments import check_side
 from streamlin.storage import check_shape, storable
 

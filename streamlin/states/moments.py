@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamlin.design.layout import Column, Layout
 from streamlin.errors import LimitError
-from streamlin.features.layout import Column, Layout
 from streamlin.limits import MAX_MATRIX_SIDE
 from streamlin.storage import check_shape, storable
 
 if TYPE_CHECKING:
-    from streamlin.features.block import Block
+    from streamlin.blocks.block import Block
 
 WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer features (--exclude, --hash, --hash-bits)."
 # With room for a matrix of this side, there is also room for the solvers that need none.

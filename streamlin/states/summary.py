@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamlin.features.layout import Layout
+from streamlin.design.layout import Layout
 from streamlin.states.moments import Moments, pooled_mean
 from streamlin.storage import check_shape, storable
 
 if TYPE_CHECKING:
-    from streamlin.features.block import Block
+    from streamlin.blocks.block import Block
 
 
 @storable("summary")

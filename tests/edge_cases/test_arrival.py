@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 
 import streamlin
 from streamlin import DataError
-from tests.features.fitting import (
+from tests.encoding.fitting import (
     CLASSIFIERS,
     EXACT,
     FULL_BATCH,
@@ -25,7 +25,7 @@ from tests.features.fitting import (
     options_of,
     said,
 )
-from tests.features.oracle import category, number, numbers
+from tests.encoding.oracle import category, number, numbers
 
 ROWS = 500
 

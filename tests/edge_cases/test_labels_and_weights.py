@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from sklearn.utils.class_weight import compute_sample_weight
 
 from streamlin import DataError
-from tests.features.fitting import (
+from tests.encoding.fitting import (
     CLASSIFIERS,
     EXACT,
     FULL_BATCH,
@@ -21,7 +21,7 @@ from tests.features.fitting import (
     labels_for,
     said,
 )
-from tests.features.oracle import category, number
+from tests.encoding.oracle import category, number
 
 ROWS = 600
 

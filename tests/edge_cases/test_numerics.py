@@ -11,7 +11,7 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from streamlin import DataError
-from tests.features.fitting import (
+from tests.encoding.fitting import (
     CLASSIFIERS,
     EXACT,
     FULL_BATCH,
@@ -24,7 +24,7 @@ from tests.features.fitting import (
     labels_for,
     said,
 )
-from tests.features.oracle import Problem, number, numbers
+from tests.encoding.oracle import Problem, number, numbers
 
 ROWS = 400
 # On a grid, so that adding 1e9 rounds nothing.

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import streamlin
-from streamlin.features.layout import Column
+from streamlin.design.layout import Column
 from tests.exports.models import made_up, of_levels, of_times
 from tests.exports.runtimes import manual_functions
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from streamlin import StreamlinError, UsageError
-from streamlin.features.layout import Column
-from streamlin.model.exports import export
+from streamlin.design.layout import Column
+from streamlin.exports import export
 from tests.exports.models import made_up, of_levels, of_times
 from tests.exports.runtimes import run_sqlite
 
@@ -144,7 +144,7 @@ def test_exporting_loads_nothing_heavy(tmp_path):
     script = """
 import sys
 from streamlin import storage
-from streamlin.model.exports import FORMATS, export
+from streamlin.exports import FORMATS, export
 from streamlin.model.fitted import Fitted
 assert all(export(storage.load(sys.argv[1], "model", Fitted), to) for to in FORMATS)
 print(*{"numba", "dask", "pyarrow", "scipy", "pandas"} & set(sys.modules))

@@ -6,10 +6,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import streamlin
-from streamlin.features.conditions import uniform
-from streamlin.learners import logistic
+from streamlin.encoding.conditions import uniform
+from streamlin.learners.logistic import learner as logistic
+from tests.learners.moments.test_one_pass import peer_for
 from tests.learners.tables import encoded, messy
-from tests.learners.test_one_pass import peer_for
 
 
 def fold_of_each(frame):

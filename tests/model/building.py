@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import Model
-from streamlin.features.design import Design
-from streamlin.features.layout import Column
+from streamlin.design.design import Design
+from streamlin.design.layout import Column
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 
-from streamlin.runners.local_cluster import local_cluster
+from streamlin.runners.dask.local_cluster import local_cluster
 from tests.runners.scanning import BATCH_ROWS, table
 
 
@@ -26,16 +26,16 @@ def client(cluster):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("streamlin.features.encoder._BATCH_ROWS", (BATCH_ROWS, BATCH_ROWS))
+    monkeypatch.setattr("streamlin.encoding.encoder._BATCH_ROWS", (BATCH_ROWS, BATCH_ROWS))
 
 
 @pytest.fixture
 def small_buffers(monkeypatch):
     """Online learners take a pass in many steps, and offer each to the checkpoint."""
-    monkeypatch.setattr("streamlin.learners.mixing._SMALL_CELLS", 0)
-    monkeypatch.setattr("streamlin.learners.mixing._LANE_ROWS", (BATCH_ROWS, BATCH_ROWS))
-    monkeypatch.setattr("streamlin.learners.mixing._LANES", (2, 2))
-    monkeypatch.setattr("streamlin.learners.online_course._COPY_SHARE", 0)
+    monkeypatch.setattr("streamlin.runners.mixing._SMALL_CELLS", 0)
+    monkeypatch.setattr("streamlin.runners.mixing._LANE_ROWS", (BATCH_ROWS, BATCH_ROWS))
+    monkeypatch.setattr("streamlin.runners.mixing._LANES", (2, 2))
+    monkeypatch.setattr("streamlin.learners.online.passes._COPY_SHARE", 0)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamlin.features.encoder import Encoder
-from streamlin.features.roles import assign_roles
+from streamlin.design.roles import assign_roles
+from streamlin.encoding.encoder import Encoder
 from streamlin.learners.training import train
 from streamlin.listener import SILENT, Listener
 from streamlin.options import FitOptions, RunOptions, take

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamlin import LimitError
-from streamlin.features.encoder import Encoder
-from streamlin.features.roles import assign_roles
+from streamlin.design.roles import assign_roles
+from streamlin.encoding.encoder import Encoder
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners import budget
 from streamlin.runners.budget import Budget, ClusterBudget, Needs

@@ -94,7 +94,7 @@ def test_a_pass_over_spooled_text_starts_again_where_there_is_no_spool(files, pa
     whole = Interrupter()
     expected = fitted(files["text"], whole, threads=1)
     interrupted(files["text"], whole.halfway("Pass 1"), threads=1, checkpoint=path)
-    monkeypatch.setattr("streamlin.runners.cluster.DaskRunner.can_read_spool", lambda _: False)
+    monkeypatch.setattr("streamlin.runners.dask.runner.DaskRunner.can_read_spool", lambda _: False)
     resumed = fitted(files["text"], client=client, checkpoint=path)
     assert resumed.report.rows == ROWS
     assert resumed.theta == pytest.approx(expected.theta, abs=1e-9)
@@ -189,9 +189,9 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_and_model_whole(files, tmp_pa
 # The command line, which signals itself at the n-th call of a function.
 SIGNALLED = """
 import os, pydoc, sys
-import streamlin.cli, streamlin.features.encoder
+import streamlin.cli, streamlin.encoding.encoder
 
-streamlin.features.encoder._BATCH_ROWS = (256, 256)
+streamlin.encoding.encoder._BATCH_ROWS = (256, 256)
 owner, name, calls, number = pydoc.locate(sys.argv.pop(1)), sys.argv.pop(1), [], int(sys.argv.pop(1))
 function = getattr(owner, name)
 

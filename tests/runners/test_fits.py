@@ -10,7 +10,7 @@ import pytest
 
 import streamlin
 from streamlin import LimitError
-from streamlin.model.model import Model
+from streamlin.api.model import Model
 from tests.runners.scanning import EXACT, ONLINE, ROWS, Recorder, fitted, model_bits, table
 
 pytestmark = pytest.mark.usefixtures("small_batches")

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamlin.features.head import Head
+from streamlin.design.head import Head
 from streamlin.sources import ipc, open_source, parquet_footers
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from tests.sources.reading import TABLE, read_all

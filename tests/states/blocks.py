@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from streamlin.features.design import Design
-from streamlin.features.encoder import Encoder, Piece
-from streamlin.features.layout import Column
+from streamlin.design.design import Design
+from streamlin.design.layout import Column
+from streamlin.encoding.encoder import Encoder, Piece
 
 COLUMNS = (Column("a", "number"), Column("b", "number"), Column("city", "category"))
 ENCODER = Encoder.for_training(Design(columns=COLUMNS, target="y", labels_are="number", weight="w"))

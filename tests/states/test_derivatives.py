@@ -3,10 +3,10 @@ import pytest
 import scipy.special
 from scipy.special import expit
 
-from streamlin.features.block import Block
-from streamlin.features.layout import Layout
-from streamlin.features.tail import Tail
-from streamlin.learners.likelihood import Likelihood
+from streamlin.blocks.block import Block
+from streamlin.blocks.tail import Tail
+from streamlin.design.layout import Layout
+from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.options import FitOptions
 from streamlin.states.derivatives import Derivatives
 from streamlin.states.summary import Summary

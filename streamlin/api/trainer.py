@@ -1,0 +1,319 @@
+"""`Trainer`: a model that is fed one batch at a time."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+from streamlin import storage
+from streamlin.api.functions import announced
+from streamlin.api.model import Model
+from streamlin.design.design import Design
+from streamlin.design.layout import Column
+from streamlin.design.roles import assign_roles, choose_features
+from streamlin.encoding.binding import bind
+from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.padding import PaddedSource
+from streamlin.encoding.tally import Tally
+from streamlin.errors import DataError, UsageError
+from streamlin.files import PathLike
+from streamlin.learners.advice import model_advice
+from streamlin.learners.job import check_trainable
+from streamlin.learners.moments import learner as one_pass
+from streamlin.learners.moments.merging import design_difference
+from streamlin.learners.online import solution as online_model
+from streamlin.learners.online.state import Online
+from streamlin.learners.retyping import has_values, retyped, with_blank_columns
+from streamlin.learners.sampling import Sample, extended, sample_rows
+from streamlin.model.fitted import Fitted
+from streamlin.options import ONE_PASS, FitOptions, flag, refuse_leftovers, take
+from streamlin.read_options import ReadOptions
+from streamlin.runners.base import one_blas_thread
+from streamlin.runners.budget import usable_memory
+from streamlin.runners.mixing import Mixer, Plan
+from streamlin.sources import Source, is_index, open_source
+from streamlin.states.moments import Moments
+from streamlin.wording import counted, listed
+
+_NAME = "The data so far"
+_SAMPLE_WEIGHT = "sample_weight"
+_REFUSED = {
+    "class_weight": "it needs all the labels first. Pass sample_weight instead",
+    "holdout": "keep the test rows out of the batches, and give them to model().evaluate",
+    "passes": "it sees each batch once. Feed the batches again for another pass",
+}
+
+
+@storage.storable("trainer")
+@dataclass(frozen=True)
+class _Learnt:
+    options: FitOptions
+    tally: Tally
+    # These three come with the first row that is used.
+    design: Design | None = None
+    state: Moments | Online | None = None
+    blank: tuple[str, ...] = ()  # columns that have been null in every row, so that their kind is still open
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    late: tuple[str, ...] = ()  # columns that some batch has lacked, and that any other therefore may
+    left_out: tuple[str, ...] = ()  # columns that cannot be used, and have been named in a warning
+    sample: Sample = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for values in self.sample.values():
+            storage.check_shape(values, sample_rows(self.sample))
+        if self.state is not None:
+            empty, layout = self.design and self.design.empty_layout(), self.state.layout
+            if not empty or (empty.columns, empty.buckets, empty.response) != (
+                layout.columns,
+                layout.buckets,
+                layout.response,
+            ):
+                raise ValueError("the state does not match the design")
+
+    def with_late(self, names: Sequence[str]) -> "_Learnt":
+        """With further columns, as if they had been null so far. Learning leaves this one unchanged."""
+        assert self.design and self.state
+        if not names:
+            return self
+        state = with_blank_columns(deepcopy(self.state), names)
+        design = replace(self.design, columns=state.layout.columns)
+        return replace(self, design=design, state=state, blank=(*self.blank, *names), late=(*self.late, *names))
+
+    def leaving_out(self, reasons: dict[str, str]) -> "_Learnt":
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            by_reason.setdefault(reason, []).append(name)
+        warnings = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+        return replace(self, left_out=(*self.left_out, *reasons), warnings=(*self.warnings, *warnings))
+
+    def with_columns(self, found: dict[str, Column]) -> "_Learnt":
+        """With the kinds that blank columns have turned out to be. Learning leaves this one unchanged."""
+        assert self.design and self.state
+        columns = tuple(found.get(c.name, c) if c.name in self.blank else c for c in self.design.columns)
+        if columns == self.design.columns:
+            return self
+        return replace(self, design=replace(self.design, columns=columns), state=retyped(deepcopy(self.state), columns))
+
+
+class Trainer:
+    """Learns from batches as they come. The keywords are those of `fit` that need no second look at the rows.
+
+    `lda`, `least-squares` and `linear` give exactly the model of all the rows so far. `logistic` (by SGD)
+    and `perceptron` take a step for each row, so they depend on the order of the batches.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        if options.get("model") in (None, "logistic"):
+            if options.get("solver") in ("newton", "lbfgs", "gd"):
+                raise UsageError(
+                    f"Trainer fits logistic regression by SGD, as solver={options['solver']!r} reads the "
+                    "rows more than once. Give streamlin.fit the batches, or a function that returns them."
+                )
+            options["solver"] = "sgd" if options.get("solver") in (None, "auto") else options["solver"]
+        for name, reason in _REFUSED.items():
+            if options.get(name) is not None:
+                raise UsageError(f"Trainer cannot honour {name}: {reason}.")
+        if options.get("alpha") == "auto":
+            raise UsageError("Trainer cannot honour alpha='auto'. Give a number, or use streamlin.fit.")
+        self._learnt = _Learnt(take(FitOptions, options), Tally())
+        refuse_leftovers(options, "Trainer")
+
+    def __repr__(self) -> str:
+        return f"<streamlin.Trainer: {self._learnt.options.model}, {counted(self._learnt.tally.used, 'row')}>"
+
+    def partial_fit(self, data: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from a batch: a table, data frame or file, or X and y. One that fails changes nothing."""
+        if sample_weight is not None and self._learnt.options.weight is not None:
+            raise UsageError("The weights were given twice: as the weight column, and as sample_weight.")
+        extra = None if sample_weight is None else {_SAMPLE_WEIGHT: sample_weight}
+        with open_source(data, y, read=ReadOptions(), extra=extra) as source, one_blas_thread():
+            if source.rows != 0:
+                self._learnt = _after(self._learnt, source, weighted=extra is not None)
+        return self
+
+    def model(self) -> Model:
+        """The model of the rows so far. Training can go on, and does not change it."""
+        learnt = self._learnt
+        if learnt.design is None:
+            raise DataError("The trainer has no rows yet. Call partial_fit first.")
+        check_trainable(_NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ())
+        with one_blas_thread():
+            if isinstance(learnt.state, Online):
+                fitted = online_model.solve(learnt.state, learnt.tally, learnt.design)
+            else:
+                assert learnt.state
+                fitted = one_pass.solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
+        warnings = (*learnt.warnings, *model_advice(fitted, learnt.sample), *fitted.report.warnings)
+        notes = [*learnt.notes, *fitted.report.notes]
+        if learnt.late:
+            notes.append(f"Absent from some batches, and counted as null there: {listed(learnt.late)}.")
+        report = replace(fitted.report, notes=tuple(notes), warnings=tuple(dict.fromkeys(warnings)))
+        return announced(replace(fitted, report=report))
+
+    def merge(self, other: "Trainer") -> Self:
+        """Take in, exactly, the rows that another trainer has seen. The other is unchanged."""
+        if not isinstance(other, Trainer):
+            raise UsageError(f"A Trainer merges with another Trainer, not with a {type(other).__name__}.")
+        ours, theirs = self._learnt, other._learnt
+        for options in (ours.options, theirs.options):
+            if options.model not in ONE_PASS:
+                raise UsageError(
+                    f"A {options.model} trainer cannot be merged: its steps depend on the order of the rows, "
+                    f"so no merge gives the model of both. Feed one trainer, or use {', '.join(ONE_PASS)}."
+                )
+        names = [each.name for each in fields(FitOptions) if each.name != "seed"]
+        if differing := [flag(n) for n in names if getattr(ours.options, n) != getattr(theirs.options, n)]:
+            raise UsageError(f"The trainers cannot be merged: they differ in {', '.join(differing)}.")
+        merged = _merged(ours, theirs) if ours.state and theirs.state else deepcopy(theirs) if theirs.state else ours
+        self._learnt = replace(merged, options=ours.options, tally=ours.tally.merge(theirs.tally))
+        return self
+
+    def save(self, path: PathLike) -> None:
+        storage.save(path, "trainer", self._learnt)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Open a saved trainer, which goes on as if it had never stopped. No code in the file is ever run."""
+        trainer = cls()
+        trainer._learnt = storage.load(path, "trainer", _Learnt)
+        return trainer
+
+
+def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
+    """A trainer that goes on from a fit, given the state that the fit ended in."""
+    trainer, tally = Trainer(), Tally(fitted.report.rows, weightless=fitted.report.skipped_rows)
+    trainer._learnt = _Learnt(fitted.options, tally, fitted.design, state)
+    return trainer
+
+
+def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    options = learnt.options
+    roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False)
+    design = replace(roles.design, weight=None) if weighted else roles.design
+    layout = design.empty_layout()
+    state = Moments.empty(layout) if options.model in ONE_PASS else Online(options, layout)
+    blank = tuple(column.name for column in design.columns if column.kind != "sparse")
+    notes, warnings = tuple(roles.notes), tuple(roles.warnings)
+    return _Learnt(options, learnt.tally, design, state, blank, notes, warnings, left_out=tuple(roles.left_out))
+
+
+def _bound(learnt: _Learnt, source: Source, weighted: bool) -> tuple[Encoder, Source]:
+    assert learnt.design and learnt.state
+    reading = replace(learnt.design, weight=_SAMPLE_WEIGHT) if weighted else learnt.design
+    padded = PaddedSource(source, learnt.late) if learnt.late else source
+    return bind(Encoder(design=reading, layout=learnt.state.layout, batch_rows=1), padded)
+
+
+def _is_chosen(name: str, patterns: Sequence[str]) -> bool:
+    return any(name.lower() == pattern.lower() or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _new_names(learnt: _Learnt, source: Source, weighted: bool) -> list[str]:
+    """The batch's columns that the options would make features, and that no earlier batch had."""
+    assert learnt.design
+    options = learnt.options
+    known = {*learnt.design.kinds(), *learnt.left_out, source.label_column}
+    if weighted:
+        known.add(_SAMPLE_WEIGHT)
+    names = [name for name in source.schema.names if name not in known and not _is_chosen(name, options.exclude)]
+    names = [name for name in names if not options.features or _is_chosen(name, options.features)]
+    if not names:
+        return []
+    # A known column may have come in another letter case, or in an array, which has no names of its own.
+    encoder, typed = _bound(learnt, source, weighted)
+    spare = set(typed.schema.names) - set(encoder.source_names.values())
+    return [name for name in names if name in spare and not is_index(source.schema.field(name))]
+
+
+def _widened(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    """Columns that first come in this batch join the features, or are named in a warning."""
+    assert learnt.design
+    if not (names := _new_names(learnt, source, weighted)):
+        return learnt
+    columns, reasons = _kinds_of(names, learnt.options, source)
+    for column in columns:
+        if learnt.design.nulls != "impute":
+            reasons[column.name] = f"earlier batches lack it, and --nulls {learnt.design.nulls} allows no null"
+        elif column.kind == "sparse" or (column.kind == "hashed" and not learnt.design.hash_bits):
+            reasons[column.name] = f"a {column.kind} column must be in the first batch"
+    return learnt.leaving_out(reasons).with_late([name for name in names if name not in reasons])
+
+
+def _kinds_of(names: Sequence[str], options: FitOptions, source: Source) -> tuple[list[Column], dict[str, str]]:
+    """These columns as this batch has them, and the reason for each that cannot be a feature."""
+    categorical, hashed = (
+        tuple(name for name in names if _is_chosen(name, patterns)) for patterns in (options.categorical, options.hash)
+    )
+    kinds = replace(options, features=(), exclude=(), categorical=categorical, hash=hashed)
+    columns, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, judge=False)
+    return columns, reasons
+
+
+def _typed(learnt: _Learnt, source: Source) -> _Learnt:
+    """Blank columns take the kind that this batch gives them."""
+    present = set(source.schema.names)
+    if not learnt.design or not (names := tuple(name for name in learnt.blank if name in present)):
+        return learnt
+    columns, _ = _kinds_of(names, learnt.options, source)
+    return learnt.with_columns({column.name: column for column in columns if column.kind != "sparse"})
+
+
+def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    """A batch of one buffer can only fail before the state changes. A larger one is learnt by a copy."""
+    learnt = _typed(_widened(before, source, weighted), source) if before.state else _begun(before, source, weighted)
+    state, tally, blank, sample = learnt.state, learnt.tally, learnt.blank, learnt.sample
+    assert state
+    encoder, source = _bound(learnt, source, weighted)
+    mixed = isinstance(state, Online) and learnt.options.shuffle
+    plan = Plan.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
+    with closing(Mixer(plan, encoder)) as mixer:
+        for buffer in mixer:
+            if not buffer.last and state is before.state:
+                state = deepcopy(state)
+            if isinstance(state, Online):
+                state.room = state.room if state.room < float("inf") else usable_memory() / 4
+                state.update(buffer.blocks)
+            else:
+                for block in buffer.blocks:
+                    state.update(block)
+            for block in buffer.blocks:
+                sample = extended(sample, block)
+            tally = tally.merge(buffer.tally)
+            blank = tuple(name for name in blank if not any(has_values(block, name) for block in buffer.blocks))
+    # Rows that were all skipped say too little to fix the roles and the labels' type.
+    return replace(learnt, state=state if tally.used else None, tally=tally, blank=blank, sample=sample)
+
+
+def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
+    ours, theirs = _with_columns_of(theirs, ours), _with_columns_of(ours, theirs)
+    assert ours.design and theirs.design
+    ours = ours.with_columns({column.name: column for column in theirs.design.columns})
+    assert ours.design
+    theirs = theirs.with_columns({column.name: column for column in ours.design.columns})
+    assert ours.design and theirs.design and isinstance(ours.state, Moments) and isinstance(theirs.state, Moments)
+    if difference := design_difference(ours.design, theirs.design):
+        raise UsageError(f"The trainers cannot be merged: {difference}.")
+    state = ours.state.merge(theirs.state.with_columns(ours.design.columns))
+    return replace(
+        ours,
+        state=state,
+        blank=tuple(name for name in ours.blank if name in theirs.blank),
+        warnings=tuple(dict.fromkeys((*ours.warnings, *theirs.warnings))),
+        late=tuple(dict.fromkeys((*ours.late, *theirs.late))),
+        left_out=tuple(dict.fromkeys((*ours.left_out, *theirs.left_out))),
+        sample=max(ours.sample, theirs.sample, key=sample_rows),
+    )
+
+
+def _with_columns_of(other: _Learnt, learnt: _Learnt) -> _Learnt:
+    """With the columns that only the other has, where they can count as null. The merge refuses any that are left."""
+    assert learnt.design and other.design
+    if learnt.design.nulls != "impute" or learnt.design.hash_bits != other.design.hash_bits:
+        return learnt
+    # A name that differs in letter case alone is a mistake, not another column.
+    known = {name.lower() for name in (*learnt.design.kinds(), *learnt.left_out)}
+    lone = [column for column in other.design.columns if column.name.lower() not in known]
+    return learnt.with_late([column.name for column in lone if column.kind != "sparse"])

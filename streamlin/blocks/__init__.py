@@ -1,0 +1,1 @@
+"""Encoded rows, and their products with vectors and with themselves."""

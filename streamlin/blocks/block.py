@@ -1,0 +1,245 @@
+"""Encoded rows, and the three products through which every exact method sees them: Zv, Zᵀs and ZᵀDZ.
+
+Z has a row (1, dense − centre, tail) for each row of data, in the coordinates of the block's layout.
+A missing dense value is NaN here and counts as the centre.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from streamlin.blocks.dense_columns import addresses_of
+from streamlin.blocks.tail import Tail
+from streamlin.design.layout import Layout
+from streamlin.kernels import dense, logistic, sparse, tiles
+from streamlin.storage import storable
+
+Value = TypeVar("Value")
+
+# Up to this many classes, their sums are products with indicator rows; more are cheaper one row at a time.
+_FEW_CLASSES = 16
+_ONES = np.ones(1 << 16)
+_ONES.flags.writeable = False
+
+
+def unit_weights(rows: int) -> np.ndarray:
+    """Ones that a block recognises without reading them."""
+    return _ONES[:rows] if rows <= len(_ONES) else np.ones(rows)
+
+
+class _cached(cached_property[Value]):
+    """Without the lock that Python 3.11 shares among all instances, which would let one thread work at a time."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+class _Products:
+    """Where a kernel adds the products of some sides with the dense columns, and perhaps their Gram matrix."""
+
+    def __init__(self, columns: int, sides: int, with_gram: bool) -> None:
+        self._columns, padded = columns, tiles.padded(columns)
+        self._totals, self._cross = np.zeros(sides), np.zeros((sides + sides % 2, padded))
+        self.gram = np.zeros((padded * with_gram,) * 2)
+        self.arrays = self._totals, self._cross, self.gram
+
+    def sums(self) -> np.ndarray:
+        """The constant's and the dense rows of Zᵀ sidesᵀ."""
+        sums = np.empty((1 + self._columns, len(self._totals)))
+        sums[0], sums[1:] = self._totals, self._cross[: len(self._totals), : self._columns].T
+        return sums
+
+
+@storable("block")
+@dataclass(frozen=True, eq=False)
+class Block:
+    layout: Layout
+    columns: Sequence[np.ndarray]  # contiguous float32 or float64
+    tail: Tail
+    labels: np.ndarray  # int32 codes into layout.classes
+    weights: np.ndarray
+    folds: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @_cached
+    def addresses(self) -> np.ndarray:
+        return addresses_of(self.columns)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "addresses"}
+
+    @_cached
+    def weight(self) -> float:
+        return float(self.weights.sum()) if self.weighted else float(len(self))
+
+    @_cached
+    def weighted(self) -> bool:
+        return self.weights.base is not _ONES and bool((self.weights != 1).any())
+
+    @_cached
+    def sums(self) -> np.ndarray:
+        """The weighted sum of each dense column; not finite where it holds a NaN or an infinity."""
+        sums = np.empty(len(self.columns))
+        dense.weighted_sums(self.addresses, self.weights, self.weighted, sums)
+        return sums
+
+    def observed(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each dense column, the weight of the rows that have a value, and their mean."""
+        sums, weights = self.sums.copy(), np.full(len(self.columns), self.weight)
+        if (gappy := np.isnan(sums)).any():
+            found = np.empty((2, np.count_nonzero(gappy)))
+            dense.observed(self.addresses[gappy], self.weights, found)
+            weights[gappy], sums[gappy] = found
+        return weights, sums / np.where(weights > 0, weights, 1)
+
+    def with_tail(self, tail: Tail, layout: Layout) -> Self:
+        changed = replace(self, tail=tail, layout=layout)
+        vars(changed).update({name: value for name, value in vars(self).items() if name not in vars(changed)})
+        return changed
+
+    def within(self, wider: Layout) -> Self:
+        """The same rows in the coordinates of a layout that has all their features and classes."""
+        if wider is self.layout:
+            return self
+        tail = self.tail.moved(*self.layout.moves_to(wider))
+        if wider.classes[: len(self.layout.classes)] == self.layout.classes:
+            return self.with_tail(tail, wider)
+        return replace(self, layout=wider, tail=tail, labels=self.layout.codes_in(wider)[self.labels])
+
+    def take(self, rows: np.ndarray) -> "Block":
+        columns = [column[rows] for column in self.columns]
+        folds = None if self.folds is None else self.folds[rows]
+        return Block(self.layout, columns, self.tail.take(rows), self.labels[rows], self.weights[rows], folds)
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"], layout: Layout) -> "Block":
+        parts = [block.within(layout) for block in blocks]
+        if len(parts) == 1:
+            return parts[0]
+        return Block(
+            layout,
+            [np.concatenate(pieces) for pieces in zip(*(part.columns for part in parts), strict=True)],
+            Tail.stacked([part.tail for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            None if parts[0].folds is None else np.concatenate([np.asarray(part.folds) for part in parts]),
+        )
+
+    def centred(self, centre: np.ndarray) -> np.ndarray:
+        """The dense part as float64, a row per column."""
+        out = np.empty((len(self.columns), len(self)))
+        dense.centred(self.addresses, centre, out)
+        return out
+
+    def spread(self, centre: np.ndarray) -> np.ndarray:
+        """For the dense columns about their centres: a row of weighted sums, of squares, and of furthest values."""
+        out = np.empty((3, len(self.columns)))
+        dense.spread(self.addresses, centre, self.weights, self.weighted, tiles.new_tile(1), out)
+        return out
+
+    def scores(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """(Z coef)ᵀ: a row per column of `coef`."""
+        count, outputs = len(self.columns), coef.shape[1]
+        if outputs == 1:
+            out = self._scores_but_dense(coef, 1)[:, : len(self)]
+            dense.add_score(self.addresses, centre, coef[1 : 1 + count, 0].copy(), out[0])
+            return out
+        slopes = np.zeros((count, tiles.padded(outputs)))
+        slopes[:, :outputs] = coef[1 : 1 + count]
+        out = self._scores_but_dense(coef, slopes.shape[1])
+        dense.add_scores(self.addresses, centre, len(self), slopes, tiles.new_tile(count), out)
+        return out[:outputs, : len(self)]
+
+    def _scores_but_dense(self, coef: np.ndarray, room: int) -> np.ndarray:
+        """The constant's and the tail's part of the scores, in the first of `room` rows padded to whole tiles."""
+        out = np.empty((room, -(-len(self) // tiles.TILE_ROWS) * tiles.TILE_ROWS))
+        out[: coef.shape[1]], out[coef.shape[1] :] = coef[0][:, None], 0
+        if self.tail.entries:
+            sparse.add_scores(*self.tail.arrays, coef, out)
+        return out
+
+    def binary_loss(
+        self, centre: np.ndarray, coef: np.ndarray, gradient: np.ndarray | None, half: np.ndarray | None
+    ) -> float:
+        """The log loss of two classes. Its gradient and Hessian, kept as by `add_gram`, are added to those given."""
+        count, sides = len(self.columns), self._scores_but_dense(coef, 2)
+        found = _Products(count, 0 if gradient is None else 2, half is not None)
+        rows = self.addresses, centre, coef[1 : 1 + count], self.labels, self.weights
+        loss: float = logistic.binary_pass(*rows, tiles.new_tile(count), tiles.new_tile(2), *found.arrays, sides)
+        if gradient is not None:
+            sums = found.sums()
+            gradient[: 1 + count] += sums[:, 1:]
+            self._add_tail_sums(sides[1:], gradient)
+            if half is not None:
+                self._add_gram(centre, sides[0], found.gram, sums[:, 0], half)
+        return loss
+
+    def add_sums(self, centre: np.ndarray, sides: np.ndarray, sums: np.ndarray) -> None:
+        """sums += Zᵀ sidesᵀ."""
+        sums[: 1 + len(self.columns)] += self._dense_products(centre, sides).sums()
+        self._add_tail_sums(sides, sums)
+
+    def _add_tail_sums(self, sides: np.ndarray, sums: np.ndarray) -> None:
+        if self.tail.entries:
+            sparse.add_sums(*self.tail.arrays, sides, sums)
+
+    def add_gram(self, centre: np.ndarray, weights: np.ndarray, half: np.ndarray) -> None:
+        """half + halfᵀ grows by Zᵀ diag(weights) Z."""
+        found = self._dense_products(centre, weights[None], with_gram=True)
+        self._add_gram(centre, weights, found.gram, found.sums()[:, 0], half)
+
+    def _add_gram(
+        self, centre: np.ndarray, weights: np.ndarray, gram: np.ndarray, sums: np.ndarray, half: np.ndarray
+    ) -> None:
+        dense.add_half(gram, np.ascontiguousarray(sums), half)
+        if self.tail.entries:
+            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), weights, np.empty(len(sums)), half)
+
+    def add_moments(self, centre: np.ndarray, half: np.ndarray, class_sums: np.ndarray) -> None:
+        """The weighted Gram matrix, as `add_gram` keeps it, and the weighted sum of Z in each class."""
+        classes = class_sums.shape[1]
+        few = classes if classes <= _FEW_CLASSES else 0
+        found = self._dense_products(centre, None, few, with_gram=True)
+        sums = found.sums()
+        self._add_gram(centre, self.weights, found.gram, sums.sum(axis=1), half)
+        if few:
+            class_sums[: len(sums)] += sums
+            self._add_tail_class_sums(class_sums)
+        else:
+            self.add_class_sums(centre, class_sums)
+
+    def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
+        """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
+        classes, block = class_sums.shape[1], replace(self, columns=[]) if centre is None else self
+        centre = np.zeros(0) if centre is None else centre
+        if 0 < classes <= _FEW_CLASSES:
+            class_sums[: 1 + len(centre)] += block._dense_products(centre, None, classes).sums()
+        elif classes:
+            for position, values in enumerate([1.0, *block.centred(centre)]):
+                class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
+        self._add_tail_class_sums(class_sums)
+
+    def add_tail_squares(self, squares: np.ndarray) -> None:
+        if self.tail.entries:
+            starts, positions, values = self.tail.arrays
+            sparse.add_sums(starts, positions, values**2, self.weights[None], squares[:, None])
+
+    def _add_tail_class_sums(self, class_sums: np.ndarray) -> None:
+        if class_sums.shape[1] and self.tail.entries:
+            sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
+
+    def _dense_products(
+        self, centre: np.ndarray, sides: np.ndarray | None, classes: int = 0, with_gram: bool = False
+    ) -> _Products:
+        """Without `sides`, the one side is the weights; given `classes`, the weights within each class."""
+        sides, weighted = (self.weights[None], self.weighted) if sides is None else (sides, True)
+        count, found = len(self.columns), _Products(len(self.columns), classes or len(sides), with_gram)
+        labels = self.labels if classes else self.labels[:0]
+        room = tiles.new_tile(count), tiles.new_tile(classes or len(sides)), np.zeros(tiles.TILE_ROWS)
+        dense.products(self.addresses, centre, sides, labels, weighted, *room, *found.arrays)
+        return found

@@ -1,0 +1,1 @@
+"""What each column is for, which terms a model has, and where each feature lies in an array."""

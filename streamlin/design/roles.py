@@ -1,0 +1,242 @@
+"""From a schema, the first rows and the options to a design: which columns are features, of what kind."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin import arrays
+from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
+from streamlin.design.design import Design, column_of
+from streamlin.design.head import JUDGED_ROWS, Head
+from streamlin.design.layout import Column, LevelType
+from streamlin.design.targets import check_target, find_target, rule_for
+from streamlin.encoding.conditions import kind_of
+from streamlin.errors import DataError, UsageError
+from streamlin.limits import MAX_LEVELS
+from streamlin.options import ONE_PASS, FitOptions
+from streamlin.read_options import Reading
+from streamlin.rules import Rule
+from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
+from streamlin.wording import listed
+
+_HASH_BITS, _MATRIX_HASH_BITS = 20, 10
+
+
+@dataclass(frozen=True)
+class Roles:
+    design: Design
+    source: Source  # reads each column as the design needs it
+    left_out: dict[str, str]  # column: why, for those that the user did not exclude
+    guessed_target: bool
+    auto_hashed: tuple[str, ...]
+    target_warning: str | None = None
+
+    @cached_property
+    def notes(self) -> list[str]:
+        guess = [f"Target: {self.design.target!r}, the last column. Choose another with --target."]
+        return guess * self.guessed_target
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.left_out.items():
+            by_reason.setdefault(reason, []).append(name)
+        messages = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+        if self.auto_hashed:
+            messages.append(
+                f"Hashed {listed(self.auto_hashed)} into 2^{self.design.hash_bits} features, for having "
+                f"more than {MAX_LEVELS:,} levels. See --hash-bits."
+            )
+        return [self.target_warning, *messages] if self.target_warning else messages
+
+    def hashing(self, crowded: Sequence[str], options: FitOptions) -> "Roles":
+        """These roles, with the categories hashed that turned out to have too many levels."""
+        columns = tuple(replace(c, kind="hashed") if c.name in crowded else c for c in self.design.columns)
+        design = replace(self.design, columns=columns, hash_bits=_hash_bits(columns, options))
+        return replace(self, design=design, auto_hashed=(*self.auto_hashed, *crowded))
+
+
+def _hash_bits(columns: Sequence[Column], options: FitOptions) -> int:
+    if not any(column.kind == "hashed" for column in columns):
+        return 0
+    return options.hash_bits or (_MATRIX_HASH_BITS if options.method in (*ONE_PASS, "newton") else _HASH_BITS)
+
+
+def no_such_column(name: str, names: Sequence[str], where: str, option: str) -> DataError:
+    folded = {other.lower(): other for other in names}
+    close = difflib.get_close_matches(name.lower(), folded, 1)
+    advice = f"Did you mean {folded[close[0]]!r}?" if close else f"It has {listed(names, 20)}."
+    return DataError(f"{where} has no column {name!r} ({option}). {advice}")
+
+
+def find_column(name: str, source: Source, option: str) -> str:
+    """The column of that name, or the only one that differs from it in letter case alone."""
+    names = source.schema.names
+    alike = [name] if name in names else [other for other in names if other.lower() == name.lower()]
+    if len(alike) != 1:
+        raise no_such_column(name, names, source.name, option)
+    return alike[0]
+
+
+def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, bool]:
+    """The columns that names or globs choose, each with whether it was named outright."""
+    names, known = source.schema.names, set(source.schema.names)
+    chosen: dict[str, bool] = {}
+    for pattern in patterns:
+        found = [] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
+        for name in found:
+            chosen.setdefault(name, False)
+        if not found:
+            chosen[pattern if pattern in known else find_column(pattern, source, option)] = True
+    return chosen
+
+
+def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Roles:
+    """`judge` lets the first rows decide what to leave out or hash."""
+    if source.parsed and len(source.schema) == 1:
+        raise DataError(
+            f"{source.name} reads as one column, so it has no column to use as a feature. If its cells are "
+            "separated, say by what with --delimiter, such as --delimiter space."
+        )
+    named = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
+    source = with_codes_as_text(source, [name for name in named if name != options.weight], are_codes)
+    weight = None if options.weight is None else find_column(options.weight, source, "--weight")
+    if weight is not None and kind_of(source.schema.field(weight).type) not in ("number", "bool"):
+        raise DataError(f"{source.name}: the --weight column {weight!r} does not hold numbers.")
+    excluded = matching(options.exclude, source, "--exclude")
+    target, guessed = find_target(
+        source, options, {*excluded, weight}, lambda name: find_column(name, source, "--target")
+    )
+    if isinstance(target, str) and options.model != "linear" and source.schema.field(target).type == pa.float64():
+        source = with_codes_as_text(source, [target], are_coded_labels)
+    holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
+    if isinstance(options.holdout, str):
+        holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
+    columns, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, judge)
+    if not columns:
+        reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
+        raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
+    categories = [column.name for column in columns if column.kind in ("category", "hashed")]
+    # Classes are categories already, so naming their column does no harm.
+    labels = [target] if isinstance(target, str) and options.model != "linear" else []
+    _check_honoured(options.categorical, [*categories, *labels], source, "--categorical")
+    _check_honoured(options.hash, categories, source, "--hash")
+    if options.hash_bits is not None and not categories:
+        raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
+    design = Design(
+        columns=tuple(columns),
+        target=target,
+        labels_are="bool" if isinstance(target, Rule) else level_type(source.schema.field(target).type),
+        response=options.model == "linear",
+        weight=weight,
+        nulls=options.nulls,
+        hash_bits=_hash_bits(columns, options),
+        holdout=holdout,
+        seed=options.seed,
+        reading=source.reading or Reading(),
+    )
+    typed = _with_levels(source, categories)
+    return Roles(design, typed, left_out, guessed, tuple(auto_hashed), check_target(typed, design, judge))
+
+
+def _check_honoured(patterns: Sequence[str], categories: Sequence[str], source: Source, option: str) -> None:
+    """A glob may match more than it can apply to; a name may not."""
+    chosen = matching(patterns, source, option)
+    if idle := [name for name, outright in chosen.items() if outright and name not in categories]:
+        raise UsageError(f"{option} names {listed(idle)}, which is no feature or cannot be a category.")
+
+
+def _with_levels(source: Source, categories: Sequence[str]) -> Source:
+    """Text that looks like numbers or dates is read as it is written, where it is to be a category."""
+    retyped = [name for name in categories if not arrays.is_text(source.schema.field(name).type)]
+    return source.with_kinds(dict.fromkeys(retyped, "level")) if retyped and source.parsed else source
+
+
+def level_type(kind: pa.DataType) -> LevelType:
+    found = None if pa.types.is_null(kind) else kind_of(kind)
+    return "bool" if found == "bool" else "number" if found == "number" else "text"
+
+
+def choose_features(
+    source: Source, options: FitOptions, taken: set[str | None], judge: bool = True
+) -> tuple[list[Column], dict[str, str], list[str]]:
+    """The feature columns, those left out with the reason, and those hashed without being asked."""
+    wanted = matching(options.features, source, "--features")
+    excluded = matching(options.exclude, source, "--exclude")
+    hashed = matching(options.hash, source, "--hash")
+    categorical = matching(options.categorical, source, "--categorical") | hashed
+    if clash := [name for name in wanted if wanted[name] and name in taken]:
+        raise UsageError(f"--features names {listed(clash)}, which is the target or the weight.")
+    fields = [
+        field
+        for field in source.schema
+        if field.name not in taken and field.name not in excluded and (field.name in wanted or not wanted)
+    ]
+    telling = [field.name for field in fields if _needs_rows(field.type, judge) or field.name in categorical]
+    head = Head(_with_levels(source, [name for name in categorical if name in telling]), telling)
+    columns, left_out = [], {}
+    for field in fields:
+        name, named = field.name, field.name in wanted or field.name in categorical
+        column = _column(field, head, name in categorical)
+        if isinstance(column, str) and wanted.get(name):
+            raise DataError(f"{source.name}: column {name!r} cannot be a feature: {column}.")
+        if isinstance(column, str):
+            left_out[name] = column
+        elif not named and (reason := _uselessness(field, column, head, judge)):
+            left_out[name] = f"{reason} (--features keeps it)"
+        else:
+            columns.append(replace(column, kind="hashed") if column.kind == "category" and name in hashed else column)
+    categories = [column.name for column in columns if column.kind == "category" and judge]
+    crowded = {name for name in categories if head.is_crowded(name)}
+    if options.holdout is None:  # else the count would include held-out rows
+        crowded |= head.counted_crowded([name for name in categories if name not in crowded])
+    columns = [replace(column, kind="hashed") if column.name in crowded else column for column in columns]
+    return columns, left_out, [name for name in categories if name in crowded]
+
+
+def _needs_rows(kind: pa.DataType, judge: bool) -> bool:
+    if arrays.is_list(kind):
+        return kind != SPARSE_TYPE and kind_of(kind.value_type) in ("number", "bool")
+    return judge and (pa.types.is_integer(kind) or kind_of(kind) == "text" or pa.types.is_dictionary(kind))
+
+
+def _column(field: pa.Field, head: Head, categorical: bool) -> Column | str:
+    """The column, or why there can be none."""
+    name, kind = field.name, arrays.value_type(field.type)
+    found = kind_of(kind)
+    if found == "text" or (found and categorical) or (found == "number" and pa.types.is_dictionary(field.type)):
+        return Column(name, "category", levels_are=level_type(kind))
+    if found == "time":
+        return Column(name, "date") if pa.types.is_date(kind) else Column(name, "time", zone=kind.tz)
+    if found:
+        return Column(name, "bool" if found == "bool" else "number")
+    if kind == SPARSE_TYPE:
+        return Column(name, "sparse", int((field.metadata or {}).get(SPARSE_WIDTH_KEY, 0)))
+    if _needs_rows(kind, judge=False):
+        lengths = [kind.list_size] if pa.types.is_fixed_size_list(kind) else head.list_lengths(name)
+        if len(lengths) == 1 and lengths[0]:
+            return Column(name, "vector", lengths[0])
+        return "its lists differ in length" if len(lengths) > 1 else "its first lists are empty"
+    return f"the type {str(kind)[:40]!r} is not supported"
+
+
+def _uselessness(field: pa.Field, column: Column, head: Head, judge: bool) -> str | None:
+    if is_index(field):
+        return "a pandas index"
+    if not judge or head.rows < JUDGED_ROWS:
+        return None
+    if pa.types.is_integer(field.type) and _counts_rows(head[field.name]):
+        return "it only counts the rows"
+    if column.kind == "category" and column.levels_are == "text" and head.is_distinct(field.name, 0.99):
+        return "it differs in nearly every row"
+    return None
+
+
+def _counts_rows(array: pa.Array) -> bool:
+    values = arrays.raw(array) if pa.types.is_integer(array.type) else arrays.floats(array)
+    return bool(np.mean(np.diff(values) == 1) >= 0.99)

@@ -1,0 +1,215 @@
+"""Feature columns to the dense part and the tail of a block."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin import arrays
+from streamlin.blocks.block import Block
+from streamlin.blocks.dense_columns import DenseColumns
+from streamlin.blocks.tail import Tail
+from streamlin.design.layout import Column, Group, Layout, Level
+from streamlin.encoding.dictionaries import distinct_part
+from streamlin.encoding.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
+from streamlin.kernels import sparse as sparse_kernels
+from streamlin.sources import ColumnError
+
+# Squares of larger values, summed over many rows, would overflow.
+_LARGEST = 1e140
+# So few are as quickly found one by one.
+_FEW_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where the rows of a batch lie, for messages."""
+
+    origin: str
+    numbers: range | np.ndarray  # from 0
+
+    def error(self, column: str, row: int | np.integer, problem: str) -> ColumnError:
+        return ColumnError(f"{self.origin}, column {column!r}, row {self.numbers[int(row)] + 1:,}: {problem}", column)
+
+
+def _list_offsets(array: pa.Array) -> np.ndarray:
+    if pa.types.is_fixed_size_list(array.type):
+        return (np.arange(len(array) + 1) + array.offset) * array.type.list_size
+    return arrays.raw(array.offsets).astype(np.int64)
+
+
+def vector_values(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
+    """A row for each element of the vector; NaN where it, or the whole vector, is null."""
+    if array.null_count == len(array):
+        return np.full((column.width, len(array)), np.nan, np.float32)
+    missing = arrays.nulls(array)
+    lengths = np.diff(_list_offsets(array))
+    wrong = lengths != column.width if missing is None else (lengths != column.width) & ~missing
+    if wrong.any():
+        found = lengths[wrong.argmax()]
+        raise rows.error(column.name, wrong.argmax(), f"the list has {found} numbers, not {column.width}.")
+    present = arrays.floats(array.flatten()).reshape(-1, column.width)
+    values = np.empty((column.width, len(present)), present.dtype)
+    for start in range(0, len(present), 128):  # a few rows at a time stay in cache
+        values[:, start : start + 128] = present[start : start + 128].T
+    if missing is None:
+        return values
+    spread = np.full((column.width, len(array)), np.nan, present.dtype)
+    spread[:, ~missing] = values
+    return spread
+
+
+def missing_rows(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
+    if column.kind == "vector":
+        return np.isnan(vector_values(array, column, rows)).any(axis=0)
+    array = arrays.plain(array)
+    if pa.types.is_floating(array.type):
+        return np.isnan(arrays.floats(array))
+    missing = arrays.nulls(array)
+    return np.zeros(len(array), bool) if missing is None else missing
+
+
+def check_finite(values: np.ndarray, name: str, rows: Rows) -> None:
+    if (wild := np.abs(values) > np.float64(_LARGEST)).any():
+        value = values[wild.argmax()]
+        raise rows.error(name, wild.argmax(), f"{value} is too large to use. Make it null, or exclude the column.")
+
+
+class Assembly:
+    """Gathers one batch's features. A frozen layout ignores and counts what it lacks; any other grows."""
+
+    def __init__(self, layout: Layout, frozen: bool, rows: Rows, sparse_shift: int) -> None:
+        self._layout, self._frozen, self._rows, self._sparse_shift = layout, frozen, rows, sparse_shift
+        self._dense = DenseColumns(layout.dense, len(rows.numbers))
+        self._keyed: list[tuple[str, str, Coded]] = []
+        # For a column whose first codes are levels that the layout has: their positions.
+        self._known: dict[str, np.ndarray] = {}
+        self._buckets: list[np.ndarray] = []
+        self._sparse: Tail | None = None
+        self._sparse_name = ""
+        self.unseen: dict[str, int] = {}
+        self.unseen_nulls: dict[str, int] = {}
+
+    def block(
+        self, features: pa.RecordBatch, response: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
+    ) -> Block:
+        """`features` begins with the layout's columns, in their order."""
+        numbers, places, others = self._layout.numbers
+        for index in sorted([*others, *self._dense.borrow(features, numbers, places)]):
+            self._add(self._layout.columns[index], features.column(index))
+        if response is not None:
+            self._dense.put(self._layout.dense - 1, [response])
+        block = Block(self._layout, self._dense, Tail.empty(len(weights)), labels, weights)
+        self._add_missing(block)
+        if not (self._keyed or self._buckets or self._sparse):
+            return block
+        layout = self._layout if self._frozen else self._grown()
+        return block.with_tail(self._tail(layout), layout)
+
+    def _add(self, column: Column, array: pa.Array) -> None:
+        name = column.name
+        match column.kind:
+            case "number" | "bool":
+                self._dense.put(self._layout.dense_starts[name] - 1, [arrays.floats(array)])
+            case "vector":
+                self._dense.put(self._layout.dense_starts[name] - 1, list(vector_values(array, column, self._rows)))
+            case "category":
+                entries, to_rows = distinct_part(array)
+                codes, levels = self._category(column, entries, len(array))
+                codes = to_rows(codes)
+                self._keyed.append((name, "level", (codes, levels)))
+                self._flag(name, None, codes < 0)
+            case "hashed":
+                entries, to_rows = distinct_part(array)
+                self._buckets.append(to_rows(bucket_codes(entries, column, self._layout.buckets)))
+                self._flag(name, None, self._buckets[-1] < 0)
+            case "date" | "time":
+                self._keyed += [(name, part, coded) for part, coded in calendar_codes(array, column).items()]
+                self._flag(name, None, missing_rows(array, column, self._rows))
+            case "sparse":
+                self._add_sparse(name, array)
+
+    def _category(self, column: Column, array: pa.Array, rows: int) -> Coded:
+        group = self._layout.groups.get((column.name, "level"))
+        is_plain_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+        if group and is_plain_text and column.levels_are == "text" and _FEW_LEVELS < len(group) <= rows:
+            known = known_texts(group)
+            self._known[column.name] = known.positions
+            return codes_beyond(known, array)
+        return category_codes(array, column)
+
+    def _flag(self, name: str, element: Level, missing: np.ndarray) -> None:
+        if missing.any():
+            self._keyed.append((name, "missing", (np.subtract(missing, 1, dtype=np.int32), [element])))
+
+    def _add_missing(self, block: Block) -> None:
+        """The column sums tell which columns deserve a closer look."""
+        suspect = ~(np.abs(block.sums) < _LARGEST)
+        if not suspect.any():
+            return
+        for column in self._layout.columns:
+            first = self._layout.dense_starts.get(column.name, 0) - 1
+            span = slice(first, first + (column.width or 1))
+            if first < 0 or not suspect[span].any():
+                continue
+            for values in block.columns[span]:
+                check_finite(values, column.name, self._rows)
+            missing = np.array([np.isnan(values) for values in block.columns[span]])
+            whole = np.logical_and.reduce(missing)
+            self._flag(column.name, None, whole)
+            for element in range(column.width):
+                self._flag(column.name, element, missing[element] & ~whole)
+
+    def _add_sparse(self, name: str, array: pa.Array) -> None:
+        starts = _list_offsets(array)
+        indices, values = map(arrays.raw, array.flatten().flatten())
+        starts -= starts[0]
+        if (wild := ~(np.abs(values) <= _LARGEST)).any():
+            row = np.searchsorted(starts, wild.argmax(), "right") - 1
+            raise self._rows.error(name, row, f"sparse values must be finite, and one is {values[wild.argmax()]}.")
+        self._sparse = Tail(
+            starts, indices + np.int32(self._sparse_shift), values[:0] if (values == 1).all() else values
+        )
+        self._sparse_name = name
+
+    def _grown(self) -> Layout:
+        known = self._layout.groups
+        keys = [
+            (name, part, level)
+            for name, part, (_, levels) in self._keyed
+            if not known.get((name, part), {}).keys() >= set(levels)
+            for level in levels
+        ]
+        if self._sparse is None or not self._sparse.entries:
+            return self._layout.extended(keys)
+        indices = self._sparse.positions
+        return self._layout.extended(keys, sparse=range(int(indices.min()), int(indices.max()) + 1))
+
+    def _tail(self, layout: Layout) -> Tail:
+        rows = len(self._rows.numbers)
+        room = Tail.slots(len(self._keyed) + len(self._buckets), rows)
+        slots = room[:, :rows]
+        for slot, (name, part, (codes, levels)) in zip(slots, self._keyed, strict=False):
+            known = layout.groups.get((name, part), Group())
+            positions = np.array([*(known.get(level, -2) for level in levels), -1], np.int32)
+            if part == "level" and name in self._known:
+                moved = self._known[name] + np.int32(layout.keys_start - self._layout.keys_start)
+                positions = np.concatenate([moved, positions])
+            sparse_kernels.look_up(positions, codes, slot)
+            if part != "missing" and (positions == -2).any():
+                self._count_unseen(name if part == "level" else f"{name}.{part}", slot == -2)
+            # A missing number takes the mean, as it would have in training, so it is no surprise.
+            elif part == "missing" and positions[0] == -2 and name not in layout.dense_starts:
+                self.unseen_nulls[name] = int(np.count_nonzero(slot == -2))
+        for slot, codes in zip(slots[len(self._keyed) :], self._buckets, strict=True):
+            np.add(codes, (codes >= 0) * np.int32(layout.buckets_start), out=slot)
+        tail = Tail.packed(room, rows) if len(slots) else Tail.empty(rows)
+        if (sparse := self._sparse) is None:
+            return tail
+        if self._frozen and (beyond := sparse.positions >= layout.sparse_stop).any():
+            self._count_unseen(self._sparse_name, beyond)
+            sparse = sparse.kept(~beyond)
+        return Tail(sparse.starts, sparse.positions + np.int32(layout.sparse_start), sparse.values).beside(tail)
+
+    def _count_unseen(self, name: str, unseen: np.ndarray) -> None:
+        self.unseen[name] = self.unseen.get(name, 0) + int(unseen.sum())

@@ -1,0 +1,244 @@
+"""An Arrow batch to a block: choose the rows, then encode their labels, weights and features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin import arrays
+from streamlin.blocks.block import Block, unit_weights
+from streamlin.design.design import Design, column_of
+from streamlin.design.layout import Layout, Level, level_order
+from streamlin.design.undecodable import not_utf8
+from streamlin.encoding.assembly import Assembly, Rows, check_finite, missing_rows
+from streamlin.encoding.conditions import rule_codes, uniform
+from streamlin.encoding.levels import as_level
+from streamlin.encoding.missing_numbers import without_missing_numbers
+from streamlin.encoding.tally import Tally
+from streamlin.errors import DataError
+from streamlin.rules import Rule
+from streamlin.sources import BAD_ROWS
+from streamlin.wording import listed
+
+_BATCH_CELLS = 1 << 21
+_BATCH_ROWS = (256, 65_536)
+_CELLS = {"category": 2, "hashed": 4, "date": 3, "time": 4, "sparse": 64}
+
+
+class Piece(NamedTuple):
+    """A batch, and where it lies."""
+
+    batch: pa.RecordBatch
+    origin: str
+    part: int
+    first_row: int
+
+
+def bad_rows_in(batch: pa.RecordBatch) -> int:
+    """How many rows --skip-bad-rows left out around those of a batch that was read with the column BAD_ROWS."""
+    return int(arrays.raw(batch[BAD_ROWS]).sum())
+
+
+def batch_rows_for(layout: Layout) -> int:
+    """A power of two that keeps a batch, and its scores, to a few megabytes."""
+    cells = layout.dense + sum(_CELLS.get(column.kind, 0) for column in layout.columns)
+    cells = max(cells, 4 * len(layout.classes), 1)
+    return 1 << min(max(_BATCH_CELLS // cells, _BATCH_ROWS[0]), _BATCH_ROWS[1]).bit_length() - 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Encoder:
+    """Holds no state, so the same piece always gives the same block, on any thread or worker."""
+
+    design: Design
+    layout: Layout  # what is known already
+    batch_rows: int
+    # Which labelled rows to keep. "score" keeps every row and reads no labels.
+    side: Literal["train", "holdout", "all", "score"] = "train"
+    frozen: bool = False  # new levels are counted, not added; new classes are refused
+    admits_classes: bool = False  # even when frozen
+    class_weights: Mapping[Level, float] | None = None
+    folds: int = 0
+    rule_classes: tuple[Level, Level] = (False, True)
+    source_names: Mapping[str, str] = field(default_factory=dict)  # where they differ from the design's
+    sparse_shift: int = 0
+    carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
+    finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
+
+    @classmethod
+    def for_training(cls, design: Design) -> "Encoder":
+        layout = design.empty_layout()
+        return cls(design=design, layout=layout, batch_rows=batch_rows_for(layout))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """The features, in the layout's order, and then whatever else training reads."""
+        others = () if self.side == "score" else self.design.kinds()
+        return list(dict.fromkeys([*(column.name for column in self.layout.columns), *others]))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self._names)}
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The columns to read."""
+        counts = [BAD_ROWS] if self.design.reading.skip_bad_rows else []
+        return list(dict.fromkeys([*(self.source_names.get(n, n) for n in self._names), *self.carried, *counts]))
+
+    @cached_property
+    def categories(self) -> frozenset[str]:
+        """The inputs that matter only as levels, and so may come as dictionaries."""
+        names = (column.name for column in self.layout.columns if column.kind in ("category", "hashed"))
+        return frozenset(self.source_names.get(name, name) for name in names) - set(self.carried)
+
+    def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
+        """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
+        try:
+            block, tally = self._encode(self._without_missing_numbers(piece), layout)
+        except UnicodeDecodeError as error:
+            raise not_utf8(error, piece.origin, [piece.batch]) from error
+        if self.design.reading.skip_bad_rows:
+            tally = replace(tally, bad_rows=bad_rows_in(piece.batch))
+        return block, tally
+
+    def _without_missing_numbers(self, piece: Piece) -> Piece:
+        if not self.finds_missing_numbers:
+            return piece
+        used = piece.batch.columns[: len(self._names)]
+        columns = [without_missing_numbers(column, self.design.reading) for column in used]
+        return piece._replace(batch=pa.RecordBatch.from_arrays(columns, self._names[: len(columns)]))
+
+    def _encode(self, piece: Piece, layout: Layout | None) -> tuple[Block | None, Tally]:
+        batch, layout = piece.batch, layout or self.layout
+        rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
+        weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
+        labels = np.zeros(batch.num_rows if self.side == "score" or self.design.response else 0, np.int32)
+        response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
+        if self.side != "score" and batch.num_rows:
+            target = self._column(batch, column_of(self.design.target))
+            classes: list[Level] = []
+            if self.design.response:
+                response = arrays.floats(target)
+                check_finite(response, column_of(self.design.target), rows)
+                labels[np.isnan(response)] = -1
+            else:
+                labels, classes = self._labels(target)
+                if np.inf in classes or -np.inf in classes:
+                    row = np.isin(labels, [c for c, label in enumerate(classes) if abs(label) == np.inf]).argmax()
+                    raise rows.error(column_of(self.design.target), row, "an infinite value is no label.")
+            if self.design.weight is not None:
+                weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
+            kept, tally = self._choose(batch, labels, weights, piece.part, rows)
+            if kept is not None and 0 < tally.used < batch.num_rows:
+                indices = np.flatnonzero(kept)
+                features = [_taken(column, indices) for column in batch.columns[: len(layout.columns)]]
+                batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
+                rows, weights = Rows(piece.origin, indices + piece.first_row), weights[indices]
+                response = None if response is None else response[indices]
+                labels, used = arrays.whole_codes(labels[indices])
+                classes = [classes[code] for code in used] if classes else []
+            if tally.used and classes:
+                layout = self._with_classes(layout, classes, piece.origin)
+                if self.class_weights is not None:
+                    weights = weights * np.array([self.class_weights[label] for label in classes])[labels]
+                codes = [layout.class_codes[label] for label in classes]
+                labels = labels if codes == list(range(len(codes))) else np.array(codes, np.int32)[labels]
+        if not tally.used:
+            return None, tally
+        assembly = Assembly(layout, self.frozen, rows, self.sparse_shift)
+        block = assembly.block(batch, response, labels, weights)
+        if self.folds:
+            draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
+            block = replace(block, folds=(draws * self.folds).astype(np.int32))
+        return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls)
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        return batch.column(self._places[name])
+
+    def _labels(self, array: pa.Array) -> tuple[np.ndarray, list[Level]]:
+        if isinstance(self.design.target, Rule):
+            codes = rule_codes(self.design.target, array)
+            codes, outcomes = arrays.whole_codes(codes, codes < 0)
+            return codes, [self.rule_classes[outcome] for outcome in outcomes]
+        codes, classes = arrays.level_codes(array)
+        labels_are = self.design.labels_are
+        # A float stays one, so that predictions have the labels' own type.
+        keeps_type = labels_are == "number"
+        return codes, [c if keeps_type and isinstance(c, float) else as_level(c, labels_are) for c in classes]
+
+    def _with_classes(self, layout: Layout, classes: list[Level], origin: str) -> Layout:
+        unknown = [label for label in classes if label not in layout.class_codes]
+        if unknown and self.frozen and not self.admits_classes:
+            name = column_of(self.design.target)
+            advice = _respelling(name, unknown, layout.classes) if len(layout.classes) == 2 else ""
+            raise DataError(
+                f"{origin}: column {name!r} holds labels that the model never saw: {listed(unknown)}. "
+                f"Its classes are {listed(layout.classes)}." + advice
+            )
+        return layout.extended(classes=unknown)
+
+    def _weights(self, array: pa.Array, labelled: np.ndarray, rows: Rows) -> np.ndarray:
+        weights = arrays.floats(array).astype(np.float64)
+        if (bad := ~((weights >= 0) & (weights < np.inf)) & labelled).any():
+            value = weights[bad.argmax()]
+            found = "null or NaN" if np.isnan(value) else f"{value:g}"
+            raise rows.error(str(self.design.weight), bad.argmax(), f"a weight must be 0 or more, not {found}.")
+        return weights
+
+    def _choose(
+        self, batch: pa.RecordBatch, labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
+    ) -> tuple[np.ndarray | None, Tally]:
+        """Which rows are kept (None where nothing could drop one), and why the others are not."""
+        design = self.design
+        if design.holdout is None and design.weight is None and design.nulls == "impute" and labels.min() >= 0:
+            return None, Tally(len(labels))
+        kept = np.ones(len(labels), bool)
+        counts: dict[str, int] = {}
+
+        def drop(reason: str, mask: np.ndarray) -> None:
+            counts[reason] = counts.get(reason, 0) + int(np.count_nonzero(kept & mask))
+            np.logical_and(kept, ~mask, out=kept)
+
+        if isinstance(design.holdout, Rule) and self.side != "all":
+            held = rule_codes(design.holdout, self._column(batch, design.holdout.column)) == 1
+            drop("other_side", held == (self.side == "train"))
+        elif isinstance(design.holdout, float) and self.side != "all":
+            held = uniform(design.seed, "holdout", part, _numbers(rows)) < design.holdout
+            drop("other_side", held == (self.side == "train"))
+        drop("unlabelled", labels < 0)
+        if design.weight is not None:
+            drop("weightless", weights == 0)
+        for column in design.columns if design.nulls != "impute" else ():
+            missing = missing_rows(self._column(batch, column.name), column, rows) & kept
+            if design.nulls == "error" and missing.any():
+                raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
+            drop("incomplete", missing)
+        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, unseen_nulls={}, **counts)
+
+
+def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -> str:
+    """Advice to map labels to two classes by a rule. A sorted file may have shown only one so far."""
+
+    def leaning(label: Level) -> float:
+        first, second = (SequenceMatcher(None, str(label).lower(), str(c).lower()).ratio() for c in classes)
+        return second - first
+
+    label = max(sorted(unknown, key=level_order, reverse=True), key=leaning)
+    rule = f"{name} {'!=' if leaning(label) < 0 else '=='} {label!r}"
+    return f' If they are spelt differently, say which rows are {classes[1]!r}, as in --target "{rule}".'
+
+
+def _numbers(rows: Rows) -> np.ndarray:
+    return np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
+
+
+def _taken(array: pa.Array, indices: np.ndarray) -> pa.Array:
+    if array.null_count == 0 and pa.types.is_floating(array.type):
+        return arrays.to_arrow(arrays.raw(array).take(indices))
+    whole = arrays.plain(array) if pa.types.is_string_view(arrays.value_type(array.type)) else array
+    return whole.take(arrays.to_arrow(indices))

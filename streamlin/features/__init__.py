@@ -1,1 +1,0 @@
-"""From Arrow batches to blocks: what each column is for, and where each feature lives."""

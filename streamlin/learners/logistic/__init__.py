@@ -1,0 +1,1 @@
+"""Exact logistic regression, by passes that each give the loss and its derivatives."""

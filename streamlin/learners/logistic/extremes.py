@@ -1,0 +1,117 @@
+"""How far the extreme values and weights of a table are from its ordinary ones, which a sample shows.
+
+A few far values set a column's mean and variance. Once the model is certain of their rows, those say nothing about
+the curvature of the loss, and a solver that trusted them would stop early.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.design.naming import is_scaled
+from streamlin.states.summary import Summary
+
+_SAMPLE_ROWS = 4096
+# A column has far values, and a table has heavy weights, if they make its scale this many times the ordinary one.
+_INFLATED = 10.0
+# Ordinary values reach up to about this many times their usual size.
+_ORDINARY_REACH = 100.0
+# A pilot does without a row that lies this many usual distances from a median.
+_FAR_ROW = 1e4
+
+
+def thinned(block: Block) -> Block:
+    """Enough of the rows to tell what is ordinary."""
+    return block.take(np.arange(0, len(block), len(block) // _SAMPLE_ROWS + 1))
+
+
+def _medians_and_distances(sample: Block) -> tuple[np.ndarray, np.ndarray]:
+    """For each dense column, its median and the median distance of other values from that; infinite without any."""
+    medians, distances = np.zeros(len(sample.columns)), np.full(len(sample.columns), np.inf)
+    for index, column in enumerate(sample.columns):
+        values = np.sort(column[~np.isnan(column)]).astype(np.float64)
+        if len(values):
+            medians[index] = values[len(values) // 2]
+            others = np.sort(np.abs(values[values != medians[index]] - medians[index]))
+            if len(others):
+                distances[index] = others[(len(others) - 1) // 2]
+    return medians, distances
+
+
+def without_far_rows(pilot: Block) -> Block:
+    """The fit of the other rows is the better start: it is the optimum if the far ones lie on their own side."""
+    far = np.zeros(len(pilot), bool)
+    for column, median, distance in zip(pilot.columns, *_medians_and_distances(thinned(pilot)), strict=True):
+        far |= np.abs(column - median) > _FAR_ROW * distance
+    return pilot.take(np.flatnonzero(~far)) if far.any() and not far.all() else pilot
+
+
+def centred_on_ordinary_rows(summary: Summary, sample: Block | None) -> Summary:
+    """About the median where far values have dragged the mean away, as sums about the mean would lose their digits.
+
+    A column with missing values keeps its mean, because they stand for it.
+    """
+    if sample is None:
+        return summary
+    medians, distances = _medians_and_distances(sample)
+    dragged = np.abs(summary.centre - medians) > _INFLATED * distances
+    dragged &= np.isclose(summary.present, summary.weight, rtol=1e-13, atol=0)
+    if not dragged.any():
+        return summary
+    moved = summary.about(np.where(dragged, medians, summary.centre), summary.layout)
+    moved.moments = moved.moments and moved.moments.about(moved.centre, moved.layout)
+    return moved
+
+
+@dataclass(frozen=True)
+class Extremes:
+    usual: np.ndarray  # each coordinate's root mean square on ordinary rows
+    inflation: np.ndarray  # how many times larger it is on all the rows
+    heaviness: float  # the mean weight over the median one, or 1 if that is more
+    rows: int
+
+    @classmethod
+    def of(cls, summary: Summary, sample: Block | None) -> Self:
+        layout, actual = summary.layout, np.sqrt(np.maximum(summary.squares, 0) / summary.weight)
+        usual, heaviness = actual.copy(), 1.0
+        if sample is not None:
+            dense, sparse = slice(1, 1 + layout.dense), slice(layout.sparse_start, layout.keys_start)
+            distances = _medians_and_distances(sample)[1]
+            usual[dense] = np.where(is_scaled(layout)[dense] & np.isfinite(distances), distances, actual[dense])
+            if sample.tail.values.any():
+                usual[sparse] = _usual_tail_sizes(sample.within(layout))[sparse]
+            heaviness = max(summary.weight / summary.rows / float(np.median(sample.weights)), 1.0)
+        return cls(usual, actual / np.where(usual > 0, usual, 1), heaviness, summary.rows)
+
+    @property
+    def far(self) -> np.ndarray:
+        """Which coordinates have far values."""
+        return self.inflation > _INFLATED
+
+    @property
+    def has_heavy_weights(self) -> bool:
+        return self.heaviness > _INFLATED
+
+    @property
+    def present(self) -> bool:
+        return self.has_heavy_weights or bool(self.far.any())
+
+    @property
+    def leverage(self) -> float:
+        """At most how many times harder one row can pull on a coefficient than ordinary rows do."""
+        if not self.far.any():
+            return self.heaviness
+        return self.heaviness * max(float(self.inflation.max() * np.sqrt(self.rows)) / _ORDINARY_REACH, 1.0)
+
+
+def _usual_tail_sizes(sample: Block) -> np.ndarray:
+    """The geometric mean of each feature's values, times the root of the share of rows that have one.
+
+    The median of all the features' values counts as one more value of each, for those that the sample lacks.
+    """
+    stored, width = sample.tail.values != 0, sample.layout.width
+    positions, logs = sample.tail.positions[stored], np.log(np.abs(sample.tail.values[stored]))
+    counts = np.bincount(positions, minlength=width) + 1
+    return np.exp((np.bincount(positions, logs, width) + np.median(logs)) / counts) * np.sqrt(counts / len(sample))

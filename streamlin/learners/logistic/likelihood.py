@@ -1,0 +1,236 @@
+"""Logistic regression as a problem for the optimisers: one flat vector of free coefficients, output by output."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.design.naming import is_scaled
+from streamlin.learners.logistic.extremes import Extremes
+from streamlin.learners.parametrization import Frame
+from streamlin.options import FitOptions
+from streamlin.solvers.cholesky import Factor, factor
+from streamlin.solvers.preconditioners import DiagonalPreconditioner, FullPreconditioner, Preconditioner
+from streamlin.solvers.search import Evaluation, Problem
+from streamlin.states.confidence import LARGEST_RULED_OUT_VALUE, Saturation
+from streamlin.states.derivatives import Coefficients, Derivatives, contrasts
+from streamlin.states.summary import Summary
+
+# In the errors of rows of mean weight 1. Weights ask for no less than this, which rounding still allows.
+_LEAST_TOLERANCE = 1e-9
+# In standard errors. The gradient of extreme rows is too noisy for the ordinary rows' part to be held to less.
+_LEAST_USUAL_TOLERANCE = 1e-3
+# Far values that inflate a column this much can by themselves make it look collinear with another.
+_MASKING_INFLATION = 1e4
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The two strengths, per unit of weight."""
+
+    l1: float
+    l2: float
+
+    @classmethod
+    def of(cls, alpha: float, l1_ratio: float) -> "Penalty":
+        return cls(alpha * l1_ratio, alpha * (1 - l1_ratio))
+
+
+class Likelihood:
+    """Sums are scaled as if the mean row weighed 1, so that the optimisers never see the units of the weights."""
+
+    def __init__(
+        self, summary: Summary, options: FitOptions, penalised: bool, sparse: bool, sample: Block | None = None
+    ) -> None:
+        self.summary, self.layout, self.penalised = summary, summary.layout, penalised
+        self.scale = summary.rows / summary.weight
+        self.extremes = Extremes.of(summary, sample)
+        # Class weights are no counts of rows, so only the sandwich gives their errors.
+        self.error_kind = "robust" if options.class_weight else "model"
+        self.shares = summary.class_sums[0] / summary.weight
+        self.basis = _class_basis(len(self.shares), penalised, sparse)
+        self._sparse = sparse
+        self._gram = None if summary.moments is None else summary.moments.gram()
+        frame = Frame.of(self.layout, summary.centre, summary.sums, summary.squares, options, penalised)
+        self._factored: Factor | None = None
+        if not penalised and self._gram is not None:
+            self._factored = factor(frame.gram(self._gram))
+        self._whole_frame = frame
+        self.frame = frame if self._factored is None else frame.without(self._factored.dependent)
+
+    def warnings(self) -> list[str]:
+        leaks = self.frame.leak_warnings(self.summary.squares, self.summary.class_sums)
+        return [*self._whole_frame.warnings(self._factored), *leaks]
+
+    def masked_columns(self) -> np.ndarray:
+        """The positions that were dropped as collinear, though far values may be all that they share with others."""
+        dropped = np.setdiff1d(self._whole_frame.free, self.frame.free)
+        return dropped[self.extremes.inflation[dropped] > _MASKING_INFLATION]
+
+    @property
+    def has_far_nulls(self) -> bool:
+        """Whether nulls stand for a mean so far out that their column and its indicator look collinear."""
+        has_nulls = ~np.isclose(self.summary.present, self.summary.weight, rtol=1e-13, atol=0)
+        return bool((has_nulls & (self.extremes.inflation[1 : 1 + self.layout.dense] > _MASKING_INFLATION)).any())
+
+    @property
+    def error_unit(self) -> float:
+        """One of the model's standard errors, as the optimisers measure it. The sandwich ignores the weights' units."""
+        return float(np.sqrt(1 / self.extremes.heaviness if self.error_kind == "robust" else self.scale))
+
+    def scaled_tolerance(self, tolerance: float) -> float:
+        """In the model's errors, or in those that it would have if the median row weighed 1, whichever are smaller.
+
+        Tiny weights make the model's errors so wide that they would excuse any coefficients.
+        """
+        unit = min(self.error_unit, self.extremes.heaviness**-0.5)
+        return max(tolerance * unit, min(tolerance, _LEAST_TOLERANCE))
+
+    def problem(self, penalty: Penalty, tolerance: float) -> Problem:
+        sizes, rows = np.tile(self.frame.sizes, self.basis.shape[1]), self.summary.rows
+        is_offset = ~is_scaled(self.layout)
+        is_offset[self.layout.sparse_start : self.layout.keys_start] = False
+        return Problem(
+            l1=rows * penalty.l1 * sizes,
+            l2=rows * penalty.l2 * sizes**2,
+            tolerance=self.scaled_tolerance(tolerance),
+            swing=self._swing,
+            is_offset=np.tile(is_offset[self.frame.free], self.basis.shape[1]),
+            leverage=self.extremes.leverage,
+            usual_curvature=self._usual_curvature(),
+            usual_tolerance=max(tolerance, _LEAST_USUAL_TOLERANCE) / np.sqrt(self.extremes.heaviness),
+        )
+
+    def coefficients(self, point: np.ndarray) -> Coefficients:
+        theta = self.frame.theta((self.basis @ point.reshape(self.basis.shape[1], -1)).T)
+        return Coefficients(self.layout, self.summary.centre, theta)
+
+    def point_for(self, theta: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The nearest point to coefficients in this layout, and whether it gives the same probabilities."""
+        if not self.penalised and theta.shape[1] > 1:
+            theta = theta - theta[:, -1:]
+        free = theta[self.frame.free]
+        exact = np.count_nonzero(theta[1:]) == np.count_nonzero(free[self.frame.free > 0])
+        if self._factored is not None and not (exact and self.extremes.present):
+            free = self._factored.solve(self._whole_frame.pull(self._gram @ theta))[~self._factored.dependent]
+            exact = not self.extremes.present
+        return (free @ self.basis).T.ravel(), exact
+
+    def evaluation(self, found: Derivatives, saturation: Saturation | None = None) -> Evaluation:
+        """`found` is in this layout, about this centre."""
+        assert found.gradient is not None
+        hessian = None if found.halves is None else self.matrix(found.halves, self.scale)
+        evaluation = Evaluation(self.scale * found.loss, self._flat(found.gradient), hessian)
+        if saturation is None:
+            return evaluation
+        measurable = max(self.summary.reach.max(initial=0), self.summary.tail_reach) < LARGEST_RULED_OUT_VALUE
+        return replace(
+            evaluation, swing=saturation.swing if measurable else None, stiffness=self._stiffness(saturation)
+        )
+
+    def matrix(self, halves: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """The matrix over the free coefficients, from half a Gram matrix for each pair of classes."""
+        grams = np.array([self.frame.gram(half + half.T) for half in halves])
+        mixed = contrasts(len(self.basis)) @ self.basis
+        blocks = np.tensordot(scale * mixed[:, :, None] * mixed[:, None, :], grams, (0, 0))
+        return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.frame.free),))
+
+    @cached_property
+    def null_shares(self) -> np.ndarray:
+        """The probabilities of the model that has no slopes."""
+        return self.shares if self.frame.through is None else np.full(len(self.shares), 1 / len(self.shares))
+
+    @property
+    def null_loss(self) -> float:
+        return float(-self.summary.rows * self.shares @ np.log(self.null_shares))
+
+    def null_point(self) -> np.ndarray:
+        logs = np.log(self.null_shares)
+        logs = logs[1:] - logs[0] if len(logs) == 2 else logs - (logs.mean() if self.penalised else logs[-1])
+        point = np.zeros((self.basis.shape[1], len(self.frame.free)))
+        point[:, self.frame.free == 0] = (logs @ self.basis)[:, None]
+        return point.ravel()
+
+    def null_gradient(self) -> np.ndarray:
+        """A column for each score. It follows from the class sums, so it costs no pass."""
+        class_sums = self.summary.class_sums
+        return (np.outer(class_sums.sum(axis=1), self.null_shares) - class_sums)[:, -len(self.basis) :]
+
+    def null_evaluation(self, with_hessian: bool) -> Evaluation | None:
+        if not self.summary.dense_by_class or (with_hessian and self._gram is None):
+            return None
+        hessian = np.kron(self._null_curvature(), self._free_gram) if with_hessian else None
+        return Evaluation(self.null_loss, self._flat(self.null_gradient()), hessian)
+
+    def preconditioner(self, problem: Problem) -> Preconditioner:
+        curvature, frame = self._null_curvature(), self.frame
+        curvature = np.diag(curvature.diagonal()) if self._sparse else curvature
+        ridge = problem.l2[: len(frame.free)]
+        if self._gram is not None:
+            return FullPreconditioner(curvature, self._free_gram, ridge)
+        means, variances = frame.pull(self.summary.sums) / self.summary.weight, frame.spread[frame.free] ** 2
+        if frame.through is None:
+            variances[0], means[0] = 1, 0
+        else:
+            variances, means = variances + means**2, np.zeros_like(means)
+        return DiagonalPreconditioner(curvature, self.summary.rows * variances, means, ridge)
+
+    def std_error(self, root: np.ndarray) -> np.ndarray:
+        """From rows R with covariance RᵀR. Without a penalty, each output is a class's log-odds against the last."""
+        errors = np.full((self.layout.width, len(self.basis)), np.nan)
+        for output, columns in enumerate(np.split(root, self.basis.shape[1], axis=1)):
+            errors[:, output] = self.frame.std_error(columns, self.summary.centre)
+        return errors
+
+    @cached_property
+    def _free_gram(self) -> np.ndarray:
+        assert self._gram is not None
+        return self.scale * self.frame.gram(self._gram)
+
+    def _null_curvature(self) -> np.ndarray:
+        shares = self.null_shares[-len(self.basis) :]
+        return self.basis.T @ (np.diag(shares) - np.outer(shares, shares)) @ self.basis
+
+    def _usual_curvature(self) -> np.ndarray | None:
+        extremes, free = self.extremes, self.frame.free
+        if not extremes.present:
+            return None
+        squares = np.where(extremes.far | extremes.has_heavy_weights, extremes.usual**2, np.inf)[free]
+        squares[squares == 0] = np.inf
+        # Heavy rows set the class shares too, which then say nothing about the ordinary ones.
+        curvature = (
+            np.full(self.basis.shape[1], 1 / 4) if extremes.has_heavy_weights else self._null_curvature().diagonal()
+        )
+        return np.outer(curvature, squares).ravel() * self.summary.rows / extremes.heaviness
+
+    def _stiffness(self, saturation: Saturation) -> np.ndarray:
+        """The share of each far column's mean square that is left when the rows are weighted by their curvature."""
+        far, shares = self.extremes.far, np.ones(self.layout.width)
+        if saturation.squares[0] > 0:
+            left = saturation.squares[far] / saturation.squares[0] * self.summary.weight / self.summary.squares[far]
+            shares[far] = np.maximum(left, self.extremes.inflation[far] ** -2.0)
+        return np.tile(shares[self.frame.free], self.basis.shape[1])
+
+    def _flat(self, gradient: np.ndarray) -> np.ndarray:
+        return self.scale * (self.frame.pull(gradient) @ self.basis).T.ravel()
+
+    def _swing(self, move: np.ndarray) -> float:
+        theta, dense = self.coefficients(move).theta, self.layout.dense
+        sizes = np.abs(theta[:, 0]) if theta.shape[1] == 1 else np.ptp(theta, axis=1)
+        tail = self.summary.tail_reach * sizes[1 + dense :].max(initial=0)
+        return float(sizes[0] + sizes[1 : 1 + dense] @ self.summary.reach + tail)
+
+
+def _class_basis(classes: int, penalised: bool, sparse: bool) -> np.ndarray:
+    """Orthonormal columns, a score to a row. Adding the same to every score changes nothing, so one is spare."""
+    if classes == 2:
+        return np.ones((1, 1))
+    if sparse:  # which coefficients are zero depends on what is added
+        return np.eye(classes)
+    if not penalised:
+        return np.eye(classes, classes - 1)
+    # A ridge's optimum sums to zero over the classes, which Helmert's contrasts span.
+    counts = np.arange(1, classes)
+    helmert = np.triu(np.ones((classes, classes - 1))) - np.eye(classes, classes - 1, -1) * counts
+    return helmert / np.sqrt(counts * (counts + 1))

@@ -1,0 +1,91 @@
+"""A sample of the training rows that is quick to draw, and that represents sorted data too."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.design.layout import Layout
+from streamlin.encoding.encoder import Encoder, Piece
+from streamlin.learners.job import Job
+from streamlin.runners.scan import Scan, encoded, pieces
+from streamlin.sources import Split
+
+PILOT_ROWS = 131_072
+_CELLS = 1 << 23
+_SPARSE_CELLS = 128
+# Each place costs the decoding of a page in every column.
+_PLACES = 40
+
+
+def _row_cells(layout: Layout) -> int:
+    return (
+        layout.dense
+        + sum(_SPARSE_CELLS if c.kind == "sparse" else c.name not in layout.dense_starts for c in layout.columns)
+        or 1
+    )
+
+
+def pilot_bytes(layout: Layout, rows: int | None) -> int:
+    return 8 * min(_CELLS, _row_cells(layout) * min(PILOT_ROWS, rows or PILOT_ROWS))
+
+
+@dataclass
+class _Sample:
+    share: float
+    seed: int
+    blocks: tuple[Block, ...] = ()
+
+    def update(self, block: Block) -> None:
+        draws = np.random.default_rng([self.seed, len(self.blocks)]).random(len(block))
+        if len(rows := np.flatnonzero(draws < self.share)):
+            self.blocks += (block.take(rows),)
+
+    def merge(self, other: "_Sample") -> "_Sample":
+        return replace(self, blocks=self.blocks + other.blocks)
+
+
+def draw_pilot(job: Job, rows: int) -> Block | None:
+    """About `rows` rows, fewer if they are wide. Small data is sampled at random, large data at even spaces."""
+    total, rows = job.source.rows, max(min(rows, _CELLS // _row_cells(job.encoder.layout)), 1)
+    if total is not None and total <= 2 * rows + 1:
+        scan = Scan(job.encoder, partial(_Sample, rows / max(total, 1), job.design.seed))
+        blocks = job.runner.scan(job.source, scan, "Sampling", job.listener).state.blocks
+    else:
+        job.listener.begin("Sampling", None)
+        groups, share = _spread_groups(job.source.splits, rows)
+        heads = job.runner.map(partial(_head, job.encoder, share, -(-rows // max(len(groups), 1))), groups)
+        blocks = [block for head in heads for block in head]
+    if not blocks:
+        return None
+    return Block.joined(blocks, reduce(Layout.union, (block.layout for block in blocks)).sorted())
+
+
+def _spread_groups(splits: Sequence[Split], rows: int) -> tuple[list[Sequence[Split]], float | None]:
+    """Runs of splits with about equal numbers of rows, and the share to take of each if the numbers are known."""
+    known = all(split.rows is not None for split in splits)
+    sizes = np.array([split.rows if known else 1 for split in splits], dtype=float)
+    places = (np.cumsum(sizes) - sizes / 2) * _PLACES // max(sizes.sum(), 1)
+    starts = np.flatnonzero(np.diff(places, prepend=-1)).tolist()
+    runs = [splits[start:stop] for start, stop in zip(starts, [*starts[1:], len(splits)], strict=False)]
+    return runs, rows / sizes.sum() if known else None
+
+
+def _head(encoder: Encoder, share: float | None, quota: int, splits: Sequence[Split]) -> list[Block]:
+    """The first rows of a run of splits."""
+    if share is not None:
+        quota = max(round(share * sum(split.rows or 0 for split in splits)), 1)
+    encoder = replace(encoder, batch_rows=min(encoder.batch_rows, quota))
+    found = _first_pieces(pieces(splits, encoder), quota)
+    # A copy, since a view would keep Arrow's whole page or partition alive.
+    return [block.take(np.arange(len(block))) for block, _ in encoded(found, encoder) if block is not None]
+
+
+def _first_pieces(found: Iterable[Piece], rows: int) -> Iterator[Piece]:
+    for piece in found:
+        yield piece._replace(batch=piece.batch.slice(0, rows))
+        rows -= piece.batch.num_rows
+        if rows <= 0:
+            break

@@ -1,0 +1,56 @@
+"""The standard errors of an unpenalised logistic fit: from the model's own Hessian, or from the sandwich."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamlin.errors import DataError
+from streamlin.learners.job import Job
+from streamlin.learners.logistic.likelihood import Likelihood
+from streamlin.learners.logistic.passes import Standing
+from streamlin.model.fitted import Fitted
+from streamlin.solvers.cholesky import factor
+from streamlin.states.confidence import ScoreProducts
+
+
+def with_std_errors(fitted: Fitted, standing: Standing, likelihood: Likelihood, job: Job) -> Fitted:
+    """The model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
+    (search,), report, limit = standing.searches, fitted.report, job.options.passes
+    if search.hessian is None or not report.converged:
+        return _without(fitted, _why_no_inference(likelihood.penalised, standing.solver))
+    # Each kind of error is given by rows R, for which RᵀR is the covariance of the free coefficients.
+    root = factor(search.hessian / likelihood.scale, np.inf).root
+    if likelihood.error_kind == "robust":
+        if limit is not None and report.passes >= limit:
+            return _without(fitted, "Under --class-weight they take one more pass; raise --passes.")
+        report = replace(report, passes=report.passes + 1)
+        root = _sandwich_root(root, _score_products(standing, likelihood, job, report.passes))
+    report = replace(report, std_errors=likelihood.error_kind)
+    return replace(fitted, report=report, std_error=likelihood.std_error(root))
+
+
+def _without(fitted: Fitted, reason: str) -> Fitted:
+    return replace(fitted, report=replace(fitted.report, no_inference=reason))
+
+
+def _why_no_inference(penalised: bool, solver: str) -> str:
+    if penalised:
+        return "A penalty biases the coefficients; fit with --alpha 0."
+    return "The fit did not converge." if solver == "newton" else "They need the Hessian; fit with --solver newton."
+
+
+def _score_products(standing: Standing, likelihood: Likelihood, job: Job, number: int) -> np.ndarray:
+    """Σ ssᵀ over independent units, which are the rows, for the gradient s of a unit's loss at the optimum."""
+    start = partial(ScoreProducts.empty, likelihood.coefficients(standing.searches[0].answer()))
+    encoder = replace(job.encoder, layout=likelihood.layout)
+    scanned = job.checkpoint.once("score products", lambda: job.scan(f"Pass {number}", start, encoder))
+    if scanned.tally != standing.tally:
+        raise DataError("The data changed between passes. Fit a copy that stays as it is.")
+    return likelihood.matrix(scanned.state.halves)
+
+
+def _sandwich_root(root: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """A root of H⁻¹ products H⁻¹, from one of H⁻¹. Whitened by that, the products are well conditioned."""
+    variances, axes = np.linalg.eigh(root @ products @ root.T)
+    return (axes * np.sqrt(np.maximum(variances, 0))).T @ root

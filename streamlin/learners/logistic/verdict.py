@@ -1,0 +1,126 @@
+"""From where a logistic search ended to a model that says honestly how good it is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamlin.design.design import Design
+from streamlin.learners.logistic.likelihood import Likelihood
+from streamlin.learners.logistic.passes import Standing
+from streamlin.model.fitted import Fitted, Report
+from streamlin.options import FitOptions
+from streamlin.solvers.search import Search
+from streamlin.states.derivatives import Coefficients
+from streamlin.states.summary import Summary
+from streamlin.wording import counted
+
+# A summed loss below log 2 times the least weight leaves no row on the wrong side.
+_SEPARATING_LOSS = np.log(2)
+_NAMED_SHARE = 0.1
+# Among extreme rows, an estimate of the distance may be several times too small.
+_DOUBT = 10
+# Scores about a mean that lies this many log-odds from the ordinary rows would lose their digits.
+_FAR_MEAN = 1e6
+
+
+def judged(
+    standing: Standing, likelihood: Likelihood, design: Design, options: FitOptions, enough: float, spent: int
+) -> Fitted:
+    """`enough` is the distance that counts as converged; `spent` passes came before these."""
+    (search,), summary, passes = standing.searches, standing.summary, spent + standing.passes
+    answer = _about_means(likelihood.coefficients(search.answer()), summary)
+    theta, extremes = answer.theta, likelihood.extremes
+    if likelihood.penalised and options.intercept and theta.shape[1] > 1:
+        theta[0] -= np.mean(theta[0] - answer.centre @ theta[1 : 1 + summary.layout.dense])
+    if search.status == "separated" and likelihood.has_far_nulls:
+        search = replace(search, status="stalled", distance=np.inf)
+    separation = None if likelihood.penalised else _separation(search, likelihood, options)
+    # A search that aimed lower than it had to may have been cut off when it was close enough.
+    close = search.distance <= likelihood.scaled_tolerance(enough) / (_DOUBT if extremes.present else 1)
+    if standing.solver == "newton":
+        close = close and likelihood.penalised and not extremes.present
+    masked = likelihood.masked_columns()
+    converged = separation is None and not len(masked) and (search.status == "converged" or close)
+    warnings = likelihood.warnings()
+    if separation:
+        warnings.append(separation)
+    elif len(masked):
+        warnings.append(
+            f"Not converged: a few far values hide whether {likelihood.frame.named(masked)} is collinear with other "
+            "columns. Correct them or mark them as missing (--na), or use a penalty."
+        )
+    elif not converged:
+        warnings.append(f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search, likelihood)}")
+    report = Report(
+        solver=standing.solver,
+        rows=standing.tally.used,
+        skipped_rows=standing.tally.skipped,
+        held_out_rows=standing.tally.other_side,
+        passes=passes,
+        converged=converged,
+        l1_ratio=options.l1_ratio,
+        objective=standing.curve[-1],
+        distance=None
+        if separation or len(masked) or search.distance == np.inf
+        else search.distance / likelihood.error_unit,
+        curve=tuple((float(number), value) for number, value in enumerate(standing.curve, spent + 1)),
+        warnings=tuple(warnings),
+    )
+    return Fitted(
+        design=design,
+        layout=summary.layout,
+        options=options,
+        centre=answer.centre,
+        theta=theta,
+        spread=likelihood.frame.spread,
+        class_shares=likelihood.shares,
+        report=report,
+    )
+
+
+def _about_means(found: Coefficients, summary: Summary) -> Coefficients:
+    """A model's centre is what a missing value becomes, so it is the mean wherever scoring can bear that."""
+    shift = summary.drift / np.where(summary.present > 0, summary.present, 1)
+    slopes = np.abs(found.theta[1 : 1 + len(shift)]).max(axis=1)
+    return found.about(found.centre + np.where(np.abs(shift) * slopes < _FAR_MEAN, shift, 0), found.layout)
+
+
+def _what_is_missing(search: Search, likelihood: Likelihood) -> str:
+    extremes, remedy = likelihood.extremes, _remedy(search, likelihood.error_unit)
+    if extremes.far.any():
+        names = likelihood.frame.named(np.flatnonzero(extremes.far))
+        return f"{remedy} Or correct the far values in {names}, which hinder the solver."
+    if extremes.has_heavy_weights:
+        return f"{remedy} Or check --weight: a few weights dwarf the rest, which hinders the solver."
+    return remedy
+
+
+def _remedy(search: Search, error_unit: float) -> str:
+    if search.status == "stalled":
+        return "No step lowers the loss any more; try another --solver."
+    if search.distance == np.inf:
+        return "Raise --passes."
+    length = search.decrement / error_unit
+    return f"The last step was {length:,.3g} standard errors long, and is unconfirmed. Raise --passes."
+
+
+def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> str | None:
+    """The warning, if the likelihood has no maximum."""
+    layout, frame = likelihood.layout, likelihood.frame
+    # A level that lacks a class settles it, however far the search got.
+    lacking = (likelihood.summary.class_sums == 0).any(axis=1) & (frame.spread > 0)
+    lacking[: layout.buckets_start] = lacking[layout.sparse_start : layout.keys_start] = False
+    culprits = np.flatnonzero(lacking)
+    if not len(culprits):
+        lightest = likelihood.summary.lightest
+        flawless = search.value < _SEPARATING_LOSS * (1 if lightest is None else lightest * likelihood.scale)
+        if search.status != "separated" and not flawless:
+            return None
+        growing = search.trial if flawless or search.direction is None else search.direction
+        sizes = np.where(likelihood.extremes.far, likelihood.extremes.usual, frame.spread)
+        effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * sizes
+        culprits = np.flatnonzero(effects > _NAMED_SHARE * effects.max())
+    return (
+        f"Not converged, because of separation: {frame.named(culprits)} can rule out a class for some rows with "
+        "certainty, so coefficients grow without bound. Use a penalty, such as the default --alpha."
+    )

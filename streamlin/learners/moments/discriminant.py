@@ -1,0 +1,90 @@
+"""Gaussian LDA and Fisher's directions, from the moments.
+
+Class k scores xᵀΣ⁻¹m_k − ½ m_kᵀΣ⁻¹m_k + log(N_k / N), with Σ = S_W / (n − K).
+Fisher's directions maximise wᵀS_Bw / wᵀS_Ww.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamlin.errors import DataError
+from streamlin.learners.parametrization import Frame
+from streamlin.options import FitOptions
+from streamlin.solvers.cholesky import factor
+from streamlin.states.moments import Moments
+
+# The share of its total variance that stands in for the within-class variance of a perfect predictor.
+_FLOOR = 1e-9
+_NEGLIGIBLE = 1e-12
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    theta: np.ndarray
+    spread: np.ndarray
+    fisher: np.ndarray
+    fisher_shares: np.ndarray
+    shrinkage: float
+    warnings: list[str]
+
+
+def solve_discriminant(moments: Moments, options: FitOptions) -> Discriminant:
+    gram, counts = moments.gram(), moments.class_sums[0]
+    if not moments.weight > len(counts):
+        raise DataError(
+            f"LDA needs more rows (a larger total weight) than classes, and there are {moments.weight:g} for "
+            f"{len(counts)} classes."
+        )
+    shrunk = options.shrinkage not in (None, 0)
+    frame = Frame.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised=shrunk)
+    factored = None if shrunk else factor(frame.gram(gram))
+    warnings = frame.warnings(factored)
+    frame = frame.without((frame.free == 0) | (factored is not None and factored.dependent))
+    overall, sums = frame.pull(gram[0]) / moments.weight, frame.pull(moments.class_sums)
+    means = sums / counts - overall[:, None]
+    freedom = moments.weight - len(counts)
+    within = (frame.gram(gram) - (sums / counts) @ sums.T) / freedom
+    totals = frame.spread[frame.free] ** 2 * moments.weight / freedom
+    del gram, factored
+
+    shrinkage = _oas(within, totals, moments.weight) if options.shrinkage == "auto" else options.shrinkage or 0.0
+    diagonal = within.diagonal().copy()
+    within *= 1 - shrinkage
+    np.fill_diagonal(within, diagonal)
+    whitening = factor(within, variances=totals, floor=_FLOOR)
+    if whitening.dependent.any():
+        warnings.append(
+            f"Perfect predictor, alone or with earlier columns: {frame.named(frame.free[whitening.dependent])} "
+            "varies between classes and not within them. Check for a leak or, with few rows, try --shrinkage auto."
+        )
+
+    def about_overall_mean(slopes: np.ndarray) -> np.ndarray:
+        theta = frame.theta(slopes)
+        theta[0] = -overall @ slopes
+        return theta
+
+    whitened, priors = whitening.root @ means, counts / moments.weight
+    theta = about_overall_mean(whitening.root.T @ whitened)
+    theta[0] += np.log(priors) - (whitened**2).sum(axis=0) / 2
+    axes, strengths, _ = np.linalg.svd(whitened * np.sqrt(priors), full_matrices=False)
+    kept = min(len(counts) - 1, np.count_nonzero(strengths**2 > _NEGLIGIBLE**2 * (strengths**2).sum()))
+    directions = whitening.root.T @ axes[:, :kept]
+    for direction in directions.T:
+        direction *= np.sign(direction[np.argmax(np.abs(direction * frame.spread[frame.free]))])
+    return Discriminant(
+        theta=theta if len(counts) > 2 else theta[:, 1:] - theta[:, :1],
+        spread=frame.spread,
+        fisher=about_overall_mean(directions),
+        fisher_shares=strengths[:kept] ** 2 / (strengths[:kept] ** 2).sum(),
+        shrinkage=float(shrinkage),
+        warnings=warnings,
+    )
+
+
+def _oas(within: np.ndarray, totals: np.ndarray, weight: float) -> float:
+    """The oracle approximating shrinkage of Chen, Wiesel, Eldar and Hero, on the within-class correlations."""
+    varies = within.diagonal() > _NEGLIGIBLE * totals
+    scale, size = np.sqrt(within.diagonal()[varies]), np.count_nonzero(varies)
+    squares = ((within[np.ix_(varies, varies)] / scale / scale[:, None]) ** 2).sum()
+    return min((squares + size**2) / ((weight + 1) * (squares - size)), 1.0) if squares > size else 1.0

@@ -1,0 +1,112 @@
+"""One-pass models of different data, combined exactly into the model of all of it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import reduce
+from typing import Any
+
+from streamlin.design.design import Design
+from streamlin.design.targets import near_duplicates
+from streamlin.encoding.tally import Tally
+from streamlin.errors import UsageError
+from streamlin.learners.moments.learner import solve
+from streamlin.model.fitted import Fitted
+from streamlin.options import ONE_PASS, FitOptions, flag
+from streamlin.read_options import CELL_OPTIONS, Reading
+from streamlin.states.moments import Moments
+from streamlin.storage import digest
+from streamlin.wording import listed
+
+# These act when the moments are solved, so a merge may choose them anew.
+SOLVE_OPTIONS = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
+
+
+def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any]) -> Fitted:
+    """`changes` holds those of the solve options that the user gave."""
+    started, first = time.perf_counter(), models[0]
+    parts = [_moments(model, name) for model, name in zip(models, names, strict=True)]
+    for model, name in zip(models[1:], names[1:], strict=True):
+        if difference := design_difference(first.design, model.design):
+            raise UsageError(f"{names[0]} and {name} cannot be merged: {difference}.")
+    parts = [part.with_columns(first.design.columns) for part in parts]
+    tallies = [Tally(m.report.rows, m.report.skipped_rows, other_side=m.report.held_out_rows) for m in models]
+    options = _options(models, names, changes)
+    reading, differences = _pooled_reading([model.design.reading for model in models])
+    design = replace(first.design, reading=reading)
+    fitted = solve(reduce(Moments.merge, parts), reduce(Tally.merge, tallies), design, options, names[0])
+    warnings = (*differences, *_repeats(parts, names), *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
+    return replace(fitted, report=replace(fitted.report, warnings=warnings, seconds=time.perf_counter() - started))
+
+
+def _pooled_reading(readings: Sequence[Reading]) -> tuple[Reading, list[str]]:
+    """What is missing for one model is missing for all. Any other option is kept if no two set it differently."""
+    pooled: dict[str, Any] = {}
+    for option in fields(Reading):
+        values = list(dict.fromkeys(getattr(reading, option.name) for reading in readings))
+        chosen = [value for value in values if value != option.default]
+        if option.name in ("na", "missing_numbers"):
+            pooled[option.name] = tuple(dict.fromkeys(each for value in values for each in value))
+        elif len(chosen) == 1:
+            pooled[option.name] = chosen[0]
+    reading = Reading(**pooled)
+    differing = [flag(name) for name in CELL_OPTIONS if len({getattr(each, name) for each in readings}) > 1]
+    if not differing:
+        return reading, []
+    kept = reading.spelt(CELL_OPTIONS) or "the default options"
+    return reading, [f"The models differ in {', '.join(differing)}. The merged one reads text with {kept}."]
+
+
+def _repeats(parts: Sequence[Moments], names: Sequence[str]) -> list[str]:
+    first_with: dict[str, int] = {}
+    return [
+        f"{names[earlier]} and {names[index]} hold the same sums, so their rows count twice."
+        for index, part in enumerate(parts)
+        if (earlier := first_with.setdefault(digest(part), index)) != index
+    ]
+
+
+def _moments(model: Fitted, name: str) -> Moments:
+    if model.moments is None:
+        raise UsageError(
+            f"{name} is a {model.options.model} model, and only {', '.join(ONE_PASS)} can be merged exactly. "
+            "Fit it on all the files at once."
+        )
+    if model.options.class_weight:
+        raise UsageError(f"{name} was fitted with --class-weight, whose weights hold for its own rows only.")
+    return model.moments
+
+
+def design_difference(first: Design, second: Design) -> str | None:
+    """Why rows encoded under the two cannot be pooled, if they cannot."""
+    ours, theirs = ({column.name: column for column in design.columns} for design in (first, second))
+    if lone := sorted(ours.keys() ^ theirs.keys()):
+        return f"only one has the columns {listed(lone)}. Fit both with the same --features"
+    if retyped := [name for name in ours if ours[name] != theirs[name]]:
+        return f"they read {listed(retyped)} as different types. Fit both with the same --categorical and --hash"
+    if first.response != second.response:
+        return "only one has a numeric target"
+    if first.labels_are != second.labels_are:
+        return f"their labels are of different types, {first.labels_are} and {second.labels_are}"
+    for name in ("target", "weight", "nulls", "hash_bits"):
+        if getattr(first, name) != getattr(second, name):
+            return f"they differ in {flag(name)}, {str(getattr(first, name))!r} and {str(getattr(second, name))!r}"
+    return None
+
+
+def _options(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any]) -> FitOptions:
+    first = models[0].options
+    model = changes.get("model", first.model)
+    if model not in ONE_PASS or (model == "linear") != (first.model == "linear"):
+        raise UsageError(f"The moments in {names[0]}, a {first.model} model, cannot be solved as --model {model}.")
+    chosen = {}
+    for option in (option for option in fields(first) if option.name in SOLVE_OPTIONS):
+        values = {getattr(each.options, option.name) for each in models}
+        if option.name in changes or model not in (option.metadata["only"] or ONE_PASS):
+            values = {changes.get(option.name, option.default)}
+        if len(values) > 1:
+            raise UsageError(f"The models differ in {flag(option.name)}; say which the merged model is to have.")
+        chosen[option.name] = values.pop()
+    if chosen["alpha"] == "auto":
+        raise UsageError("--alpha auto needs the folds, which a model does not keep. Give --alpha a number.")
+    return replace(first, **chosen)

@@ -1,0 +1,1 @@
+"""SGD and the perceptron, which take a step for each row."""

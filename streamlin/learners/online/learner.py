@@ -1,0 +1,86 @@
+"""SGD logistic regression and the perceptron: one step a row, in a mixed order."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streamlin.learners.job import Job
+from streamlin.learners.online.passes import Course, Keeper, plan_pass, run_here
+from streamlin.learners.online.solution import solve
+from streamlin.learners.online.state import WAY_OUT, Online, table_bytes
+from streamlin.model.fitted import Fitted
+from streamlin.options import FitOptions
+from streamlin.runners.budget import Needs
+from streamlin.runners.mixing import Plan, most_lanes, small_rows
+from streamlin.sources import spool
+from streamlin.states.moments import Moments
+
+# A file in too few row groups to mix is copied into more, if it has no more values than this.
+_RECUT_CELLS = 1 << 26
+_RECUT_ROWS = 1 << 18
+# For each category in a batch: its string, its codes and its position while it is encoded.
+_ENCODING_BYTES = 40
+
+
+def fit(job: Job) -> Fitted:
+    course = follow(job, [job.options])
+    return solve(course.states[0], course.tally, job.design, course.passes)
+
+
+def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = None) -> Course:
+    """Train the online learners, and gather the moments, on the same passes."""
+    remote = job.runner.remote and not job.source.local
+    _make_mixable(job, remote)
+    remote = remote and not job.source.local
+    course = Course(tuple(Online(each, job.encoder.layout) for each in learners), moments)
+    course.source_rows = job.source.rows if job.options.shuffle else None
+    # The table itself, one more while it grows, and the checkpoint's or the average's.
+    copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
+    budget, saved = job.runner.budget, job.checkpoint.recall("course")
+    for lanes in range(most_lanes(job.encoder.layout), 0, -1):
+        course.lanes = lanes
+        plan = plan_pass(job, course)
+        needs = _needs(job, plan, len(learners), copies, moments)
+        # Other lanes would lose a checkpoint's progress, which is worse than a little more memory.
+        if not (saved and saved.lanes == lanes):
+            needs = replace(needs, solver=needs.solver + _ENCODING_BYTES * needs.categories)
+        if budget.fits(needs):
+            break
+    course.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
+    budget.reserve(needs, WAY_OUT)
+    for state in course.states:
+        state.room = table_bytes(state.layout) + (budget.memory - needs.total(1)) / copies
+    keeper = Keeper(job)
+    course = keeper.resumed(course)
+    if remote:
+        from streamlin.learners.online.rounds import run_remotely
+
+        run_remotely(job, course, keeper)
+    else:
+        run_here(job, course, keeper)
+    return course
+
+
+def _make_mixable(job: Job, remote: bool) -> None:
+    source, options, layout = job.source, job.options, job.encoder.layout
+    rows = source.rows or 0
+    if (options.passes or 1) > 1 or (options.shuffle and source.parsed and source.repeatable):
+        job.make_repeatable()
+    elif (
+        options.shuffle
+        and not (source.local or remote)
+        and small_rows(layout) < rows <= _RECUT_CELLS // len(job.encoder.inputs)
+        and len(source.splits) < most_lanes(layout)
+        and rows > _RECUT_ROWS * len(source.splits)
+    ):
+        job.listener.begin("Reading", rows)
+        job.source = job.cleanup.enter_context(spool(source, job.encoder.inputs, job.listener.advance))
+
+
+def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | None) -> Needs:
+    """Every lane is open at once, however few threads read them."""
+    layout = job.encoder.layout
+    lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
+    held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
+    categories = Needs.of(job.source, replace(job.encoder, batch_rows=plan.batch_rows)).categories
+    held += 4 * moments.half.nbytes if moments else 0
+    return Needs(reading=0, solver=held, categories=categories, footers=job.needs().footers)

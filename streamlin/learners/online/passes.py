@@ -1,0 +1,173 @@
+"""Passes over the data for the learners that share them: online states, and perhaps moments."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+
+from streamlin.blocks.block import Block
+from streamlin.design.layout import Layout, TooManyLevels
+from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.tally import Tally
+from streamlin.errors import LimitError
+from streamlin.kernels.online import LOSS
+from streamlin.learners.job import Job, check_trainable
+from streamlin.learners.online.chain import outputs_for
+from streamlin.learners.online.state import Online, RunAll, run_in_turn
+from streamlin.runners.base import unchanging
+from streamlin.runners.mixing import Buffer, Mixer, Place, Plan, small_rows
+from streamlin.states.moments import Moments
+from streamlin.storage import storable
+
+# Small data gets passes until this many steps are taken, unless those are dear.
+_STEPS, _PRODUCTS, _MOST_PASSES = 1 << 21, 1 << 30, 500
+# Copying the states for a checkpoint may take about one part in this many of the time.
+_COPY_SHARE = 20
+
+
+@storable("course")
+@dataclass(eq=False)
+class Course:
+    """The learners, and how far they have come."""
+
+    states: tuple[Online, ...]
+    moments: Moments | None = None
+    no_moments: str | None = None  # why they were given up
+    source_rows: int | None = None  # where known, and where the first rows are a fair sample of them
+    lanes: int | None = None  # the most that the memory allows
+    tally: Tally = field(default_factory=Tally)  # of the first pass
+    passes: int = 0  # that are over
+    finished: bool = False
+    # Within the pass under way: its buffers (on a cluster, rounds), its rows, and where its lanes are.
+    buffers: int = 0
+    rows: int = 0
+    places: tuple[Place, ...] = ()
+    plan: str = ""  # what those count in
+
+    @property
+    def layout(self) -> Layout:
+        return self.states[0].layout
+
+    def absorb(self, blocks: Sequence[Block], tally: Tally, run: RunAll = run_in_turn) -> None:
+        for state in self.states:
+            if self.source_rows and tally.used and state.chain is None:
+                state.expected_rows = self.source_rows * tally.used / tally.read
+            state.update(blocks, run)
+        self.rows += tally.read
+        if self.passes:
+            return
+        self.tally = self.tally.merge(tally)
+        if self.moments:
+            with self.moments_while_they_fit():
+                for block in blocks:
+                    self.moments.update(block)
+
+    @contextmanager
+    def moments_while_they_fit(self) -> Iterator[None]:
+        """Moments that outgrow their limit are given up, and the online learners go on."""
+        try:
+            yield
+        except TooManyLevels:
+            raise
+        except LimitError as error:
+            self.moments, self.no_moments = None, str(error)
+
+    def end_pass(self, job: Job) -> None:
+        check_trainable(job.source.name, job.design, self.tally, self.layout.classes)
+        for state in self.states:
+            state.end_pass()
+        self.passes, self.buffers, self.rows, self.places = self.passes + 1, 0, 0, ()
+        self.finished = self.passes >= (job.options.passes or self._default_passes())
+
+    def _default_passes(self) -> int:
+        layout, scaling = self.layout, self.states[0].started[1]
+        if self.tally.read > small_rows(layout):
+            return 1
+        products = outputs_for(len(layout.classes)) * (layout.dense + 8 * (1 + int(scaling.row_entries)))
+        return min(max(min(_STEPS, _PRODUCTS // products) // self.tally.used, 1), _MOST_PASSES)
+
+    def is_at_rest(self, losses: Sequence[float]) -> bool:
+        """Whether the pass since `losses` changed nothing, so that no later one can."""
+        options = self.states[0].options
+        return options.model == "perceptron" and not (options.average or options.alpha) and losses == self.losses()
+
+    def losses(self) -> list[float]:
+        return [state.chain.counters[LOSS] if state.chain else -1.0 for state in self.states]
+
+
+class Keeper:
+    """Hands the checkpoint a copy of the course whenever one is due, or cheap. Ctrl-C saves the latest."""
+
+    def __init__(self, job: Job) -> None:
+        self._checkpoint, self._next = job.checkpoint, 0.0
+
+    def resumed(self, fresh: Course) -> Course:
+        saved = self._checkpoint.recall("course")
+        # Text is read in other pieces where it is spooled than where it is not.
+        if saved is None or saved.plan != fresh.plan:
+            return fresh
+        course = _copied(saved)
+        for state, unused in zip(course.states, fresh.states, strict=True):
+            state.room = unused.room
+        return course
+
+    def note(self, course: Course) -> None:
+        started = time.monotonic()
+        if self._checkpoint.has_file and (course.finished or self._checkpoint.is_due or started >= self._next):
+            copy = _copied(course)
+            self._next = started + _COPY_SHARE * (time.monotonic() - started)
+            self._checkpoint.remember("course", copy)
+
+
+def _copied(course: Course) -> Course:
+    layouts = [part.layout for part in (*course.states, course.moments) if part]
+    return deepcopy(course, {id(layout): layout for layout in layouts})  # those never change
+
+
+def seed_of_pass(job: Job, course: Course) -> int:
+    return job.options.seed + (course.passes << 64)
+
+
+def plan_pass(job: Job, course: Course) -> Plan:
+    return Plan.of(job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, course), course.lanes)
+
+
+def encoder_for(job: Job, course: Course) -> Encoder:
+    return replace(job.encoder, layout=course.layout)
+
+
+def begin_pass(job: Job, course: Course) -> None:
+    job.listener.begin(f"Pass {course.passes + 1}" if course.passes else "Training", job.source.rows)
+    if course.rows:
+        job.listener.advance(course.rows)
+
+
+def run_here(job: Job, course: Course, keeper: Keeper) -> None:
+    kept: Buffer | None = None
+    while not course.finished:
+        losses, from_start = course.losses(), not course.buffers
+        if kept:
+            course.absorb(kept.blocks, kept.tally)
+            job.listener.advance(0)
+        else:
+            kept = _read_pass(job, course, keeper)
+        course.end_pass(job)
+        course.finished |= from_start and course.is_at_rest(losses)
+        keeper.note(course)
+
+
+def _read_pass(job: Job, course: Course, keeper: Keeper) -> Buffer | None:
+    """Returns the data, if it is all in one buffer."""
+    begin_pass(job, course)
+    plan, threads = plan_pass(job, course), job.runner.budget.threads
+    mixer = Mixer(plan, encoder_for(job, course), threads, course.buffers, course.places)
+    with unchanging(job.source), closing(mixer):
+        for buffer in mixer:
+            course.absorb(buffer.blocks, buffer.tally, mixer.run)
+            course.buffers, course.places = course.buffers + 1, buffer.places
+            job.listener.advance(buffer.tally.read)
+            if not buffer.last:
+                keeper.note(course)
+                del buffer  # or it would be held while the next two are read
+    return buffer if course.buffers == 1 else None

@@ -1,0 +1,105 @@
+"""SGD and the perceptron on a cluster: in each round, groups go on from one state, and are averaged."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.tally import Tally
+from streamlin.learners.job import Job
+from streamlin.learners.online.averaging import Blend
+from streamlin.learners.online.passes import Course, Keeper, begin_pass, encoder_for, seed_of_pass
+from streamlin.runners.base import unchanging
+from streamlin.runners.mixing import Mixer, Plan, most_lanes, shuffled_stretches
+from streamlin.sources import Split
+from streamlin.states.moments import Moments
+
+APPROXIMATE = (
+    "On a cluster, SGD and the perceptron average the models of groups of splits, in rounds. "
+    "That is approximate: one machine gives other coefficients."
+)
+_MOST_GROUPS = 256
+
+Round = list[list[Split]]
+
+
+def plan_rounds(splits: Sequence[Split], lanes: int, shuffle: bool, seed: int) -> list[Round]:
+    """Each is twice the last, first in groups and then in their length. A group has splits from all over."""
+    if not shuffle:
+        return [[list(splits)]]
+    runs, places = shuffled_stretches(splits, lanes, seed), {id(split): at for at, split in enumerate(splits)}
+    layers = [[split for split in layer if split] for layer in zip_longest(*runs)]
+    # The last layers lack some stretches, so each joins a whole one.
+    whole = min(map(len, runs), default=0)
+    for at, layer in enumerate(layers[whole:]):
+        layers[at % whole] += layer
+    rounds, start = [], 0
+    while start < whole:
+        # A short last round would count as much in the average as a long one.
+        stop = 2 * start + 1 if 3 * start + 2 <= whole else whole
+        count = min(stop - start, _MOST_GROUPS)
+        groups = ([split for layer in layers[start + at : stop : count] for split in layer] for at in range(count))
+        rounds.append([sorted(group, key=lambda split: places[id(split)]) for group in groups])
+        start = stop
+    return rounds
+
+
+@dataclass(frozen=True)
+class _Work:
+    start: Course
+    encoder: Encoder
+    seed: int
+
+    def __call__(self, splits: Sequence[Split]) -> Course:
+        course = deepcopy(self.start)
+        plan = Plan.of(splits, self.encoder.layout, course.states[0].options.shuffle, self.seed, course.lanes)
+        with closing(Mixer(plan, self.encoder)) as mixer:
+            for buffer in mixer:
+                course.absorb(buffer.blocks, buffer.tally)
+        for state in course.states:
+            state.flush()
+        return course
+
+
+def run_remotely(job: Job, course: Course, keeper: Keeper) -> None:
+    while not course.finished:
+        begin_pass(job, course)
+        seed = seed_of_pass(job, course)
+        rounds = plan_rounds(job.source.splits, most_lanes(job.encoder.layout), job.options.shuffle, seed)
+        if any(len(groups) > 1 for groups in rounds):
+            job.warn(APPROXIMATE)
+        for groups in rounds[course.buffers :]:
+            # Until there is a scaling to share, the groups take turns.
+            while groups and course.states[0].chain is None:
+                _run_round(job, course, groups[:1], seed)
+                groups = groups[1:]
+            if groups:
+                _run_round(job, course, groups, seed)
+            course.buffers += 1
+            keeper.note(course)
+        course.end_pass(job)
+        keeper.note(course)
+
+
+def _run_round(job: Job, course: Course, groups: Round, seed: int) -> None:
+    moments = None if course.passes else course.moments
+    empty = moments and Moments.empty(job.encoder.layout, moments.side_limit)
+    work = _Work(replace(course, moments=empty, tally=Tally(), rows=0), encoder_for(job, course), seed)
+    blends = [Blend(state) for state in course.states if len(groups) > 1]
+    with unchanging(job.source), closing(job.runner.map(work, groups)) as parts:
+        for part in parts:
+            for blend, state in zip(blends, part.states, strict=False):
+                blend.add(state)
+            if moments:
+                _add_moments(course, part)
+            course.tally, course.rows = course.tally.merge(part.tally), course.rows + part.rows
+            job.listener.advance(part.rows)
+    course.states = tuple(blend.result() for blend in blends) or part.states
+
+
+def _add_moments(course: Course, part: Course) -> None:
+    course.no_moments = course.no_moments or part.no_moments
+    with course.moments_while_they_fit():
+        course.moments = course.moments and part.moments and course.moments.merge(part.moments)

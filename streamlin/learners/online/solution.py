@@ -1,0 +1,163 @@
+"""From an online state to a model, with warnings where the order or the scale of the rows has hurt it."""
+
+import math
+from copy import copy
+
+import numpy as np
+
+from streamlin.design.design import Design
+from streamlin.design.layout import Layout
+from streamlin.design.naming import reference_positions
+from streamlin.encoding.tally import Tally
+from streamlin.kernels import online as o
+from streamlin.learners.online.state import Online
+from streamlin.learners.parametrization import constant_warnings
+from streamlin.model.fitted import Fitted, Report
+from streamlin.options import FitOptions
+
+_EXACT = "an exact method, which does not depend on the order (--model logistic with --solver auto)"
+# Cohen's kappa between each label and the next: 1 where the rows are sorted by it, 0 where they are mixed.
+_SORTED_KAPPA = 0.1
+_FAR_SHARE = _WITHHELD_SHARE = 0.05
+# Learning has a cost even where there is nothing to learn. A summed loss may pass a constant's by this share, and by
+# this many times its root, which is about its standard deviation.
+_LEARNING_SHARE, _LEARNING_DEVIATIONS = 0.05, 5.0
+_ROUNDING = 1e-13
+
+
+def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitted:
+    """The state is unchanged, and can go on."""
+    state = copy(state)
+    state.flush()
+    state.note_loss()
+    (chain, scaling), options, layout = state.started, state.options, state.layout.sorted()
+    ranks = [state.met.index(label) for label in layout.classes]
+    theta = state.layout.moved(_theta(state, ranks), layout, "f-")
+    if not chain.is_perceptron:
+        _choose_among_equals(theta, state, layout)
+    table, total = chain.table[: layout.width], chain.counters[o.WEIGHT]
+    spread = np.sqrt(np.maximum(table[:, o.SQUARES] / total - (table[:, o.SUM] / total) ** 2, 0))
+    spread[1 : 1 + layout.dense] += scaling.spread
+    spread = state.layout.moved(spread, layout, "f")
+    constants = _zero_constants(
+        theta, spread, state.layout.moved(table[:, o.SUM] / total, layout, "f"), layout, options
+    )
+    shares = chain.by_class[ranks, o.CLASS_WEIGHT]
+    weight, loss = state.first_pass_so_far
+    default_alpha = 0.0 if chain.is_perceptron else 1 / weight
+    report = Report(
+        solver=options.method,
+        rows=tally.used,
+        skipped_rows=tally.skipped,
+        held_out_rows=tally.other_side,
+        passes=passes,
+        alpha=default_alpha if options.alpha is None else float(options.alpha),
+        l1_ratio=options.l1_ratio,
+        progressive_loss=loss / weight,
+        curve=tuple((rows / tally.used, mean) for rows, mean in state.curve),
+        no_inference="The perceptron has no likelihood."
+        if chain.is_perceptron
+        else "SGD does not reach the optimum and has no Hessian; use --solver newton --alpha 0.",
+        warnings=(*constant_warnings(layout, constants), *_warnings(state)),
+    )
+    return Fitted(
+        design=design,
+        layout=layout,
+        options=options,
+        centre=np.nan_to_num(scaling.centre),
+        theta=theta,
+        spread=spread,
+        class_shares=shares / shares.sum(),
+        report=report,
+    )
+
+
+def _theta(state: Online, ranks: list[int]) -> np.ndarray:
+    (chain, scaling), settings = state.started, state.settings()
+    head, theta = chain.coefficients(state.layout.width, settings, state.options.average)
+    if chain.is_perceptron:
+        stop = int(settings[o.SCALED_STOP])
+        reach = chain.table[:stop, o.REACH]
+        theta[:stop] /= np.where(reach > 0, reach, 1)[:, None]
+    scaling.restore(head, theta)
+    return theta[:, ranks] if len(ranks) > 2 else theta if ranks == [0, 1] else 0.0 - theta
+
+
+def _zero_constants(
+    theta: np.ndarray, spread: np.ndarray, means: np.ndarray, layout: Layout, options: FitOptions
+) -> list[int]:
+    """The constant columns. An indicator that is always on gives its part of the intercept back."""
+    if not options.intercept:
+        return []
+    always = layout.keys_start + np.flatnonzero(means[layout.keys_start :] > 1 - _ROUNDING)
+    theta[0] += theta[always].sum(axis=0)
+    theta[always] = 0
+    dense = slice(1, 1 + layout.dense)
+    return [*(1 + np.flatnonzero((spread[dense] == 0) & ~theta[dense].any(axis=1))), *always]
+
+
+def _choose_among_equals(theta: np.ndarray, state: Online, layout: Layout) -> None:
+    """Of the coefficients that give the same probabilities, those that the exact solvers give."""
+    options = state.options
+    if options.alpha == 0 and options.intercept:
+        references = set(reference_positions(layout))
+        for (column, _), levels in layout.groups.items():
+            if reference := references.intersection(levels.values()):
+                baseline = theta[reference.pop()].copy()
+                theta[[*levels.values(), *layout.groups.get((column, "missing"), {}).values()]] -= baseline
+                theta[0] += baseline
+    if theta.shape[1] == 1:
+        return
+    if options.alpha == 0:
+        theta -= theta[:, -1:].copy()
+    elif not options.l1_ratio:
+        theta -= theta.mean(axis=1, keepdims=True)
+    elif options.intercept:
+        theta[0] -= np.mean(theta[0] - np.nan_to_num(state.started[1].centre) @ theta[1 : 1 + layout.dense])
+
+
+def _warnings(state: Online) -> list[str]:
+    (chain, _), options, warnings = state.started, state.options, []
+    rows, far_rows, repeats = chain.counters[[o.ROWS, o.FAR_ROWS, o.REPEATS]]
+    chance = float(((chain.by_class[:, o.CLASS_ROWS] / rows) ** 2).sum())
+    kappa = (repeats / rows - chance) / (1 - chance)
+    if kappa > _SORTED_KAPPA and kappa * math.sqrt(rows * (1 - chance)) > 5:
+        cause = "could not be mixed" if options.shuffle else "--no-shuffle keeps them so"
+        warnings.append(
+            f"The rows come in runs of one class, and {cause}, so this model may be poor. Shuffle them, "
+            f"store them in many row groups or files, or use {_EXACT}."
+        )
+    if far_rows > _FAR_SHARE * rows and (options.standardize or not chain.is_perceptron):
+        warnings.append(
+            f"{far_rows / rows:.0%} of the rows lie far outside the first rows, which set the scaling, so "
+            f"this model may be poor. Shuffle the rows, or use {_EXACT}."
+        )
+    weight, withheld = chain.counters[[o.WEIGHT, o.WITHHELD]]
+    if withheld > _WITHHELD_SHARE * weight:
+        warnings.append(
+            f"A few weights dwarf the rest, and were cut down to keep the steps stable, which left out "
+            f"{withheld / (weight + withheld):.0%} of the total weight. Check --weight, or use {_EXACT}."
+        )
+    return warnings or _baseline_warnings(state)
+
+
+def _baseline_warnings(state: Online) -> list[str]:
+    """Compare the loss of all the steps with that of a model which sees no features."""
+    chain = state.started[0]
+    rows, weight, loss = chain.counters[[o.ROWS, o.WEIGHT, o.LOSS]]
+    shares = chain.by_class[:, o.CLASS_WEIGHT] / weight
+    if not state.options.intercept:
+        shares = np.full(len(shares), 1 / len(shares))
+    if chain.is_perceptron:
+        # Its steps never settle on the commonest class, so the fair match is a guess by the class shares.
+        measure, rival, baseline = "error rate", "guessing", 1 - shares @ shares
+    else:
+        shares = shares[shares > 0]
+        measure, rival, baseline = "log loss", "a constant", -shares @ np.log(shares)
+    allowance = _LEARNING_SHARE * baseline + _LEARNING_DEVIATIONS * math.sqrt(max(baseline, 0) / rows)
+    if loss / weight <= baseline + allowance:
+        return []
+    return [
+        f"Training did no better than {rival}: its {measure} was {loss / weight:.4g}, against {baseline:.4g}. "
+        f"Look for wild values (streamlin inspect) or too high a --learning-rate, or use {_EXACT}."
+    ]

@@ -1,0 +1,136 @@
+"""Which coefficients a fit may move, and how the penalty measures them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from streamlin.design.layout import Layout
+from streamlin.design.naming import is_scaled, names_at, public_positions, reference_positions
+from streamlin.options import FitOptions
+from streamlin.solvers.cholesky import ILL_CONDITIONED, Factor
+from streamlin.wording import listed
+
+_ROUNDING = 4 * np.finfo(float).eps
+# The tail is summed about 0, so a variance below this share of the mean square is rounding.
+_TAIL_ROUNDING = 1e-11
+
+
+def deviations(layout: Layout, centre: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Each coordinate's standard deviation, exactly 0 for a constant. `sums` and `squares` are about the centre."""
+    means, mean_squares = sums / squares[0], squares / squares[0]
+    variances, noise = mean_squares - means**2, _TAIL_ROUNDING * mean_squares
+    noise[1 : 1 + layout.dense] += (_ROUNDING * centre) ** 2
+    return np.sqrt(np.where(variances > noise, variances, 0))
+
+
+def constant_warnings(layout: Layout, positions: Iterable[int]) -> list[str]:
+    names = names_at(layout, positions)
+    return [f"Constant, so given coefficient 0: {listed(names)}."] if names else []
+
+
+def constant_within_classes(squares: np.ndarray, class_sums: np.ndarray) -> np.ndarray:
+    """For each coordinate, whether the class means account for all of its sum of squares."""
+    seen = class_sums[:, class_sums[0] > 0]
+    return squares - seen**2 @ (1 / seen[0]) <= _TAIL_ROUNDING * squares
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A linear map from the free coefficients, in raw units and in the order of their columns, to theta."""
+
+    layout: Layout
+    spread: np.ndarray  # of every coordinate
+    free: np.ndarray  # positions; the intercept's comes first
+    sizes: np.ndarray  # the penalty acts on coefficient × size
+    # Without an intercept theta[0] is through @ coefficients, which cancels the centring.
+    through: np.ndarray | None
+    constants: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        centre: np.ndarray,
+        sums: np.ndarray,
+        squares: np.ndarray,
+        options: FitOptions,
+        penalised: bool,
+    ) -> Self:
+        spread, offsets = deviations(layout, centre, sums, squares), np.zeros(layout.width)
+        offsets[1 : 1 + layout.dense] = centre
+        positions = public_positions(layout)
+        references = [] if penalised else reference_positions(layout)
+        if options.intercept:
+            positions = positions[~np.isin(positions, references)]
+            varies = spread[positions] > 0
+            free = np.concatenate([[0], positions[varies]])
+        else:
+            # A first level is needed unless the rest determine it, so it goes last, where that shows.
+            positions = positions[np.argsort(np.isin(positions, references), kind="stable")]
+            varies = (spread[positions] > 0) | (offsets + sums / squares[0] != 0)[positions]
+            free = positions[varies]
+        sizes = np.where(is_scaled(layout) & (spread > 0) & options.standardize, spread, 1.0)
+        sizes[0] = 0
+        return cls(layout, spread, free, sizes[free], None if options.intercept else offsets[free], positions[~varies])
+
+    def without(self, dropped: np.ndarray) -> Self:
+        through = None if self.through is None else self.through[~dropped]
+        return replace(self, free=self.free[~dropped], sizes=self.sizes[~dropped], through=through)
+
+    def theta(self, coefficients: np.ndarray) -> np.ndarray:
+        theta = np.zeros((self.layout.width, coefficients.shape[1]))
+        theta[self.free] = coefficients
+        if self.through is not None:
+            theta[0] = self.through @ coefficients
+        return theta
+
+    def pull(self, sums: np.ndarray) -> np.ndarray:
+        """Sums over the coordinates of Z, as sums over the free columns."""
+        return sums[self.free] if self.through is None else sums[self.free] + np.multiply.outer(self.through, sums[0])
+
+    def gram(self, gram: np.ndarray) -> np.ndarray:
+        return gram[np.ix_(self.free, self.free)] if self.through is None else self.pull(self.pull(gram).T)
+
+    def std_error(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Of the raw coefficients, from rows R with covariance RᵀR; NaN for those that are not free."""
+        errors = np.full(self.layout.width, np.nan)
+        errors[self.free] = np.sqrt(np.einsum("ij,ij->j", root, root))
+        if self.through is None:
+            raw = np.zeros(self.layout.width)
+            raw[0], raw[1 : 1 + len(centre)] = 1, -centre
+            errors[0] = np.linalg.norm(root @ raw[self.free])
+        return np.where(errors > 0, errors, np.nan)
+
+    def named(self, positions: Iterable[int]) -> str:
+        return listed(names_at(self.layout, positions))
+
+    def leak_warnings(self, squares: np.ndarray, class_sums: np.ndarray) -> list[str]:
+        perfect = np.flatnonzero(constant_within_classes(squares, class_sums) & (self.spread > 0))
+        if not len(perfect):
+            return []
+        return [
+            f"Perfect predictor: {self.named(perfect)} varies between classes and not within them. Check for a leak."
+        ]
+
+    def warnings(self, factored: Factor | None = None) -> list[str]:
+        """About constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""
+        # Hash buckets and sparse indices that no row uses are no news.
+        constants = self.constants[(self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)]
+        messages = constant_warnings(self.layout, constants)
+        if factored is None:
+            return messages
+        references = reference_positions(self.layout)
+        if dependent := [position for position in self.free[factored.dependent] if position not in references]:
+            messages.append(
+                f"Collinear with earlier columns, or too ill-conditioned to tell apart from them, so given "
+                f"coefficient 0: {self.named(dependent)}."
+            )
+        if len(nearly := self.free[factored.inflation > ILL_CONDITIONED]):
+            digits = max(round(15 - np.log10(factored.inflation.max())), 1)
+            messages.append(
+                f"Ill-conditioned: earlier columns nearly determine {self.named(nearly)}, so coefficients may "
+                f"have only {digits} correct digits. Leave some out, or add a penalty."
+            )
+        return messages

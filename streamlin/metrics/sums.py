@@ -1,0 +1,129 @@
+"""How well a model does on labelled rows, as sums that merge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamlin.design.layout import Level, level_order
+from streamlin.metrics.distribution import Distribution, Ranking
+from streamlin.model.scorer import Scorer, log_losses
+from streamlin.storage import storable
+
+if TYPE_CHECKING:
+    from streamlin.blocks.block import Block
+
+# Up to this many cells, a confusion matrix is cheaper counted whole than sorted.
+_COUNTED_CELLS = 4096
+
+
+@storable("metrics")
+@dataclass(eq=False)
+class Metrics:
+    """Of a classifier."""
+
+    scorer: Scorer
+    rows: int = 0
+    errors: int = 0
+    loss_sum: float = 0.0
+    # The confusion matrix, as the weight of each truth × classes + decision. Empty cells cost nothing.
+    cells: Distribution = field(default_factory=lambda: Distribution(points=None))
+    ranking: Ranking = field(default_factory=Ranking)  # for two classes
+    strangers: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out
+
+    def update(self, block: Block) -> None:
+        scores, labels, weights = self.scorer.scores(block), block.labels, block.weights
+        if (codes := self.scorer.codes_of(block.layout)) is not None:
+            known = codes[labels] >= 0
+            found = (block.layout.classes[code] for code in np.unique(labels[~known]))
+            self.strangers = _together(self.strangers, tuple(found))
+            scores, labels, weights = scores[:, known], codes[labels[known]], weights[known]
+        self.add(scores, labels, weights)
+
+    def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        classes, decisions = len(self.scorer.classes), self.scorer.decisions(scores)
+        uneven = None if (weights == 1).all() else weights
+        self.rows += len(labels)
+        self.errors += int(np.count_nonzero(decisions != labels))
+        if self.scorer.has_probabilities:
+            self.loss_sum += float(log_losses(scores, labels) @ weights)
+        if classes == 2:
+            self.ranking = self.ranking.plus(scores[0], labels == 1, uneven)
+        cells = labels * np.intp(classes) + decisions
+        if classes**2 <= _COUNTED_CELLS:
+            totals = np.bincount(cells, uneven).astype(np.float64)
+            cells = np.flatnonzero(totals)
+            uneven = totals[cells]
+        self.cells = self.cells.plus(cells.astype(np.float64), uneven)
+
+    def merge(self, other: Metrics) -> Metrics:
+        return Metrics(
+            self.scorer,
+            self.rows + other.rows,
+            self.errors + other.errors,
+            self.loss_sum + other.loss_sum,
+            self.cells.merge(other.cells),
+            self.ranking.merge(other.ranking),
+            _together(self.strangers, other.strangers),
+        )
+
+    def confusion(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The true class, predicted class and weight of each cell that is not empty."""
+        cells = self.cells.whole()
+        truths, decisions = np.divmod(cells.values.astype(np.intp), len(self.scorer.classes))
+        return truths, decisions, cells.weights
+
+
+def _together(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+    return tuple(sorted({*first, *second}, key=level_order))
+
+
+@storable("residuals")
+@dataclass(eq=False)
+class Residuals:
+    """Of a model of a number. Its target is measured from the training mean, which is the baseline."""
+
+    scorer: Scorer
+    rows: int = 0
+    weight: float = 0.0
+    square_sum: float = 0.0
+    absolute_sum: float = 0.0
+    target_mean: float = 0.0
+    target_square_sum: float = 0.0  # about target_mean
+    target_absolute_sum: float = 0.0
+
+    def update(self, block: Block) -> None:
+        truth, weights = block.columns[-1].astype(np.float64), block.weights
+        residuals, target = truth - self.scorer.scores(block)[0], truth - self.scorer.centre[-1]
+        mean = float(target @ weights) / block.weight
+        added = Residuals(
+            self.scorer,
+            len(block),
+            block.weight,
+            square_sum=float(residuals**2 @ weights),
+            absolute_sum=float(np.abs(residuals) @ weights),
+            target_mean=mean if np.ptp(target) else float(target[0]),
+            target_square_sum=float((target - mean) ** 2 @ weights) if np.ptp(target) else 0.0,
+            target_absolute_sum=float(np.abs(target) @ weights),
+        )
+        vars(self).update(vars(self.merge(added)))
+
+    def merge(self, other: Residuals) -> Residuals:
+        weight, gap = self.weight + other.weight, other.target_mean - self.target_mean
+        share = other.weight / weight if weight else 0.0
+        return Residuals(
+            self.scorer,
+            self.rows + other.rows,
+            weight,
+            self.square_sum + other.square_sum,
+            self.absolute_sum + other.absolute_sum,
+            self.target_mean + gap * share,
+            self.target_square_sum + other.target_square_sum + gap**2 * self.weight * share,
+            self.target_absolute_sum + other.target_absolute_sum,
+        )
+
+
+def new_metrics(scorer: Scorer) -> Metrics | Residuals:
+    return Metrics(scorer) if scorer.classes else Residuals(scorer)

@@ -1,0 +1,1 @@
+"""Models and results for people: text, JSON and HTML."""

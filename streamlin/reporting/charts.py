@@ -1,0 +1,165 @@
+"""The report's charts, each as an SVG image."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from streamlin.metrics.curves import Curves, Scatter
+from streamlin.metrics.distribution import Ranking
+from streamlin.model.fitted import Fitted
+from streamlin.reporting.typesetting import shortened, visible
+
+COLOURS = (
+    "#2166ac", "#d95f02", "#1b9e77", "#c51b7d", "#7570b3", "#b8860b",
+    "#17becf", "#8c564b", "#66a61e", "#e41a1c", "#222222", "#f59ac4",
+)  # fmt: skip
+_CHANCE: dict[str, Any] = {"color": "#999999", "linestyle": "--", "linewidth": 1, "zorder": 1}
+_UNIT = (-0.02, 1.02)
+_CURVE_STEPS, _CALIBRATION_GROUPS, _LABEL_WIDTH = 400, 12, 18
+_STYLE = {
+    # Text stays text: the browser draws it, in any script, and a dollar sign starts no formula.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "svg.hashsalt": "streamlin",
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#888888",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "legend.handlelength": 1.2,
+}
+
+
+def svg(draw: Callable[[Axes], None]) -> bytes:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure, image = Figure((5.2, 3.9), layout="constrained"), io.BytesIO()
+        draw(figure.subplots())
+        figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return image.getvalue()
+
+
+def _legend(axes: Axes, marks: Sequence[Any], labels: Sequence[str]) -> None:
+    # A label that starts with an underscore would be left out.
+    axes.legend(marks, [f" {label}" for label in labels], loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _label(fitted: Fitted, code: int) -> str:
+    return shortened(visible(fitted.layout.classes[code]), _LABEL_WIDTH)
+
+
+def _operating_points(ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of the negatives and of the positives at or above each of some falling thresholds."""
+    sides = ranking.negatives.whole(), ranking.positives.whole()
+    thresholds = np.unique(np.concatenate([side.thinned(_CURVE_STEPS).values for side in sides]))
+    thresholds = np.append(thresholds[::-1], -np.inf)
+    false, true = (np.maximum(side.weights.sum() - side.weight_below(thresholds, False), 0) for side in sides)
+    return false, true
+
+
+def drawable(curves: Curves) -> list[tuple[int, Ranking]]:
+    """The classes that have rows both in and outside them."""
+    pairs = zip(curves.charted, curves.rankings, strict=True)
+    return [(code, ranking) for code, ranking in pairs if ranking.negatives.runs and ranking.positives.runs]
+
+
+def _colour(curves: Curves, code: int) -> str:
+    return COLOURS[curves.charted.index(code)]
+
+
+def roc(fitted: Fitted, curves: Curves, axes: Axes) -> None:
+    marks, labels = [], []
+    for code, ranking in drawable(curves):
+        false, true = (np.append(0, side / side[-1]) for side in _operating_points(ranking))
+        marks += axes.plot(false, true, color=_colour(curves, code), linewidth=1.4)
+        labels.append(f"{_label(fitted, code)} ({ranking.auc():.2f})")
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=_UNIT, ylim=_UNIT)
+    if len(curves.charted) > 1:
+        _legend(axes, marks, labels)
+
+
+def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
+    marks, labels = [], []
+    for code, ranking in drawable(curves):
+        false, true = _operating_points(ranking)
+        recall, precision = true / true[-1], true / (true + false)
+        chance, gains = precision[-1], np.diff(recall, prepend=0) > 0
+        recall, precision = recall[gains], precision[gains]
+        line = np.append(0, recall), np.append(precision[0], precision)
+        marks += axes.step(*line, where="pre", color=_colour(curves, code), linewidth=1.4)
+        labels.append(_label(fitted, code))
+    axes.set(xlabel="Recall", ylabel="Precision", xlim=_UNIT, ylim=_UNIT)
+    if len(curves.charted) > 1:
+        _legend(axes, marks, labels)
+    else:
+        axes.axhline(chance, **_CHANCE)
+
+
+def calibration(curves: Curves, axes: Axes) -> None:
+    forecast, outcome = curves.reliability(_CALIBRATION_GROUPS)
+    reach = min(1.0, 1.15 * max(forecast.max(), outcome.max(), 1e-9))
+    axes.plot([0, reach], [0, reach], **_CHANCE)
+    axes.plot(forecast, outcome, "o-", color=COLOURS[0], markersize=4.5, linewidth=1.4)
+    axes.set(xlabel="Predicted probability", ylabel="Observed share")
+
+
+def training(fitted: Fitted, axes: Axes) -> None:
+    passes, values = np.array(fitted.report.curve).T
+    measures = {"sgd": "Progressive log loss", "perceptron": "Progressive error rate"}
+    axes.plot(passes, values, "o-" if len(passes) <= 30 else "-", color=COLOURS[0], markersize=4.5)
+    if 0 < 100 * passes[0] < passes[-1]:  # an online learner does most of its learning in its first rows
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Passes", ylabel=measures.get(fitted.report.solver, "Objective"))
+
+
+def fisher(fitted: Fitted, charted: Sequence[int], sample: Scatter, axes: Axes) -> None:
+    _, codes, *coordinates = sample.points
+    shares = np.zeros(0) if fitted.fisher_shares is None else fitted.fisher_shares
+    names = [f"ld{axis + 1} ({part:.0%} of the between-class variance)" for axis, part in enumerate(shares[:2])]
+    groups = [(_label(fitted, code), colour, codes == code) for code, colour in zip(charted, COLOURS, strict=False)]
+    groups.insert(0, ("others", "#cccccc", ~np.isin(codes, charted)))
+    groups = [group for group in groups if group[2].any()]
+    marks: list[Any] = []
+    for _, colour, rows in groups:
+        if len(coordinates) > 1:
+            dots = coordinates[0][rows], coordinates[1][rows]
+            marks += axes.plot(*dots, "o", color=colour, markersize=4, markeredgewidth=0, alpha=0.75)
+        else:
+            edges = np.histogram_bin_edges(coordinates[0], 40)
+            heights = np.histogram(coordinates[0][rows], edges)[0]
+            marks.append(axes.stairs(heights, edges, fill=True, color=colour, alpha=0.55))
+    axes.set(xlabel="ld1", ylabel="Rows")
+    if len(coordinates) > 1:
+        axes.set(xlabel=names[0] if names else "ld1", ylabel=names[1] if names else "ld2")
+    _legend(axes, marks, [label for label, _, _ in groups])
+
+
+def fit_to_target(sample: Scatter, axes: Axes) -> None:
+    _, truth, predicted = sample.points
+    axes.plot(predicted, truth, "o", color=COLOURS[0], markersize=3.5, markeredgewidth=0, alpha=0.5)
+    axes.plot(*[[predicted.min(), predicted.max()]] * 2, **_CHANCE)
+    axes.set(xlabel="Predicted", ylabel="Observed")
+
+
+def residuals(sample: Scatter, axes: Axes) -> None:
+    _, truth, predicted = sample.points
+    axes.plot(predicted, truth - predicted, "o", color=COLOURS[0], markersize=3.5, markeredgewidth=0, alpha=0.5)
+    axes.axhline(0, **_CHANCE)
+    axes.set(xlabel="Predicted", ylabel="Observed − predicted")

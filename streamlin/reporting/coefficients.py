@@ -1,0 +1,119 @@
+"""A model's coefficients as tables of text."""
+
+import math
+
+import numpy as np
+
+from streamlin.design.naming import feature_names, public_positions
+from streamlin.model.fitted import Fitted
+from streamlin.model.inference import CONFIDENCE, Inference, inference_of
+from streamlin.reporting.effects import effects, leading, named, strongest
+from streamlin.reporting.typesetting import fits, number, paragraph, shortened, table, visible
+
+_INTERCEPT = "(intercept)"
+_LABEL_WIDTH = 20
+# Columns are added to a table only while its names keep this much room.
+_NAME_WIDTH = 24
+_MOST_CLASSES = 30
+_EFFECT = "coefficient × standard deviation"
+
+
+def _towards(fitted: Fitted) -> str:
+    classes = fitted.layout.classes
+    return f", towards {visible(classes[1])}" if len(classes) == 2 else ""
+
+
+def leading_lines(fitted: Fitted, count: int) -> list[str]:
+    classes, found = fitted.layout.classes, leading(fitted, count)
+    if not found:
+        return ["Every coefficient is 0."]
+    many = len(classes) > 2
+    rows = [["feature", *["class"] * many, "coef", "effect"]]
+    for name, output, coef, effect in found:
+        label = [shortened(visible(classes[output]), _LABEL_WIDTH)] if many else []
+        rows.append([visible(name), *label, number(coef), number(effect, 3)])
+    return [*paragraph(f"Largest effects ({_EFFECT}){_towards(fitted)}:"), *table(rows)]
+
+
+def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
+    positions, outputs = public_positions(fitted.layout), fitted.theta.shape[1]
+    title, total = f"Coefficients{_towards(fitted)}", len(positions)
+    if top is not None and total > top:
+        positions = strongest(fitted, top)
+        names = named(fitted, positions)
+        title += f": the {top:,} of {total:,} with the largest effect ({_EFFECT}); --all lists every one"
+    else:
+        names = feature_names(fitted.layout)
+    names = list(map(visible, names))
+    if fitted.options.intercept:
+        positions, names = np.append(0, positions), [_INTERCEPT, *names]
+    if top is not None and outputs > _MOST_CLASSES:
+        title, outputs = f"{title}, for the first {_MOST_CLASSES} classes", _MOST_CLASSES
+    heading, coef = paragraph(title + "."), fitted.raw_theta()[positions]
+    if tests := inference_of(fitted):
+        heading = heading if tests.odds_ratio is None else paragraph(f"{title}. OR is the odds ratio.")
+        if fitted.report.std_errors == "robust":
+            heading += paragraph("Standard errors are robust (the HC0 sandwich), with weights as sampling weights.")
+        return [heading, *_tested(fitted, tests, positions, names, coef[:, :outputs])]
+    reason = fitted.report.no_inference
+    closing = (
+        [paragraph(reason if "standard error" in reason.lower() else f"No standard errors. {reason}")] if reason else []
+    )
+    if fitted.theta.shape[1] > 1:
+        labels = [shortened(visible(label), _LABEL_WIDTH) for label in fitted.layout.classes[:outputs]]
+        columns = [[label, *map(number, values.tolist())] for label, values in zip(labels, coef.T, strict=False)]
+        return [heading, *_side_by_side(["feature", *names], columns), *closing]
+    sizes = np.where(positions == 0, np.nan, effects(fitted, positions)[:, 0])
+    cells = zip(names, map(number, coef[:, 0].tolist()), (number(size, 3) for size in sizes.tolist()), strict=True)
+    return [heading + table([("feature", "coef", "effect"), *cells]), *closing]
+
+
+def _side_by_side(names: list[str], columns: list[list[str]]) -> list[list[str]]:
+    """As many tables as the columns need."""
+    groups = [[names]]
+    for column in columns:
+        if len(groups[-1]) > 1 and not fits(list(zip(*groups[-1], column, strict=True)), _NAME_WIDTH):
+            groups.append([names])
+        groups[-1].append(column)
+    return [table(list(zip(*group, strict=True))) for group in groups]
+
+
+def _p_value(value: float) -> str:
+    return "-" if math.isnan(value) else "<1e-15" if value < 1e-15 else f"{value:.{'0e' if value < 1e-3 else '3f'}}"
+
+
+def _tested(
+    fitted: Fitted, tests: Inference, positions: np.ndarray, names: list[str], coef: np.ndarray
+) -> list[list[str]]:
+    classes, sections, tail = fitted.layout.classes, [], 50 * (1 - CONFIDENCE)
+    held = False
+    for output, values in enumerate(coef.T):
+        if np.isnan(tests.std_error[:, output]).all() and len(classes) > 2:
+            sections.append(paragraph(f"Class {visible(classes[output])} is the reference: its coefficients are 0."))
+            continue
+        held |= bool(np.isnan(tests.std_error[positions, output]).any())
+        # Enough to tell an interval's ends apart.
+        digits = (3 + np.searchsorted([30, 300, 3000], np.abs(tests.statistic[positions, output]))).tolist()
+        columns = [
+            ["coef", *map(number, values)],
+            ["std err", *(number(value, 4) for value in tests.std_error[positions, output])],
+            [tests.statistic_name, *map(_statistic, tests.statistic[positions, output])],
+            ["p", *map(_p_value, tests.p_value[positions, output])],
+            [f"{tail:g}%", *map(number, tests.low[positions, output], digits)],
+            [f"{100 - tail:g}%", *map(number, tests.high[positions, output], digits)],
+        ]
+        if tests.odds_ratio is not None:
+            columns.append(["OR", *(number(value, 4) for value in tests.odds_ratio[positions, output])])
+        rows = list(zip(["feature", *names], *columns, strict=True))
+        # Rather than break the lines, the interval and the odds ratio move to a table of their own.
+        parts = [rows] if fits(rows) else [[row[:5] for row in rows], [(row[0], *row[5:]) for row in rows]]
+        tables = list(map(table, parts))
+        if len(classes) > 2:
+            tables[0][:0] = paragraph(f"Class {visible(classes[output])} against {visible(classes[-1])}:")
+        sections += tables
+    note = "A coefficient with no standard error is held at 0: a reference level, or a redundant column."
+    return [*sections, paragraph(note) * held]
+
+
+def _statistic(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1000 else number(value, 4)

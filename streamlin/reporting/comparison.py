@@ -1,0 +1,61 @@
+"""Models side by side, ranked on the holdout that they share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streamlin.model.fitted import Fitted
+from streamlin.reporting.description import fit_json, plain
+from streamlin.reporting.typesetting import joined, paragraph, share, table
+from streamlin.wording import counted
+
+_COLUMNS = {"auc": "AUC", "accuracy": "accuracy", "log_loss": "log loss"}
+
+
+def _holdout(model: Fitted) -> dict[str, Any]:
+    return model.report.holdout or {}
+
+
+def ranking_metric(models: Sequence[Fitted]) -> str:
+    """AUC where it is defined: for two classes that are both in the holdout."""
+    return "auc" if all(_holdout(model).get("auc") is not None for model in models) else "accuracy"
+
+
+def ranked(models: Sequence[Fitted]) -> list[Fitted]:
+    """The best first: by AUC, and then by accuracy."""
+
+    def merit(model: Fitted) -> list[float]:
+        return [_holdout(model).get(key) or 0.0 for key in ("auc", "accuracy")]
+
+    return sorted(models, key=merit, reverse=True)
+
+
+def comparison_json(models: Sequence[Fitted]) -> dict[str, Any]:
+    order = ranked(models)
+    best = fit_json(order[0])
+    return {
+        **{key: best[key] for key in ("target", "classes", "rows", "skipped_rows", "held_out_rows", "seconds")},
+        "ranked_by": ranking_metric(models),
+        "best": best["model"],
+        "models": list(map(fit_json, order)),
+        "baseline": plain(_holdout(order[0]).get("baseline")),
+        "warnings": list(dict.fromkeys(message for model in models for message in model.report.warnings)),
+    }
+
+
+def comparison_text(models: Sequence[Fitted]) -> str:
+    order = ranked(models)
+    report, holdout, metric = order[0].report, _holdout(order[0]), ranking_metric(models)
+    keys = [key for key in _COLUMNS if key != "auc" or metric == "auc"]
+    rows = [["model", *(_COLUMNS[key] for key in keys)]]
+    for rank, model in enumerate(order, 1):
+        solver = f" ({model.report.solver})" * (model.options.model == "logistic")
+        rows.append([f"{rank}. {model.options.model}{solver}", *(share(_holdout(model).get(key)) for key in keys)])
+    baseline = {"auc": 0.5, **holdout.get("baseline", {})}
+    rows.append(["   baseline", *(share(baseline.get(key)) for key in keys)])
+    sentences = [
+        *report.notes,
+        f"{counted(len(models), 'model')} of {order[0].design.target}, "
+        f"trained on {counted(report.rows, 'row')} in {report.seconds:,.2f} s.",
+        f"Ranked by {_COLUMNS[metric]} on {counted(holdout.get('rows', 0), 'held-out row')}.",
+    ]
+    return joined([[line for sentence in sentences for line in paragraph(sentence, "  ")], table(rows)])

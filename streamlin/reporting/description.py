@@ -1,0 +1,63 @@
+"""A model as JSON: plain types only, with null for whatever is not a finite number."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from streamlin.design.naming import feature_names, public_positions
+from streamlin.model.fitted import Fitted
+from streamlin.model.inference import inference_of
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        finite = np.isfinite(value)
+        return (value if finite.all() else np.where(finite, value, np.array(None))).tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def fit_json(fitted: Fitted) -> dict[str, Any]:
+    report = asdict(fitted.report)
+    if report["holdout"] is None:
+        del report["holdout"]
+    del report["no_inference"], report["std_errors"]
+    what = {"model": fitted.options.model, "solver": report["solver"], "target": str(fitted.design.target)}
+    return dict(plain({**what, "classes": fitted.layout.classes, **report}))
+
+
+def show_json(fitted: Fitted) -> dict[str, Any]:
+    positions = public_positions(fitted.layout)
+    content = fit_json(fitted) | {"options": plain(asdict(fitted.options))}
+    content["features"] = feature_names(fitted.layout)
+
+    def add(name: str, intercept_name: str, values: np.ndarray) -> None:
+        content[name], content[intercept_name] = plain(values[positions].T), plain(values[0])
+
+    add("coef", "intercept", fitted.raw_theta())
+    if tests := inference_of(fitted):
+        content["std_errors"] = fitted.report.std_errors
+        columns = {
+            "std_error": tests.std_error,
+            tests.statistic_name: tests.statistic,
+            "p_value": tests.p_value,
+            "ci_low": tests.low,
+            "ci_high": tests.high,
+            "odds_ratio": tests.odds_ratio,
+        }
+        for name, values in columns.items():
+            if values is not None:
+                add(name, f"intercept_{name}", values)
+    optional = {
+        "no_inference": fitted.report.no_inference,
+        "degrees_of_freedom": fitted.degrees_of_freedom,
+        "fisher_shares": fitted.fisher_shares,
+        "class_shares": None if fitted.design.response else fitted.class_shares,
+    }
+    return content | {name: plain(value) for name, value in optional.items() if value is not None}

@@ -1,0 +1,233 @@
+"""Reading data in an order that is fit to learn from, though it may be sorted.
+
+The splits are dealt into lanes, each a stretch of the data. A buffer takes the same share of every lane, so
+it is a stratified sample of the whole, and the learner shuffles it. All follows from the data and the seed.
+"""
+
+import math
+import random
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import accumulate, zip_longest
+from typing import NamedTuple, Self
+
+from streamlin.blocks.block import Block
+from streamlin.design.layout import Layout
+from streamlin.encoding.encoder import Encoder, Piece
+from streamlin.encoding.tally import Tally
+from streamlin.runners.crew import Crew
+from streamlin.runners.scan import encoded, pieces
+from streamlin.sources import Split
+from streamlin.sources.attached import AttachedSplit
+from streamlin.sources.matrices import MatrixSplit
+from streamlin.sources.tables import TableSplit
+
+# Each lane holds a reader open for every column. One of many strings takes twice the memory.
+_OPEN_COLUMNS, _LANES = 240, (2, 16)
+_BUFFER_CELLS, _LANE_ROWS = 1 << 22, (256, 32_768)
+_MOST_ROWS, _SMALL_CELLS = 1 << 18, 1 << 23
+_SHORTEST_CUT = 1024
+# What a row takes, in doubles: its label, weight and place, and by kind of column (else 1).
+_ROW_CELLS, _CELLS = 8, {"date": 2, "time": 3, "sparse": 64}
+
+# How far a lane has come: the splits that it has finished, and the rows of the next.
+Place = tuple[int, int]
+
+
+class _Taken(NamedTuple):
+    """A lane's part of a buffer, and the lane as it was after it."""
+
+    encoded: list[tuple[Block | None, Tally]]
+    place: Place
+    finished: bool
+
+
+class Buffer(NamedTuple):
+    blocks: list[Block]  # all in one layout
+    tally: Tally
+    places: tuple[Place, ...]  # of the lanes, after it
+    last: bool
+
+
+def _row_cells(layout: Layout) -> int:
+    return layout.dense + sum(_CELLS.get(c.kind, 1) for c in layout.columns if c.name not in layout.dense_starts)
+
+
+def most_lanes(layout: Layout) -> int:
+    columns = max(len(layout.columns), layout.dense) + sum(c.kind == "hashed" for c in layout.columns)
+    return min(max(_OPEN_COLUMNS // columns, _LANES[0]), _LANES[1])
+
+
+def small_rows(layout: Layout) -> int:
+    """Data of up to this many rows is one buffer: it is shuffled whole, and kept for further passes."""
+    return max(_SMALL_CELLS // (_row_cells(layout) + _ROW_CELLS), 2 * _LANE_ROWS[0])
+
+
+@dataclass(frozen=True)
+class Plan:
+    lanes: tuple[tuple[Split, ...], ...]
+    batch_rows: int
+    buffer_rows: int
+
+    @classmethod
+    def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, lanes: int | None = None) -> Self:
+        """`seed` should differ from pass to pass."""
+        lanes, small = lanes or most_lanes(layout), small_rows(layout)
+        lane_rows = min(
+            max(min(_BUFFER_CELLS // _row_cells(layout), _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1]
+        )
+        batch_rows = 1 << round(math.log2(lane_rows))
+        buffer_rows, rows = lanes * batch_rows, _rows(splits)
+        if rows is not None and rows <= small:
+            return cls((tuple(splits),), buffer_rows, small + 1)
+        if shuffle and all(map(_in_memory, splits)):
+            # These need no open readers, and can be cut anywhere.
+            lanes = min(max(buffer_rows // _SHORTEST_CUT, lanes), _LANES[1])
+            batch_rows = buffer_rows // lanes
+            splits = [
+                _cut(each, start, batch_rows) for each in splits for start in range(0, each.rows or 0, batch_rows)
+            ]
+        if not shuffle or len(splits) == 1:
+            return cls((tuple(splits),), batch_rows, small + 1 if rows is None else buffer_rows)
+        return cls(tuple(map(tuple, shuffled_stretches(splits, lanes, seed))), batch_rows, buffer_rows)
+
+    @property
+    def rows(self) -> int | None:
+        return _rows([split for lane in self.lanes for split in lane])
+
+    def buffer_bytes(self, layout: Layout, learners: int) -> int:
+        """Two buffers of blocks, one being read and one being learnt, and each learner's rows."""
+        rows = min(self.buffer_rows, self.rows or self.buffer_rows)
+        return rows * (12 + 8 * learners) * (_row_cells(layout) + _ROW_CELLS // 2)
+
+
+def _rows(splits: Sequence[Split]) -> int | None:
+    return None if any(split.rows is None for split in splits) else sum(split.rows or 0 for split in splits)
+
+
+def shuffled_stretches(splits: Sequence[Split], count: int, seed: int) -> list[list[Split]]:
+    """Up to `count` runs of consecutive splits, of about the same size, each in a random order."""
+    sizes = [1] * len(splits) if _rows(splits) is None else [split.rows or 1 for split in splits]
+    runs: list[list[Split]] = [[] for _ in range(count)]
+    total = sum(sizes)
+    for split, size, end in zip(splits, sizes, accumulate(sizes), strict=True):
+        runs[(2 * end - size) * count // (2 * total)].append(split)
+    draws = random.Random(seed)
+    return [sorted(run, key=lambda _: draws.random()) for run in runs if run]
+
+
+def _in_memory(split: Split) -> bool:
+    return _in_memory(split.inner) if isinstance(split, AttachedSplit) else isinstance(split, TableSplit | MatrixSplit)
+
+
+def _cut(split: Split, start: int, most: int) -> Split:
+    rows = min(most, (split.rows or 0) - start)
+    part = replace(split, first_row=split.first_row + start, rows=rows)
+    if isinstance(part, AttachedSplit):
+        attached = {name: values.slice(start, rows) for name, values in part.attached.items()}
+        return replace(part, inner=_cut(part.inner, start, most), attached=attached)
+    return replace(part, table=part.table.slice(start, rows)) if isinstance(part, TableSplit) else part
+
+
+class _Lane:
+    def __init__(self, splits: Sequence[Split], place: Place, encoder: Encoder) -> None:
+        self.place, self.finished, self.size = place, not splits, _rows(splits)
+        self._splits, self._batch_rows = splits, encoder.batch_rows
+        self._read = sum(split.rows or 0 for split in splits[: place[0]]) + place[1]
+        self._pieces = self._remaining(encoder)
+
+    def _remaining(self, encoder: Encoder) -> Generator[Piece, None, None]:
+        first, skipped = self.place
+        for index in range(first, len(self._splits)):
+            done = 0
+            for piece in pieces([self._splits[index]], encoder):
+                done += piece.batch.num_rows
+                if index > first or done > skipped:
+                    self.place = index, done
+                    yield piece
+        self.place, self.finished = (len(self._splits), 0), True
+
+    def take(self, share: float | None, rows: int) -> Iterator[Piece]:
+        """Up to that share of the lane, to the nearest batch, if sizes are known; else `rows` more."""
+        if share is None:
+            goal: float = self._read + rows
+        else:
+            goal = share * (self.size or 0) - self._batch_rows / 2 if share < 1 else math.inf
+        while self._read < goal and (piece := next(self._pieces, None)):
+            self._read += piece.batch.num_rows
+            yield piece
+
+    def close(self) -> None:
+        # Ctrl-C while a thread starts leaves it unjoined, and perhaps still reading.
+        with suppress(ValueError):
+            self._pieces.close()
+
+
+def _encode(lane: _Lane, found: Iterable[Piece], encoder: Encoder) -> _Taken:
+    return _Taken(list(encoded(found, encoder)), lane.place, lane.finished)
+
+
+class Mixer:
+    """The buffers after the first `done`, which left the lanes at `places`. Close it after use."""
+
+    def __init__(
+        self, plan: Plan, encoder: Encoder, threads: int = 1, done: int = 0, places: Sequence[Place] = ()
+    ) -> None:
+        self._plan, self._encoder, self._started = plan, replace(encoder, batch_rows=plan.batch_rows), done
+        starts = places or [(0, 0)] * len(plan.lanes)
+        self._lanes = [_Lane(*each, self._encoder) for each in zip(plan.lanes, starts, strict=True)]
+        self._rows, self._threads, self._crew = plan.rows, threads, Crew(threads)
+        self._coming: list[Future[_Taken]] | None = None
+        self._last = False
+        # A caller's own iterator may be tied to its thread, which then reads while the others encode.
+        self._is_tied = threads > 1 and len(self._lanes) == 1 and self._rows is None
+
+    def __iter__(self) -> Iterator[Buffer]:
+        while not self._last:
+            yield self._next()
+
+    def run(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Do the tasks on the threads, which then read the next buffer while the caller learns."""
+        self._crew.run(tasks)
+        if self._coming is None and not self._last:
+            self._coming = self._start_reading()
+
+    def close(self) -> None:
+        self._crew.close()
+        for lane in self._lanes:
+            lane.close()
+
+    def _start_reading(self, after: Sequence[Future[_Taken]] = ()) -> list[Future[_Taken]]:
+        """A task for each lane, to follow its task in `after`."""
+        self._started += 1
+        buffer_rows, encoder = self._plan.buffer_rows, self._encoder
+        share = None if self._rows is None else self._started * buffer_rows / max(self._rows, 1)
+        futures = []
+        for lane, earlier in zip_longest(self._lanes, after):
+            take = lane.take(share, buffer_rows // len(self._lanes))
+            if self._is_tied:
+                futures += [self._crew.submit(partial(_encode, lane, [piece], encoder)) for piece in take]
+            else:
+                futures.append(self._crew.submit(partial(_encode, lane, take, encoder), earlier))
+        return futures
+
+    def _next(self) -> Buffer:
+        current, self._coming = self._start_reading() if self._coming is None else self._coming, None
+        # Whichever thread finds nothing left of this buffer goes on to the next.
+        if self._threads > 1 and self._rows is not None:
+            self._coming = self._start_reading(after=current)
+        taken = self._crew.results(current)
+        lanes = self._lanes if self._is_tied else taken
+        found, self._last = [each for part in taken for each in part.encoded], all(lane.finished for lane in lanes)
+        layout = reduce(Layout.union, (block.layout for block, _ in found if block), self._encoder.layout)
+        if layout is not self._encoder.layout:
+            self._encoder = replace(self._encoder, layout=layout)
+        return Buffer(
+            [block.within(layout) for block, _ in found if block],
+            reduce(Tally.merge, (tally for _, tally in found), Tally()),
+            tuple(lane.place for lane in lanes),
+            self._last,
+        )

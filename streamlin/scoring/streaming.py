@@ -1,0 +1,183 @@
+"""Every row of a source through a model: in order, on all cores, in flat memory."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin.blocks.block import Block
+from streamlin.blocks.tail import Tail
+from streamlin.design.codes import are_long_ids, with_codes_as_text
+from streamlin.design.roles import matching
+from streamlin.encoding.binding import bind, time_warnings
+from streamlin.encoding.encoder import Encoder, Piece, batch_rows_for
+from streamlin.encoding.tally import Tally, bad_row_warnings
+from streamlin.listener import Listener
+from streamlin.model.fitted import Fitted
+from streamlin.model.scorer import Scorer
+from streamlin.model.surprises import unseen_warnings
+from streamlin.options import RunOptions
+from streamlin.runners.base import Runner
+from streamlin.runners.budget import Budget, Needs
+from streamlin.runners.opening import open_runner
+from streamlin.runners.pool import Pool
+from streamlin.runners.scan import pieces
+from streamlin.sources import Source, Split
+
+# A task holds its results until their turn comes. A split with more than this goes a batch at a time.
+_TASK_BYTES = 32 << 20
+_TASK_BATCHES = 2
+_PLAIN_CELLS, _PLAIN_SIZE = 1 << 18, 1e100
+_VALUE_BYTES, _KEPT_BYTES = 8, 32
+
+Result = TypeVar("Result")
+# What a caller makes of a batch's scores and kept columns. It runs in the task, so it must pickle.
+Finish = Callable[[np.ndarray, list[pa.Array]], Result]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """All that a task needs to score its rows."""
+
+    encoder: Encoder
+    scorer: Scorer
+
+    @classmethod
+    def of(
+        cls, fitted: Fitted, scorer: Scorer, source: Source, keep: Sequence[str] = (), as_written: bool = False
+    ) -> tuple["Scoring", Source]:
+        """Also gives the source as the model reads it. `as_written` keeps a text file's cells as text."""
+        encoder = Encoder(
+            design=fitted.design,
+            layout=fitted.layout,
+            batch_rows=batch_rows_for(fitted.layout),
+            side="score",
+            frozen=True,
+            carried=tuple(matching(keep, source, "--keep")) if keep else (),
+        )
+        encoder, source = bind(encoder, source)
+        copied = sorted(set(encoder.carried) - set(encoder.source_names.values())) if source.parsed else []
+        if as_written and copied:
+            source = source.with_kinds(dict.fromkeys(copied, "text"))
+        else:
+            floats = [name for name in copied if source.schema.field(name).type == pa.float64()]
+            source = with_codes_as_text(source, floats, are_long_ids)
+        return cls(encoder, scorer), source
+
+    @property
+    def row_bytes(self) -> int:
+        return _VALUE_BYTES * (self.scorer.theta.shape[1] + 2) + _KEPT_BYTES * len(self.encoder.carried)
+
+    def each(self, finish: Finish[Result], found: Iterable[Piece]) -> Iterator[tuple[Result, Tally]]:
+        for piece in found:
+            block, tally = self.encoder.encode(piece)
+            if block is not None:
+                kept = [piece.batch.column(name) for name in self.encoder.carried]
+                yield finish(self.scorer.scores(block), kept), tally
+
+    def of_splits(self, finish: Finish[Result], splits: Sequence[Split]) -> list[tuple[Result, Tally]]:
+        return list(self.each(finish, pieces(splits, self.encoder)))
+
+    def groups(self, splits: Iterable[Split], rows: int | None = None) -> list[list[Split]]:
+        """Consecutive splits, a task each: small ones together up to `rows` rows, any other alone."""
+        rows = rows or _TASK_BATCHES * self.encoder.batch_rows
+        groups: list[list[Split]] = []
+        room = 0
+        for split in splits:
+            size = rows + 1 if split.rows is None else split.rows
+            if size > room or not groups:
+                groups.append([])
+                room = rows
+            groups[-1].append(split)
+            room -= size
+        return groups
+
+    def on_threads(self, finish: Finish[Result], source: Source, budget: Budget) -> Iterator[tuple[Result, Tally]]:
+        largest = max((split.rows or 0 for split in source.splits), default=0)
+        held = min(_TASK_BYTES, self.row_bytes * max(largest, self.encoder.batch_rows))
+        needs = Needs.of(source, self.encoder)
+        budget.reserve(replace(needs, reading=needs.reading + 2 * held))
+        # Working ahead would hold back the answers to a live feed until more of it came.
+        live = not (source.repeatable or source.parsed)
+        with Pool(1 if live else budget.threads) as pool:
+            for results in pool.map(lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)):
+                yield from results
+
+    def _tasks(self, source: Source) -> Iterator[Iterable[Piece]]:
+        """A task reads its own small splits. The rest is read here: a stream may be tied to this thread."""
+        for group in self.groups(source.splits):
+            rows = group[0].rows
+            if rows is not None and rows * self.row_bytes <= _TASK_BYTES and source.repeatable:
+                yield pieces(group, self.encoder)
+            else:
+                yield from ([piece] for piece in pieces(group, self.encoder, join=source.repeatable))
+
+
+def plain_block(fitted: Fitted, data: object) -> Block | None:
+    """A small array of ordinary numbers is a block as it stands, without Arrow's cost for each column."""
+    layout = fitted.layout
+    if fitted.design.reading.missing_numbers:
+        return None
+    if type(data) is not np.ndarray or data.ndim != 2 or data.dtype.kind not in "fiu":
+        return None
+    if not 0 < data.size <= _PLAIN_CELLS or data.shape[1] != len(layout.columns):
+        return None
+    if any(column.kind != "number" for column in layout.columns):
+        return None
+    rows, columns = len(data), np.zeros((layout.dense, len(data)))
+    columns[: data.shape[1]] = data.T
+    if not np.abs(columns).max() < _PLAIN_SIZE:  # also if any is NaN
+        return None
+    return Block(layout, list(columns), Tail.empty(rows), np.zeros(rows, np.int32), np.ones(rows))
+
+
+@contextmanager
+def cluster_for(run: RunOptions, source: Source) -> Iterator[Runner | None]:
+    """The cluster to score on, if any. Scoring calls no BLAS, so on threads it needs nothing of a runner."""
+    if run.scheduler or run.workers or run.client is not None or not source.local:
+        with open_runner(run, source) as runner:
+            if runner.remote:
+                yield runner
+                return
+    yield None
+
+
+def scored(
+    scoring: Scoring, finish: Finish[Result], source: Source, run: RunOptions, cluster: Runner | None
+) -> Generator[tuple[Result, Tally], None, None]:
+    if cluster is not None:
+        with closing(cluster.map(partial(scoring.of_splits, finish), scoring.groups(source.splits))) as tasks:
+            for results in tasks:
+                yield from results
+    elif source.local and source.rows is not None and source.rows <= scoring.encoder.batch_rows:
+        yield from scoring.each(finish, pieces(source.splits, scoring.encoder))
+    else:
+        yield from scoring.on_threads(finish, source, Budget.of(run))
+
+
+@dataclass
+class Follower:
+    """Tells the listener of the progress and, at the end, of what the model did not expect."""
+
+    activity: str
+    listener: Listener
+    fitted: Fitted
+    tally: Tally = field(default_factory=Tally)
+
+    def follow(
+        self, results: Generator[tuple[Result, Tally], None, None], source: Source
+    ) -> Generator[Result, None, None]:
+        self.listener.begin(self.activity, source.rows)
+        with closing(results):
+            for result, tally in results:
+                self.tally = self.tally.merge(tally)
+                self.listener.advance(tally.read)
+                yield result
+        source.check_unchanged()
+        times, unseen = time_warnings(self.fitted.design, source), unseen_warnings([self.fitted], self.tally)
+        for warning in (*bad_row_warnings(self.tally.bad_rows), *times, *unseen):
+            self.listener.warn(warning)

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.online.data import shrink_buffers
-
-
-@pytest.fixture
-def small_buffers(monkeypatch):
-    shrink_buffers(monkeypatch)
