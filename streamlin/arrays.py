@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamlin.design.layout import Level
+from streamlin.terms.primitives import Level
 
 # By the id of the type, since hashing a type formats it as text.
 _DTYPES = {
@@ -16,6 +16,9 @@ _FLOATS = {pa.float32().id, pa.float64().id}
 # Whole numbers within this span are coded by counting, which beats a hash table.
 _COUNTED_SPAN = 4096
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+# A code for each row, or −1 where it has no level, and the level of each code.
+Coded = tuple[np.ndarray, list[Level]]
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -36,6 +39,13 @@ def is_list(kind: pa.DataType) -> bool:
 
 def value_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def kind_of(kind: pa.DataType) -> str | None:
+    """What a column of this type can be compared with."""
+    kind = value_type(kind)
+    tests = {"bool": pa.types.is_boolean, "number": is_number, "time": is_time, "text": is_text}
+    return next((name for name, test in tests.items() if test(kind)), None)
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -113,7 +123,7 @@ def levels_to_arrow(levels: tuple[Level, ...]) -> pa.Array:
     return pa.StringArray.from_buffers(len(levels), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
-def whole_codes(values: np.ndarray, missing: np.ndarray | None = None) -> tuple[np.ndarray, list[Level]]:
+def whole_codes(values: np.ndarray, missing: np.ndarray | None = None) -> Coded:
     """A code for each row (-1 if missing), and the value of each code that occurs."""
     present = values if missing is None else values[~missing]
     codes = np.zeros(0, np.int32)
@@ -135,7 +145,7 @@ def whole_codes(values: np.ndarray, missing: np.ndarray | None = None) -> tuple[
     return spread, levels
 
 
-def level_codes(array: pa.Array) -> tuple[np.ndarray, list[Level]]:
+def level_codes(array: pa.Array) -> Coded:
     """As `whole_codes`, for any type. NaN is missing; what is not a number, bool or text becomes text."""
     kind = array.type
     if array.null_count == len(array):

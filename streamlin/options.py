@@ -14,7 +14,6 @@ from streamlin.errors import UsageError
 from streamlin.limits import MAX_HASH_BITS
 from streamlin.read_options import READ_OPTIONS, ReadOptions
 from streamlin.rules import looks_like_rule
-from streamlin.storage import storable
 
 MODELS = ("logistic", "lda", "least-squares", "perceptron", "linear")
 SOLVERS = ("auto", "newton", "lbfgs", "gd", "sgd")
@@ -175,7 +174,6 @@ def _parse_fields(options: Any) -> None:
 _PENALISED = (*_FULL_BATCH, *ONLINE, "least-squares", "linear")
 
 
-@storable("options")
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
     """Everything that decides which model comes out."""

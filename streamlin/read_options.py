@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
-from streamlin.storage import storable
-
 FORMATS = ("parquet", "arrow", "csv", "tsv", "libsvm")
 # These change what a cell means, so a model applies them to the text that it scores.
 CELL_OPTIONS = ("na", "decimal", "date_format", "units", "quote", "escape")
@@ -14,7 +12,6 @@ CELL_OPTIONS = ("na", "decimal", "date_format", "units", "quote", "escape")
 FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "header")
 
 
-@storable("reading")
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """How a text file was read."""

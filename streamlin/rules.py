@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import Any, Literal
 
 from streamlin.errors import UsageError
-from streamlin.storage import storable
 
 OPERATORS = {
     "==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt,
@@ -17,7 +16,6 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _FORM = "COLUMN OP VALUE, with one of == != < <= > >= and a number, an ISO date or a quoted string"
 
 
-@storable("rule")
 @dataclass(frozen=True)
 class Rule:
     column: str

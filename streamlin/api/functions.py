@@ -34,4 +34,4 @@ def announced(fitted: Fitted) -> Model:
 
 def load(path: PathLike) -> Model:
     """Open a saved model. No code in the file is ever run."""
-    return Model(storage.load(path, "model", Fitted))
+    return Model(storage.load(path, "model"))

@@ -45,7 +45,7 @@ class Model:
     def __repr__(self) -> str:
         fitted = self._fitted
         facts = [fitted.options.model, f"target {str(fitted.design.target)!r}"]
-        facts += [] if fitted.design.response else [counted(len(fitted.layout.classes), "class")]
+        facts += [] if fitted.design.numeric_target else [counted(len(fitted.layout.classes), "class")]
         facts += [counted(len(public_positions(fitted.layout)), "feature"), counted(fitted.report.rows, "row")]
         return f"<streamlin.Model: {', '.join(facts + ['not converged'] * (fitted.report.converged is False))}>"
 

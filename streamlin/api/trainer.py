@@ -1,6 +1,6 @@
 """`Trainer`: a model that is fed one batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
@@ -11,7 +11,6 @@ from streamlin import storage
 from streamlin.api.functions import announced
 from streamlin.api.model import Model
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.design.roles import assign_roles, choose_features
 from streamlin.encoding.binding import bind
 from streamlin.encoding.encoder import Encoder
@@ -35,6 +34,8 @@ from streamlin.runners.budget import usable_memory
 from streamlin.runners.mixing import Mixer, Plan
 from streamlin.sources import Source, is_index, open_source
 from streamlin.states.moments import Moments
+from streamlin.terms.base import Term
+from streamlin.terms.primitives import Entries
 from streamlin.wording import counted, listed
 
 _NAME = "The data so far"
@@ -46,7 +47,6 @@ _REFUSED = {
 }
 
 
-@storage.storable("trainer")
 @dataclass(frozen=True)
 class _Learnt:
     options: FitOptions
@@ -66,11 +66,7 @@ class _Learnt:
             storage.check_shape(values, sample_rows(self.sample))
         if self.state is not None:
             empty, layout = self.design and self.design.empty_layout(), self.state.layout
-            if not empty or (empty.columns, empty.buckets, empty.response) != (
-                layout.columns,
-                layout.buckets,
-                layout.response,
-            ):
+            if not empty or (empty.terms, empty.buckets) != (layout.terms, layout.buckets):
                 raise ValueError("the state does not match the design")
 
     def with_late(self, names: Sequence[str]) -> "_Learnt":
@@ -79,7 +75,7 @@ class _Learnt:
         if not names:
             return self
         state = with_blank_columns(deepcopy(self.state), names)
-        design = replace(self.design, columns=state.layout.columns)
+        design = replace(self.design, terms=state.layout.terms)
         return replace(self, design=design, state=state, blank=(*self.blank, *names), late=(*self.late, *names))
 
     def leaving_out(self, reasons: dict[str, str]) -> "_Learnt":
@@ -89,13 +85,14 @@ class _Learnt:
         warnings = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
         return replace(self, left_out=(*self.left_out, *reasons), warnings=(*self.warnings, *warnings))
 
-    def with_columns(self, found: dict[str, Column]) -> "_Learnt":
+    def with_terms(self, found: Iterable[Term]) -> "_Learnt":
         """With the kinds that blank columns have turned out to be. Learning leaves this one unchanged."""
         assert self.design and self.state
-        columns = tuple(found.get(c.name, c) if c.name in self.blank else c for c in self.design.columns)
-        if columns == self.design.columns:
+        settled = {term.name: term for term in found if term.name in self.blank}
+        terms = tuple(settled.get(term.name, term) for term in self.design.terms)
+        if terms == self.design.terms:
             return self
-        return replace(self, design=replace(self.design, columns=columns), state=retyped(deepcopy(self.state), columns))
+        return replace(self, design=replace(self.design, terms=terms), state=retyped(deepcopy(self.state), terms))
 
 
 class Trainer:
@@ -178,7 +175,7 @@ class Trainer:
     def load(cls, path: PathLike) -> Self:
         """Open a saved trainer, which goes on as if it had never stopped. No code in the file is ever run."""
         trainer = cls()
-        trainer._learnt = storage.load(path, "trainer", _Learnt)
+        trainer._learnt = storage.load(path, "trainer")
         return trainer
 
 
@@ -195,7 +192,7 @@ def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     design = replace(roles.design, weight=None) if weighted else roles.design
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.model in ONE_PASS else Online(options, layout)
-    blank = tuple(column.name for column in design.columns if column.kind != "sparse")
+    blank = tuple(term.name for term in design.terms if _can_be_null(term))
     notes, warnings = tuple(roles.notes), tuple(roles.warnings)
     return _Learnt(options, learnt.tally, design, state, blank, notes, warnings, left_out=tuple(roles.left_out))
 
@@ -233,23 +230,28 @@ def _widened(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     assert learnt.design
     if not (names := _new_names(learnt, source, weighted)):
         return learnt
-    columns, reasons = _kinds_of(names, learnt.options, source)
-    for column in columns:
+    terms, reasons = _terms_of(names, learnt.options, source)
+    for term in terms:
         if learnt.design.nulls != "impute":
-            reasons[column.name] = f"earlier batches lack it, and --nulls {learnt.design.nulls} allows no null"
-        elif column.kind == "sparse" or (column.kind == "hashed" and not learnt.design.hash_bits):
-            reasons[column.name] = f"a {column.kind} column must be in the first batch"
+            reasons[term.name] = f"earlier batches lack it, and --nulls {learnt.design.nulls} allows no null"
+        elif not _can_be_null(term) or (term.is_hashed and not learnt.design.hash_bits):
+            reasons[term.name] = f"a {term.role} column must be in the first batch"
     return learnt.leaving_out(reasons).with_late([name for name in names if name not in reasons])
 
 
-def _kinds_of(names: Sequence[str], options: FitOptions, source: Source) -> tuple[list[Column], dict[str, str]]:
+def _can_be_null(term: Term) -> bool:
+    """A sparse row without entries is all zeros."""
+    return not any(isinstance(primitive, Entries) for primitive in term.primitives)
+
+
+def _terms_of(names: Sequence[str], options: FitOptions, source: Source) -> tuple[Sequence[Term], dict[str, str]]:
     """These columns as this batch has them, and the reason for each that cannot be a feature."""
     categorical, hashed = (
         tuple(name for name in names if _is_chosen(name, patterns)) for patterns in (options.categorical, options.hash)
     )
     kinds = replace(options, features=(), exclude=(), categorical=categorical, hash=hashed)
-    columns, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, judge=False)
-    return columns, reasons
+    terms, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, judge=False)
+    return terms, reasons
 
 
 def _typed(learnt: _Learnt, source: Source) -> _Learnt:
@@ -257,8 +259,8 @@ def _typed(learnt: _Learnt, source: Source) -> _Learnt:
     present = set(source.schema.names)
     if not learnt.design or not (names := tuple(name for name in learnt.blank if name in present)):
         return learnt
-    columns, _ = _kinds_of(names, learnt.options, source)
-    return learnt.with_columns({column.name: column for column in columns if column.kind != "sparse"})
+    terms, _ = _terms_of(names, learnt.options, source)
+    return learnt.with_terms(filter(_can_be_null, terms))
 
 
 def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
@@ -290,13 +292,13 @@ def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
 def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
     ours, theirs = _with_columns_of(theirs, ours), _with_columns_of(ours, theirs)
     assert ours.design and theirs.design
-    ours = ours.with_columns({column.name: column for column in theirs.design.columns})
+    ours = ours.with_terms(theirs.design.terms)
     assert ours.design
-    theirs = theirs.with_columns({column.name: column for column in ours.design.columns})
+    theirs = theirs.with_terms(ours.design.terms)
     assert ours.design and theirs.design and isinstance(ours.state, Moments) and isinstance(theirs.state, Moments)
     if difference := design_difference(ours.design, theirs.design):
         raise UsageError(f"The trainers cannot be merged: {difference}.")
-    state = ours.state.merge(theirs.state.with_columns(ours.design.columns))
+    state = ours.state.merge(theirs.state.reordered(ours.design.terms))
     return replace(
         ours,
         state=state,
@@ -315,5 +317,5 @@ def _with_columns_of(other: _Learnt, learnt: _Learnt) -> _Learnt:
         return learnt
     # A name that differs in letter case alone is a mistake, not another column.
     known = {name.lower() for name in (*learnt.design.kinds(), *learnt.left_out)}
-    lone = [column for column in other.design.columns if column.name.lower() not in known]
-    return learnt.with_late([column.name for column in lone if column.kind != "sparse"])
+    lone = [term for term in other.design.terms if term.name.lower() not in known]
+    return learnt.with_late([term.name for term in lone if _can_be_null(term)])

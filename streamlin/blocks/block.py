@@ -15,7 +15,6 @@ from streamlin.blocks.dense_columns import addresses_of
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
 from streamlin.kernels import dense, logistic, sparse, tiles
-from streamlin.storage import storable
 
 Value = TypeVar("Value")
 
@@ -53,15 +52,16 @@ class _Products:
         return sums
 
 
-@storable("block")
 @dataclass(frozen=True, eq=False)
 class Block:
     layout: Layout
     columns: Sequence[np.ndarray]  # contiguous float32 or float64
     tail: Tail
-    labels: np.ndarray  # int32 codes into layout.classes
+    target: np.ndarray  # int32 codes into layout.classes or, where there are none, float64 numbers
     weights: np.ndarray
     folds: np.ndarray | None = None
+    offset: np.ndarray | None = None  # what each row adds to its score, with coefficient 1
+    group: np.ndarray | None = None  # equal for rows that are not independent of each other
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -109,12 +109,17 @@ class Block:
         tail = self.tail.moved(*self.layout.moves_to(wider))
         if wider.classes[: len(self.layout.classes)] == self.layout.classes:
             return self.with_tail(tail, wider)
-        return replace(self, layout=wider, tail=tail, labels=self.layout.codes_in(wider)[self.labels])
+        return replace(self, layout=wider, tail=tail, target=self.layout.codes_in(wider)[self.target])
 
     def take(self, rows: np.ndarray) -> "Block":
         columns = [column[rows] for column in self.columns]
-        folds = None if self.folds is None else self.folds[rows]
-        return Block(self.layout, columns, self.tail.take(rows), self.labels[rows], self.weights[rows], folds)
+        by_row = {name: values[rows] for name, values in self._by_row().items()}
+        return Block(self.layout, columns, self.tail.take(rows), **by_row)
+
+    def _by_row(self) -> dict[str, np.ndarray]:
+        """Return the fields that hold one value a row, where they are given."""
+        names = ("target", "weights", "folds", "offset", "group")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
 
     @staticmethod
     def joined(blocks: Sequence["Block"], layout: Layout) -> "Block":
@@ -125,9 +130,7 @@ class Block:
             layout,
             [np.concatenate(pieces) for pieces in zip(*(part.columns for part in parts), strict=True)],
             Tail.stacked([part.tail for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.weights for part in parts]),
-            None if parts[0].folds is None else np.concatenate([np.asarray(part.folds) for part in parts]),
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._by_row()},
         )
 
     def centred(self, centre: np.ndarray) -> np.ndarray:
@@ -169,7 +172,7 @@ class Block:
         """The log loss of two classes. Its gradient and Hessian, kept as by `add_gram`, are added to those given."""
         count, sides = len(self.columns), self._scores_but_dense(coef, 2)
         found = _Products(count, 0 if gradient is None else 2, half is not None)
-        rows = self.addresses, centre, coef[1 : 1 + count], self.labels, self.weights
+        rows = self.addresses, centre, coef[1 : 1 + count], self.target, self.weights
         loss: float = logistic.binary_pass(*rows, tiles.new_tile(count), tiles.new_tile(2), *found.arrays, sides)
         if gradient is not None:
             sums = found.sums()
@@ -213,6 +216,15 @@ class Block:
         else:
             self.add_class_sums(centre, class_sums)
 
+    def add_normal_equations(self, centre: np.ndarray, y: np.ndarray, half: np.ndarray, products: np.ndarray) -> None:
+        """The weighted Gram matrix, as `add_gram` keeps it, and the weighted Zᵀy, in one visit to the rows."""
+        sides = np.stack([self.weights, self.weights * y])
+        found = self._dense_products(centre, sides, with_gram=True, weighted=self.weighted)
+        sums = found.sums()
+        self._add_gram(centre, self.weights, found.gram, sums[:, 0], half)
+        products[: len(sums)] += sums[:, 1]
+        self._add_tail_sums(sides[1:], products[:, None])
+
     def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
         """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
         classes, block = class_sums.shape[1], replace(self, columns=[]) if centre is None else self
@@ -221,7 +233,7 @@ class Block:
             class_sums[: 1 + len(centre)] += block._dense_products(centre, None, classes).sums()
         elif classes:
             for position, values in enumerate([1.0, *block.centred(centre)]):
-                class_sums[position] += np.bincount(self.labels, self.weights * values, classes)
+                class_sums[position] += np.bincount(self.target, self.weights * values, classes)
         self._add_tail_class_sums(class_sums)
 
     def add_tail_squares(self, squares: np.ndarray) -> None:
@@ -231,15 +243,20 @@ class Block:
 
     def _add_tail_class_sums(self, class_sums: np.ndarray) -> None:
         if class_sums.shape[1] and self.tail.entries:
-            sparse.add_class_sums(*self.tail.arrays, self.labels, self.weights, class_sums)
+            sparse.add_class_sums(*self.tail.arrays, self.target, self.weights, class_sums)
 
     def _dense_products(
-        self, centre: np.ndarray, sides: np.ndarray | None, classes: int = 0, with_gram: bool = False
+        self,
+        centre: np.ndarray,
+        sides: np.ndarray | None,
+        classes: int = 0,
+        with_gram: bool = False,
+        weighted: bool = True,
     ) -> _Products:
         """Without `sides`, the one side is the weights; given `classes`, the weights within each class."""
-        sides, weighted = (self.weights[None], self.weighted) if sides is None else (sides, True)
+        sides, weighted = (self.weights[None], self.weighted) if sides is None else (sides, weighted)
         count, found = len(self.columns), _Products(len(self.columns), classes or len(sides), with_gram)
-        labels = self.labels if classes else self.labels[:0]
+        labels = self.target if classes else self.target[:0]
         room = tiles.new_tile(count), tiles.new_tile(classes or len(sides)), np.zeros(tiles.TILE_ROWS)
         dense.products(self.addresses, centre, sides, labels, weighted, *room, *found.arrays)
         return found

@@ -7,13 +7,11 @@ from typing import Self
 import numpy as np
 
 from streamlin.kernels import sparse
-from streamlin.storage import storable
 
 _ZEROS = np.zeros((1 << 16) + 1, np.int64)
 _ZEROS.flags.writeable = False
 
 
-@storable("tail")
 @dataclass(frozen=True, eq=False)
 class Tail:
     starts: np.ndarray  # int64; row i has the entries starts[i] to starts[i + 1]

@@ -61,7 +61,7 @@ def load_model(path: str) -> "Fitted":
     from streamlin.model.fitted import Fitted
 
     try:
-        fitted: Fitted = storage.load(path, "model", Fitted)
+        fitted: Fitted = storage.load(path, "model")
     except DataError as error:
         if not _is_data(path):
             raise

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.design.head import Head
-from streamlin.encoding.levels import as_level
 from streamlin.sources import Source
+from streamlin.terms.levels import as_level
 
 _ROWS = 1 << 17
 _FEW_LABELS = 100

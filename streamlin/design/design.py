@@ -1,12 +1,14 @@
 """Which columns a model reads, and what each is for."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from streamlin.design.layout import Column, Layout, LevelType
+from streamlin.design.layout import Layout, columns_of
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
-from streamlin.storage import storable
+from streamlin.terms.base import Term
+from streamlin.terms.primitives import Column, LevelType
 
 if TYPE_CHECKING:
     from streamlin.sources import Kind
@@ -25,37 +27,29 @@ def column_of(role: str | Rule) -> str:
     return role.column if isinstance(role, Rule) else role
 
 
-@storable("design")
 @dataclass(frozen=True, kw_only=True)
-class Encoding:
-    """What turns a batch into a block. Checkpoints hold a digest of it, so its tag and fields must stay."""
-
-    columns: tuple[Column, ...]
+class Design:
+    terms: tuple[Term, ...]
     target: str | Rule
     labels_are: LevelType = "text"
-    response: bool = False  # the target is a number to regress on
+    numeric_target: bool = False  # a number to regress on, and not a class
     weight: str | None = None
     nulls: str = "impute"
-    hash_bits: int = 0  # 0 where no column is hashed
+    hash_bits: int = 0  # 0 where no term is hashed
     holdout: float | Rule | None = None
     seed: int = 0
+    reading: Reading = field(default_factory=Reading)  # how the training text was read
 
-
-@storable("design")
-@dataclass(frozen=True, kw_only=True)
-class Design(Encoding):
-    """An encoding, and how the text that it was chosen for was read. A stored design opens as this class."""
-
-    reading: Reading = field(default_factory=Reading)
-
-    def encoding(self) -> Encoding:
-        return Encoding(**{each.name: getattr(self, each.name) for each in fields(Encoding)})
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The raw columns that the terms read."""
+        return columns_of(self.terms)
 
     def empty_layout(self) -> Layout:
         """The layout before any row has been read."""
         width = sum(column.width for column in self.columns if column.kind == "sparse")
         buckets = 1 << self.hash_bits if self.hash_bits else 0
-        return Layout(self.columns, self.response, buckets, sparse_first=0 if width else 1, sparse_stop=width)
+        return Layout(self.terms, buckets, sparse_first=0 if width else 1, sparse_stop=width)
 
     def feature_kinds(self) -> "dict[str, Kind]":
         return {column.name: read_as(column) for column in self.columns}

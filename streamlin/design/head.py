@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
+from streamlin.arrays import Coded
 from streamlin.design.undecodable import not_utf8
-from streamlin.encoding.levels import Coded
 from streamlin.limits import MAX_LEVELS
 from streamlin.sources import Source
 from streamlin.sources.lengths import text_bytes

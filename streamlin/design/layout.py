@@ -9,36 +9,26 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import compress, count
 from operator import is_not
-from typing import Any, Literal, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_CLASSES, MAX_LEVELS
-from streamlin.storage import storable
+from streamlin.terms.base import MISSING, Term
+from streamlin.terms.levels import level_order
+from streamlin.terms.primitives import Column, Level, RowCost, Value
 from streamlin.wording import listed
 
-ColumnKind = Literal["number", "bool", "vector", "category", "hashed", "date", "time", "sparse"]
-LevelType = Literal["text", "number", "bool"]
-Level = Any  # str, int, float or bool
-# (column, part, level). The part is "level", "month", "weekday", "hour" or "missing".
+# (term, part, level). The part names one of the term's look-ups, or is MISSING.
 # A missing value's level is None, or the index of a single element in a vector.
 Key = tuple[str, str, Level]
+_FIXED_BY_THE_TERMS = ("columns", "dense_starts", "dense", "plain_numbers")
 
 
-def level_order(level: Level) -> tuple[bool, bool, Level]:
-    """Sorts numbers by value, before any words in the same column."""
-    return level is not None, isinstance(level, str), level
-
-
-@storable("column")
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: ColumnKind
-    width: int = 0  # of a vector, or of a sparse column that declares it
-    zone: str | None = None  # of a time
-    levels_are: LevelType = "text"
+def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
+    """Return the raw columns that the terms read, each once and in order."""
+    return tuple({column.name: column for term in terms for column in term.columns}.values())
 
 
 class TooManyLevels(LimitError):
@@ -52,7 +42,7 @@ class TooManyLevels(LimitError):
 
 
 class Group(dict[Level, int]):
-    """The position of each level of one column and part. Layouts share it, so it never changes once built."""
+    """The position of each level of one term and part. Layouts share it, so it never changes once built."""
 
     # Its first levels in a form that finds them faster. `levels.known_texts` keeps this up to date.
     lookup: Any = None
@@ -60,20 +50,26 @@ class Group(dict[Level, int]):
 
 def _with_keys(groups: dict[tuple[str, str], Group], keys: Iterable[Key], start: int) -> dict[tuple[str, str], Group]:
     changed: dict[tuple[str, str], Group] = {}
-    for position, (column, part, level) in enumerate(keys, start):
-        if (group := changed.get((column, part))) is None:
-            before = groups.get((column, part), Group())
-            changed[column, part] = group = Group(before)
+    for position, (term, part, level) in enumerate(keys, start):
+        if (group := changed.get((term, part))) is None:
+            before = groups.get((term, part), Group())
+            changed[term, part] = group = Group(before)
             group.lookup = before.lookup
         group[level] = position
     return groups | changed
 
 
-@storable("layout")
+class PlainNumbers(NamedTuple):
+    """The terms that are a column of numbers as it stands, which a block can use without copying."""
+
+    columns: list[int]  # indices into `Layout.columns`
+    places: np.ndarray  # among the dense values
+    other_terms: list[Term]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
-    columns: tuple[Column, ...]
-    response: bool = False  # a numeric target rides as the last dense value
+    terms: tuple[Term, ...]
     buckets: int = 0
     sparse_first: int = 1  # 0 once index 0 has been seen
     sparse_stop: int = 0
@@ -81,26 +77,40 @@ class Layout:
     classes: tuple[Level, ...] = ()
 
     @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return columns_of(self.terms)
+
+    @cached_property
     def dense_starts(self) -> dict[str, int]:
-        """The first position of each dense column."""
+        """The first position of each term that has dense features."""
         starts, position = {}, 1
-        for column in self.columns:
-            if column.kind in ("number", "bool", "vector"):
-                starts[column.name] = position
-                position += column.width or 1
+        for term in self.terms:
+            if term.dense_width:
+                starts[term.name] = position
+                position += term.dense_width
         return starts
 
     @cached_property
     def dense(self) -> int:
         """How many dense values a row has."""
-        return sum(c.width or 1 for c in self.columns if c.name in self.dense_starts) + self.response
+        return sum(term.dense_width for term in self.terms)
 
     @cached_property
-    def numbers(self) -> tuple[list[int], np.ndarray, list[int]]:
-        """Which columns are single numbers, where they lie among the dense values, and which are not."""
-        numbers = [index for index, column in enumerate(self.columns) if column.kind == "number"]
-        places = np.array([self.dense_starts[self.columns[index].name] - 1 for index in numbers], np.intp)
-        return numbers, places, [index for index, column in enumerate(self.columns) if column.kind != "number"]
+    def cost(self) -> RowCost:
+        costs = [term.cost for term in self.terms]
+        return RowCost(sum(cost.kept for cost in costs), sum(cost.scratch for cost in costs))
+
+    @cached_property
+    def plain_numbers(self) -> PlainNumbers:
+        numbers = {Value(column): index for index, column in enumerate(self.columns) if column.kind == "number"}
+        columns, places, others = [], [], []
+        for term in self.terms:
+            if len(term.primitives) == 1 and isinstance(value := term.primitives[0], Value) and value in numbers:
+                columns.append(numbers.pop(value))
+                places.append(self.dense_starts[term.name] - 1)
+            else:
+                others.append(term)
+        return PlainNumbers(columns, np.array(places, np.intp), others)
 
     @property
     def buckets_start(self) -> int:
@@ -120,7 +130,7 @@ class Layout:
 
     @cached_property
     def groups(self) -> dict[tuple[str, str], Group]:
-        """Each key's position, by column and part, then by level."""
+        """Each key's position, by term and part, then by level."""
         return _with_keys({}, self.keys, self.keys_start)
 
     @cached_property
@@ -131,10 +141,10 @@ class Layout:
     def missing(self) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of positions: a dense value, and an indicator that it is missing."""
         pairs = []
-        for column in self.columns:
-            if start := self.dense_starts.get(column.name):
-                for element, position in self.groups.get((column.name, "missing"), {}).items():
-                    elements = range(column.width or 1) if element is None else [element]
+        for term in self.terms:
+            if start := self.dense_starts.get(term.name):
+                for element, position in self.groups.get((term.name, MISSING), {}).items():
+                    elements = range(term.dense_width) if element is None else [element]
                     pairs += [(start + offset, position) for offset in elements]
         values, indicators = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
         return values, indicators
@@ -153,14 +163,14 @@ class Layout:
             sparse_first=first,
             sparse_stop=stop,
         )
-        vars(grown).update(dense_starts=self.dense_starts, dense=self.dense, numbers=self.numbers)
+        vars(grown).update({name: getattr(self, name) for name in _FIXED_BY_THE_TERMS})
         if stop == self.sparse_stop:  # no position has moved
             vars(grown)["groups"] = _with_keys(self.groups, new_keys, self.width)
         grown._check_limits()
         return grown
 
     def _check_limits(self) -> None:
-        crowded = [name for (name, part), levels in self.groups.items() if part == "level" and len(levels) > MAX_LEVELS]
+        crowded = [name for (name, part), levels in self.groups.items() if part != MISSING and len(levels) > MAX_LEVELS]
         if crowded:
             raise TooManyLevels(crowded)
         if len(self.classes) > MAX_CLASSES:
@@ -199,7 +209,7 @@ class Layout:
         shared = self._shared_keys(wider) if wider.keys_start == self.keys_start else 0
         if wider.keys_start == self.keys_start and wider.keys[shared : len(self.keys)] == self.keys[shared:]:
             return self.width, np.zeros(0, np.intp)
-        places = [wider.groups[column, part][level] for column, part, level in self.keys[shared:]]
+        places = [wider.groups[term, part][level] for term, part, level in self.keys[shared:]]
         return self.keys_start + shared, np.array(places, dtype=np.intp)
 
     def positions_in(self, wider: "Layout") -> np.ndarray:

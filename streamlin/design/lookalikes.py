@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
-from streamlin.design.layout import Level
+from streamlin.terms.primitives import Level
 
 _CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "sku"}
 _FOLD_WORDS = {"fold", "kfold", "split", "partition", "cv", "holdout"}

@@ -1,7 +1,7 @@
 """From a schema, the first rows and the options to a design: which columns are features, of what kind."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -10,18 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
+from streamlin.arrays import kind_of
 from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
 from streamlin.design.design import Design, column_of
 from streamlin.design.head import JUDGED_ROWS, Head
-from streamlin.design.layout import Column, LevelType
+from streamlin.design.layout import columns_of
 from streamlin.design.targets import check_target, find_target, rule_for
-from streamlin.encoding.conditions import kind_of
 from streamlin.errors import DataError, UsageError
 from streamlin.limits import MAX_LEVELS
 from streamlin.options import ONE_PASS, FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
+from streamlin.terms import Term, usual_term
+from streamlin.terms.primitives import Column, LevelType
 from streamlin.wording import listed
 
 _HASH_BITS, _MATRIX_HASH_BITS = 20, 10
@@ -56,13 +58,17 @@ class Roles:
 
     def hashing(self, crowded: Sequence[str], options: FitOptions) -> "Roles":
         """These roles, with the categories hashed that turned out to have too many levels."""
-        columns = tuple(replace(c, kind="hashed") if c.name in crowded else c for c in self.design.columns)
-        design = replace(self.design, columns=columns, hash_bits=_hash_bits(columns, options))
+        terms = _with_hashed(self.design.terms, crowded)
+        design = replace(self.design, terms=terms, hash_bits=_hash_bits(terms, options))
         return replace(self, design=design, auto_hashed=(*self.auto_hashed, *crowded))
 
 
-def _hash_bits(columns: Sequence[Column], options: FitOptions) -> int:
-    if not any(column.kind == "hashed" for column in columns):
+def _with_hashed(terms: Sequence[Term], names: Collection[str]) -> tuple[Term, ...]:
+    return tuple((term.hashed() or term) if term.name in names else term for term in terms)
+
+
+def _hash_bits(terms: Sequence[Term], options: FitOptions) -> int:
+    if not any(term.is_hashed for term in terms):
         return 0
     return options.hash_bits or (_MATRIX_HASH_BITS if options.method in (*ONE_PASS, "newton") else _HASH_BITS)
 
@@ -117,11 +123,11 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
-    columns, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, judge)
-    if not columns:
+    terms, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, judge)
+    if not terms:
         reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
-    categories = [column.name for column in columns if column.kind in ("category", "hashed")]
+    categories = [column.name for column in columns_of(terms) if column.kind == "category"]
     # Classes are categories already, so naming their column does no harm.
     labels = [target] if isinstance(target, str) and options.model != "linear" else []
     _check_honoured(options.categorical, [*categories, *labels], source, "--categorical")
@@ -129,13 +135,13 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     if options.hash_bits is not None and not categories:
         raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
     design = Design(
-        columns=tuple(columns),
+        terms=terms,
         target=target,
         labels_are="bool" if isinstance(target, Rule) else level_type(source.schema.field(target).type),
-        response=options.model == "linear",
+        numeric_target=options.model == "linear",
         weight=weight,
         nulls=options.nulls,
-        hash_bits=_hash_bits(columns, options),
+        hash_bits=_hash_bits(terms, options),
         holdout=holdout,
         seed=options.seed,
         reading=source.reading or Reading(),
@@ -164,8 +170,8 @@ def level_type(kind: pa.DataType) -> LevelType:
 
 def choose_features(
     source: Source, options: FitOptions, taken: set[str | None], judge: bool = True
-) -> tuple[list[Column], dict[str, str], list[str]]:
-    """The feature columns, those left out with the reason, and those hashed without being asked."""
+) -> tuple[tuple[Term, ...], dict[str, str], list[str]]:
+    """Return the terms, the columns left out with the reason, and those hashed without being asked."""
     wanted = matching(options.features, source, "--features")
     excluded = matching(options.exclude, source, "--exclude")
     hashed = matching(options.hash, source, "--hash")
@@ -190,13 +196,15 @@ def choose_features(
         elif not named and (reason := _uselessness(field, column, head, judge)):
             left_out[name] = f"{reason} (--features keeps it)"
         else:
-            columns.append(replace(column, kind="hashed") if column.kind == "category" and name in hashed else column)
-    categories = [column.name for column in columns if column.kind == "category" and judge]
+            columns.append(column)
+    categories = [
+        column.name for column in columns if column.kind == "category" and judge and column.name not in hashed
+    ]
     crowded = {name for name in categories if head.is_crowded(name)}
     if options.holdout is None:  # else the count would include held-out rows
         crowded |= head.counted_crowded([name for name in categories if name not in crowded])
-    columns = [replace(column, kind="hashed") if column.name in crowded else column for column in columns]
-    return columns, left_out, [name for name in categories if name in crowded]
+    terms = _with_hashed([usual_term(column) for column in columns], {*hashed, *crowded})
+    return terms, left_out, [name for name in categories if name in crowded]
 
 
 def _needs_rows(kind: pa.DataType, judge: bool) -> bool:

@@ -7,22 +7,29 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import kind_of
 from streamlin.design.design import Design
 from streamlin.design.head import Head
-from streamlin.design.layout import Level
 from streamlin.design.lookalikes import alike, folded, told_apart
-from streamlin.encoding.conditions import kind_of, mismatch
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
 from streamlin.rules import Rule, iso_time, looks_like_rule, parse_rule
 from streamlin.sources import Source
+from streamlin.terms.primitives import Level
 from streamlin.wording import listed
 
 _USUAL_NAMES = ("label", "target", "class", "y")
+_WANTED = {"number": "a number", "bool": "true or false", "text": "a quoted string", "time": "an ISO date"}
 _FEW, _MANY = 30, 100
 _CANDIDATES_TRIED = 200
 
 Finder = Callable[[str], str]
+
+
+def mismatch(rule: Rule, kind: pa.DataType) -> DataError:
+    wanted = _WANTED.get(kind_of(kind) or "")
+    advice = f"compare it with {wanted}" if wanted else "no rule can compare that"
+    return DataError(f"The rule {str(rule)!r} does not fit column {rule.column!r}, which holds {kind}: {advice}.")
 
 
 def rule_for(text: str, source: Source, find: Finder) -> Rule:
@@ -95,16 +102,16 @@ def check_target(source: Source, design: Design, judge: bool) -> str | None:
     """Refuses what cannot be a target. Returns a warning about what may not be meant as one."""
     name = design.target
     if isinstance(name, Rule):
-        if design.response:
+        if design.numeric_target:
             raise UsageError("--model linear predicts a number, not a rule. Name a column, or use least-squares.")
         return None
     if name == design.weight:
         raise UsageError(f"Column {name!r} cannot be both the target and the weight.")
     kind = source.schema.field(name).type
-    if kind_of(kind) is None or (design.response and kind_of(kind) not in ("number", "bool")):
-        wanted = "numbers, which --model linear needs" if design.response else "labels"
+    if kind_of(kind) is None or (design.numeric_target and kind_of(kind) not in ("number", "bool")):
+        wanted = "numbers, which --model linear needs" if design.numeric_target else "labels"
         raise DataError(f"{source.name}: the target {name!r} holds {kind}, not {wanted}.")
-    if design.response or kind_of(kind) != "number":
+    if design.numeric_target or kind_of(kind) != "number":
         return None
     head = Head(source, [name])
     _, values = head.level_codes(name)

@@ -1,19 +1,35 @@
 """Feature columns to the dense part and the tail of a block."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
+from streamlin.arrays import Coded
 from streamlin.blocks.block import Block
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
-from streamlin.design.layout import Column, Group, Layout, Level
+from streamlin.design.layout import Group, Layout
 from streamlin.encoding.dictionaries import distinct_part
-from streamlin.encoding.levels import Coded, bucket_codes, calendar_codes, category_codes, codes_beyond, known_texts
+from streamlin.encoding.levels import Clock, bucket_codes, category_codes, codes_beyond, known_texts
 from streamlin.kernels import sparse as sparse_kernels
 from streamlin.sources import ColumnError
+from streamlin.terms.base import MISSING, Term
+from streamlin.terms.primitives import (
+    Buckets,
+    CalendarPart,
+    Column,
+    Elements,
+    Entries,
+    Factor,
+    Level,
+    Levels,
+    Lookup,
+    Value,
+)
 
 # Squares of larger values, summed over many rows, would overflow.
 _LARGEST = 1e140
@@ -78,87 +94,112 @@ def check_finite(values: np.ndarray, name: str, rows: Rows) -> None:
 class Assembly:
     """Gathers one batch's features. A frozen layout ignores and counts what it lacks; any other grows."""
 
-    def __init__(self, layout: Layout, frozen: bool, rows: Rows, sparse_shift: int) -> None:
+    def __init__(self, layout: Layout, frozen: bool, rows: Rows, sparse_shift: int, places: Mapping[str, int]) -> None:
+        """`places` says where each column lies in a batch."""
+        self._places = places
+        self._clocks: dict[Column, Clock] = {}
         self._layout, self._frozen, self._rows, self._sparse_shift = layout, frozen, rows, sparse_shift
         self._dense = DenseColumns(layout.dense, len(rows.numbers))
         self._keyed: list[tuple[str, str, Coded]] = []
-        # For a column whose first codes are levels that the layout has: their positions.
-        self._known: dict[str, np.ndarray] = {}
+        # For a look-up whose first codes are levels that the layout has: their positions.
+        self._known: dict[tuple[str, str], np.ndarray] = {}
         self._buckets: list[np.ndarray] = []
         self._sparse: Tail | None = None
         self._sparse_name = ""
         self.unseen: dict[str, int] = {}
         self.unseen_nulls: dict[str, int] = {}
 
-    def block(
-        self, features: pa.RecordBatch, response: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
-    ) -> Block:
+    def block(self, features: pa.RecordBatch, target: np.ndarray, weights: np.ndarray) -> Block:
         """`features` begins with the layout's columns, in their order."""
-        numbers, places, others = self._layout.numbers
-        for index in sorted([*others, *self._dense.borrow(features, numbers, places)]):
-            self._add(self._layout.columns[index], features.column(index))
-        if response is not None:
-            self._dense.put(self._layout.dense - 1, [response])
-        block = Block(self._layout, self._dense, Tail.empty(len(weights)), labels, weights)
+        self._features = features
+        numbers = self._layout.plain_numbers
+        if to_convert := self._dense.borrow(features, numbers.columns, numbers.places):
+            places = dict(zip(numbers.columns, numbers.places.tolist(), strict=True))
+            for index in to_convert:
+                self._dense.put(places[index], [arrays.floats(features.column(index))])
+        for term in numbers.other_terms:
+            self._add(term)
+        block = Block(self._layout, self._dense, Tail.empty(len(weights)), target, weights)
         self._add_missing(block)
         if not (self._keyed or self._buckets or self._sparse):
             return block
         layout = self._layout if self._frozen else self._grown()
         return block.with_tail(self._tail(layout), layout)
 
-    def _add(self, column: Column, array: pa.Array) -> None:
-        name = column.name
-        match column.kind:
-            case "number" | "bool":
-                self._dense.put(self._layout.dense_starts[name] - 1, [arrays.floats(array)])
-            case "vector":
-                self._dense.put(self._layout.dense_starts[name] - 1, list(vector_values(array, column, self._rows)))
-            case "category":
-                entries, to_rows = distinct_part(array)
-                codes, levels = self._category(column, entries, len(array))
-                codes = to_rows(codes)
-                self._keyed.append((name, "level", (codes, levels)))
-                self._flag(name, None, codes < 0)
-            case "hashed":
-                entries, to_rows = distinct_part(array)
-                self._buckets.append(to_rows(bucket_codes(entries, column, self._layout.buckets)))
-                self._flag(name, None, self._buckets[-1] < 0)
-            case "date" | "time":
-                self._keyed += [(name, part, coded) for part, coded in calendar_codes(array, column).items()]
-                self._flag(name, None, missing_rows(array, column, self._rows))
-            case "sparse":
-                self._add_sparse(name, array)
+    def _array(self, column: Column) -> pa.Array:
+        return self._features.column(self._places[column.name])
 
-    def _category(self, column: Column, array: pa.Array, rows: int) -> Coded:
-        group = self._layout.groups.get((column.name, "level"))
+    def _add(self, term: Term) -> None:
+        codes = None
+        for primitive in term.primitives:
+            match primitive:
+                case Value(column):
+                    self._dense.put(self._layout.dense_starts[term.name] - 1, [arrays.floats(self._array(column))])
+                case Elements(column):
+                    elements = vector_values(self._array(column), column, self._rows)
+                    self._dense.put(self._layout.dense_starts[term.name] - 1, list(elements))
+                case Lookup(part, factor):
+                    codes, levels = self._coded(factor, (term.name, part))
+                    self._keyed.append((term.name, part, (codes, levels)))
+                case Buckets(Levels(column)):
+                    entries, to_rows = distinct_part(self._array(column))
+                    codes = to_rows(bucket_codes(entries, column, self._layout.buckets))
+                    self._buckets.append(codes)
+                case Entries(column):
+                    self._add_sparse(term.name, self._array(column))
+                case _:
+                    assert_never(primitive)
+        if codes is not None:
+            self._flag(term.name, None, codes < 0)
+
+    def _coded(self, factor: Factor, group: tuple[str, str]) -> Coded:
+        match factor:
+            case Levels(column):
+                entries, to_rows = distinct_part(self._array(column))
+                codes, levels = self._category(column, entries, group)
+                return to_rows(codes), levels
+            case CalendarPart(column, part):
+                if column not in self._clocks:
+                    self._clocks[column] = Clock(self._array(column), column.zone)
+                return self._clocks[column].codes(part)
+            case _:
+                assert_never(factor)
+
+    def _category(self, column: Column, array: pa.Array, group: tuple[str, str]) -> Coded:
+        levels = self._layout.groups.get(group)
         is_plain_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-        if group and is_plain_text and column.levels_are == "text" and _FEW_LEVELS < len(group) <= rows:
-            known = known_texts(group)
-            self._known[column.name] = known.positions
+        if (
+            levels
+            and is_plain_text
+            and column.levels_are == "text"
+            and _FEW_LEVELS < len(levels) <= len(self._rows.numbers)
+        ):
+            known = known_texts(levels)
+            self._known[group] = known.positions
             return codes_beyond(known, array)
         return category_codes(array, column)
 
     def _flag(self, name: str, element: Level, missing: np.ndarray) -> None:
         if missing.any():
-            self._keyed.append((name, "missing", (np.subtract(missing, 1, dtype=np.int32), [element])))
+            self._keyed.append((name, MISSING, (np.subtract(missing, 1, dtype=np.int32), [element])))
 
     def _add_missing(self, block: Block) -> None:
         """The column sums tell which columns deserve a closer look."""
         suspect = ~(np.abs(block.sums) < _LARGEST)
         if not suspect.any():
             return
-        for column in self._layout.columns:
-            first = self._layout.dense_starts.get(column.name, 0) - 1
-            span = slice(first, first + (column.width or 1))
+        for term in self._layout.terms:
+            first = self._layout.dense_starts.get(term.name, 0) - 1
+            span = slice(first, first + term.dense_width)
             if first < 0 or not suspect[span].any():
                 continue
             for values in block.columns[span]:
-                check_finite(values, column.name, self._rows)
+                check_finite(values, term.name, self._rows)
             missing = np.array([np.isnan(values) for values in block.columns[span]])
             whole = np.logical_and.reduce(missing)
-            self._flag(column.name, None, whole)
-            for element in range(column.width):
-                self._flag(column.name, element, missing[element] & ~whole)
+            self._flag(term.name, None, whole)
+            for element in range(term.dense_width):
+                self._flag(term.name, element, missing[element] & ~whole)
 
     def _add_sparse(self, name: str, array: pa.Array) -> None:
         starts = _list_offsets(array)
@@ -192,14 +233,14 @@ class Assembly:
         for slot, (name, part, (codes, levels)) in zip(slots, self._keyed, strict=False):
             known = layout.groups.get((name, part), Group())
             positions = np.array([*(known.get(level, -2) for level in levels), -1], np.int32)
-            if part == "level" and name in self._known:
-                moved = self._known[name] + np.int32(layout.keys_start - self._layout.keys_start)
+            if (name, part) in self._known:
+                moved = self._known[name, part] + np.int32(layout.keys_start - self._layout.keys_start)
                 positions = np.concatenate([moved, positions])
             sparse_kernels.look_up(positions, codes, slot)
-            if part != "missing" and (positions == -2).any():
+            if part != MISSING and (positions == -2).any():
                 self._count_unseen(name if part == "level" else f"{name}.{part}", slot == -2)
             # A missing number takes the mean, as it would have in training, so it is no surprise.
-            elif part == "missing" and positions[0] == -2 and name not in layout.dense_starts:
+            elif part == MISSING and positions[0] == -2 and name not in layout.dense_starts:
                 self.unseen_nulls[name] = int(np.count_nonzero(slot == -2))
         for slot, codes in zip(slots[len(self._keyed) :], self._buckets, strict=True):
             np.add(codes, (codes >= 0) * np.int32(layout.buckets_start), out=slot)

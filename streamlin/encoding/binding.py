@@ -5,12 +5,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from streamlin import arrays
+from streamlin.arrays import kind_of
 from streamlin.design.design import Design, column_of
-from streamlin.design.layout import Column
-from streamlin.encoding.conditions import kind_of
 from streamlin.encoding.encoder import Encoder
 from streamlin.errors import DataError
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source
+from streamlin.terms.primitives import Column
 from streamlin.wording import listed
 
 
@@ -49,7 +49,7 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
             shift = encoder.layout.sparse_first
             if column.width and int(width) != column.width:
                 raise DataError(f"X has {int(width):,} columns, but the model was trained on {column.width:,}.")
-    if design.response and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
+    if design.numeric_target and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
         raise DataError(f"{source.name}: the target {target!r} does not hold numbers.")
     # Text is read with the model's options, or with those that were given in their place.
     reading = typed.reading or replace(design.reading, skip_bad_rows=False)

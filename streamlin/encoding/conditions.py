@@ -6,25 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
-from streamlin.encoding.levels import as_level
-from streamlin.errors import DataError
+from streamlin.arrays import kind_of
+from streamlin.design.targets import mismatch
 from streamlin.rules import OPERATORS, Rule, iso_time
+from streamlin.terms.levels import as_level
 
 _GOLDEN = 0x9E3779B97F4A7C15
-_WANTED = {"number": "a number", "bool": "true or false", "text": "a quoted string", "time": "an ISO date"}
-
-
-def kind_of(kind: pa.DataType) -> str | None:
-    """What a column of this type can be compared with."""
-    kind = arrays.value_type(kind)
-    tests = {"bool": pa.types.is_boolean, "number": arrays.is_number, "time": arrays.is_time, "text": arrays.is_text}
-    return next((name for name, test in tests.items() if test(kind)), None)
-
-
-def mismatch(rule: Rule, kind: pa.DataType) -> DataError:
-    wanted = _WANTED.get(kind_of(kind) or "")
-    advice = f"compare it with {wanted}" if wanted else "no rule can compare that"
-    return DataError(f"The rule {str(rule)!r} does not fit column {rule.column!r}, which holds {kind}: {advice}.")
 
 
 def rule_codes(rule: Rule, array: pa.Array) -> np.ndarray:

@@ -12,21 +12,21 @@ import pyarrow as pa
 from streamlin import arrays
 from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
-from streamlin.design.layout import Layout, Level, level_order
+from streamlin.design.layout import Layout
 from streamlin.design.undecodable import not_utf8
 from streamlin.encoding.assembly import Assembly, Rows, check_finite, missing_rows
 from streamlin.encoding.conditions import rule_codes, uniform
-from streamlin.encoding.levels import as_level
 from streamlin.encoding.missing_numbers import without_missing_numbers
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
 from streamlin.rules import Rule
 from streamlin.sources import BAD_ROWS
+from streamlin.terms.levels import as_level, level_order
+from streamlin.terms.primitives import Level
 from streamlin.wording import listed
 
 _BATCH_CELLS = 1 << 21
 _BATCH_ROWS = (256, 65_536)
-_CELLS = {"category": 2, "hashed": 4, "date": 3, "time": 4, "sparse": 64}
 
 
 class Piece(NamedTuple):
@@ -45,8 +45,7 @@ def bad_rows_in(batch: pa.RecordBatch) -> int:
 
 def batch_rows_for(layout: Layout) -> int:
     """A power of two that keeps a batch, and its scores, to a few megabytes."""
-    cells = layout.dense + sum(_CELLS.get(column.kind, 0) for column in layout.columns)
-    cells = max(cells, 4 * len(layout.classes), 1)
+    cells = max(sum(layout.cost), 4 * len(layout.classes), 1)
     return 1 << min(max(_BATCH_CELLS // cells, _BATCH_ROWS[0]), _BATCH_ROWS[1]).bit_length() - 1
 
 
@@ -93,7 +92,7 @@ class Encoder:
     @cached_property
     def categories(self) -> frozenset[str]:
         """The inputs that matter only as levels, and so may come as dictionaries."""
-        names = (column.name for column in self.layout.columns if column.kind in ("category", "hashed"))
+        names = (column.name for column in self.layout.columns if column.kind == "category")
         return frozenset(self.source_names.get(name, name) for name in names) - set(self.carried)
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
@@ -117,15 +116,15 @@ class Encoder:
         batch, layout = piece.batch, layout or self.layout
         rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
         weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
-        labels = np.zeros(batch.num_rows if self.side == "score" or self.design.response else 0, np.int32)
-        response = np.zeros(batch.num_rows, np.float32) if self.design.response else None
+        labels = np.zeros(batch.num_rows if self.side == "score" or self.design.numeric_target else 0, np.int32)
+        numbers = None  # of a numeric target
         if self.side != "score" and batch.num_rows:
             target = self._column(batch, column_of(self.design.target))
             classes: list[Level] = []
-            if self.design.response:
-                response = arrays.floats(target)
-                check_finite(response, column_of(self.design.target), rows)
-                labels[np.isnan(response)] = -1
+            if self.design.numeric_target:
+                numbers = arrays.floats(target).astype(np.float64, copy=False)
+                check_finite(numbers, column_of(self.design.target), rows)
+                labels[np.isnan(numbers)] = -1
             else:
                 labels, classes = self._labels(target)
                 if np.inf in classes or -np.inf in classes:
@@ -139,7 +138,7 @@ class Encoder:
                 features = [_taken(column, indices) for column in batch.columns[: len(layout.columns)]]
                 batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
                 rows, weights = Rows(piece.origin, indices + piece.first_row), weights[indices]
-                response = None if response is None else response[indices]
+                numbers = None if numbers is None else numbers[indices]
                 labels, used = arrays.whole_codes(labels[indices])
                 classes = [classes[code] for code in used] if classes else []
             if tally.used and classes:
@@ -150,8 +149,8 @@ class Encoder:
                 labels = labels if codes == list(range(len(codes))) else np.array(codes, np.int32)[labels]
         if not tally.used:
             return None, tally
-        assembly = Assembly(layout, self.frozen, rows, self.sparse_shift)
-        block = assembly.block(batch, response, labels, weights)
+        assembly = Assembly(layout, self.frozen, rows, self.sparse_shift, self._places)
+        block = assembly.block(batch, labels if numbers is None else numbers, weights)
         if self.folds:
             draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
             block = replace(block, folds=(draws * self.folds).astype(np.int32))

@@ -1,6 +1,5 @@
 """A category's values as levels and hash buckets, the same whichever format carried them."""
 
-import re
 import zlib
 from itertools import islice
 from typing import NamedTuple
@@ -9,30 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
-from streamlin.design.layout import Column, Group, Level, LevelType
-from streamlin.design.naming import level_text
+from streamlin.arrays import Coded
+from streamlin.design.layout import Group
+from streamlin.terms.levels import as_level, level_text
+from streamlin.terms.primitives import Column
 
-# No leading zeros: 007 is a code, and another level than 7.
-_WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,19})")
-_FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 _DAY = 86_400
 _THURSDAY = 3  # of 1970-01-01
-
-Coded = tuple[np.ndarray, list[Level]]
-
-
-def as_level(value: Level, levels_are: LevelType) -> Level:
-    if isinstance(value, str):
-        if levels_are == "bool":
-            return {"true": True, "false": False}.get(value.lower(), value)
-        if levels_are == "text" or not _FRACTION.fullmatch(value):
-            return value
-        value = int(value) if _WHOLE.fullmatch(value) else float(value)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if levels_are == "bool" and value in (0, 1):
-        return bool(value)
-    return level_text(value) if levels_are == "text" else value + 0
+_PARTS_OF_DAYS = {
+    "month": lambda days: days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1,
+    "weekday": lambda days: (days + _THURSDAY) % 7,
+}
 
 
 def category_codes(array: pa.Array, column: Column) -> Coded:
@@ -73,19 +59,25 @@ def codes_beyond(known: KnownTexts, array: pa.Array) -> Coded:
     return codes, levels
 
 
-def calendar_codes(array: pa.Array, column: Column) -> dict[str, Coded]:
-    if array.null_count == len(array):
-        return {}
-    array = arrays.plain(array)
-    ticks, per_second = arrays.wall_clock(array, column.zone)
-    missing = arrays.nulls(array)
-    codes, distinct = arrays.whole_codes(ticks // (_DAY * per_second), missing)
-    days = np.array(distinct, dtype=np.int64)
-    months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
-    parts = {"month": (codes, months.tolist()), "weekday": (codes, ((days + _THURSDAY) % 7).tolist())}
-    if column.kind == "time":
-        parts["hour"] = arrays.whole_codes(ticks // (3600 * per_second) % 24, missing)
-    return parts
+class Clock:
+    """A batch's times on the clock of their zone. The parts of the calendar share the work of finding that."""
+
+    def __init__(self, array: pa.Array, zone: str | None) -> None:
+        array = arrays.plain(array)
+        self.missing = arrays.nulls(array)
+        self._days: Coded | None = None
+        if array.null_count == len(array):  # It may have no type.
+            self.ticks, self.per_second = np.zeros(len(array), np.int64), 1
+        else:
+            self.ticks, self.per_second = arrays.wall_clock(array, zone)
+
+    def codes(self, part: str) -> Coded:
+        if part == "hour":
+            return arrays.whole_codes(self.ticks // (3600 * self.per_second) % 24, self.missing)
+        if self._days is None:
+            self._days = arrays.whole_codes(self.ticks // (_DAY * self.per_second), self.missing)
+        codes, distinct = self._days
+        return codes, _PARTS_OF_DAYS[part](np.array(distinct, dtype=np.int64)).tolist()
 
 
 def hash_seed(name: str) -> int:
@@ -103,7 +95,7 @@ def bucket_codes(array: pa.Array, column: Column, buckets: int) -> np.ndarray:
         if not levels:
             return codes
         texts = arrays.levels_to_arrow(tuple(map(level_text, levels)))
-        return np.append(bucket_codes(texts, Column(column.name, "hashed"), buckets), np.int32(-1))[codes]
+        return np.append(bucket_codes(texts, Column(column.name, "category"), buckets), np.int32(-1))[codes]
     text = array.cast(pa.large_string())
     _, offsets, content = text.buffers()
     codes = np.empty(len(text), np.int32)

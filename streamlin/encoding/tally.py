@@ -3,11 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from streamlin.storage import storable
 from streamlin.wording import counted
 
 
-@storable("tally")
 @dataclass(frozen=True)
 class Tally:
     used: int = 0

@@ -4,15 +4,15 @@ A row's scores are theta[0] plus one term for each column. Every coefficient is 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 
-from streamlin.design.layout import Column, Level
-from streamlin.design.naming import LEVEL_PARTS, level_text
 from streamlin.errors import UsageError
 from streamlin.model.fitted import Fitted
+from streamlin.terms.levels import level_text
+from streamlin.terms.primitives import Column, Level
 from streamlin.wording import listed
 
 _EXACT_IN_FLOAT = 2**53
@@ -69,7 +69,7 @@ class Term:
 
 
 def terms(fitted: Fitted) -> list[Term]:
-    return [_term(fitted, column) for column in fitted.layout.columns]
+    return [_term(fitted, replace(t.columns[0], kind=t.role)) for t in fitted.layout.terms]  # type: ignore[arg-type]
 
 
 def _term(fitted: Fitted, column: Column) -> Term:
@@ -80,7 +80,7 @@ def _term(fitted: Fitted, column: Column) -> Term:
     missing, element_missing = np.zeros(theta.shape[1]), np.zeros((len(dense), theta.shape[1]))
     for element, position in layout.groups.get((column.name, "missing"), {}).items():
         (missing if element is None else element_missing[element])[:] = theta[position]
-    groups = {part: layout.groups.get((column.name, part)) for part in LEVEL_PARTS}
+    groups = {part: layout.groups.get((column.name, part)) for part in ("level", "month", "weekday", "hour")}
     tables = {part: Table(list(group), theta[list(group.values())]) for part, group in groups.items() if group}
     if not {np.inf, -np.inf}.isdisjoint(groups["level"] or ()):
         raise refusal("An export", "an infinite level", [column.name], "Make it null, and fit again.")
@@ -104,5 +104,5 @@ def refusal(format_name: str, what: str, names: list[str], advice: str = "Use --
 
 
 def refuse_hashing(fitted: Fitted, format_name: str) -> None:
-    if hashed := [column.name for column in fitted.layout.columns if column.kind == "hashed"]:
+    if hashed := [term.name for term in fitted.layout.terms if term.is_hashed]:
         raise refusal(format_name, "hashed columns", hashed, "Use --to json, or fit without hashing.")

@@ -5,9 +5,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
-from streamlin.design.layout import Column, Level
 from streamlin.exports.coefficients import Table, refusal
 from streamlin.exports.zones import fixed_offset
+from streamlin.terms.primitives import Column, Level
 
 # Well within every limit on the depth of an expression and on the arguments of a function.
 _GROUP = 40

@@ -12,7 +12,7 @@ VERSION = 1
 
 def to_json(fitted: Fitted) -> str:
     layout = fitted.layout
-    output = "probabilities" if fitted.has_probabilities else "number" if layout.response else "scores"
+    output = "probabilities" if fitted.has_probabilities else "number" if fitted.design.numeric_target else "scores"
     description = {
         "format": "streamlin-scorer",
         "version": VERSION,

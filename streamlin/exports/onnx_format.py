@@ -138,7 +138,7 @@ def _month(graph: Graph, days: str) -> str:
 
 
 def _add_outputs(graph: Graph, scores: str, fitted: Fitted) -> None:
-    if fitted.layout.response:
+    if fitted.design.numeric_target:
         graph.output("prediction", graph("Squeeze", scores, np.array([1])), float, [])
         return
     classes = fitted.layout.classes

@@ -44,7 +44,7 @@ def to_sql(fitted: Fitted, dialect: Dialect, table: str, keep: Sequence[str]) ->
     values = [*(_value(name, dialect) for name in keep), *_scores(fitted, dialect)]
     source = subquery(values, kept + scores, f"{_table_name(table, dialect)} AS t")
     labels = [dialect.label(label) for label in fitted.layout.classes]
-    if fitted.layout.response:
+    if fitted.design.numeric_target:
         results = scores
     elif len(labels) == 2:
         prediction = f"CASE WHEN s0 > 0 THEN {labels[1]} WHEN s0 <= 0 THEN {labels[0]} END"

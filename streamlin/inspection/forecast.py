@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.design.layout import Layout, Level, TooManyLevels
+from streamlin.design.layout import Layout, TooManyLevels
 from streamlin.design.naming import public_positions
 from streamlin.design.roles import Roles
 from streamlin.design.targets import near_duplicates
@@ -19,6 +19,7 @@ from streamlin.learners.planning import plan_fit
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners.budget import Budget, Needs
 from streamlin.runners.scan import encoded
+from streamlin.terms.primitives import Level
 
 
 @dataclass
@@ -57,7 +58,7 @@ def _encode(roles: Roles, sample: Sample) -> Forecast:
         if block is not None:
             ahead.layout = block.layout
             ahead.tail_entries += block.tail.entries
-            ahead.class_rows.update(dict(zip(block.layout.classes, np.bincount(block.labels).tolist(), strict=False)))
+            ahead.class_rows.update(dict(zip(block.layout.classes, np.bincount(block.target).tolist(), strict=False)))
     ahead.layout = ahead.layout.sorted()
     return ahead
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
-from streamlin.design.layout import level_order
-from streamlin.encoding.conditions import kind_of
+from streamlin.arrays import kind_of
+from streamlin.terms.levels import level_order
 
 # No verdict rests on fewer events than this.
 _EVIDENCE = 20

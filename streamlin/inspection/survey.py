@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from streamlin import arrays
+from streamlin.arrays import kind_of
 from streamlin.design.design import Design, column_of
-from streamlin.design.layout import Column
+from streamlin.design.layout import columns_of
 from streamlin.design.roles import assign_roles, choose_features, find_column
 from streamlin.design.targets import named_target
 from streamlin.design.undecodable import not_utf8
-from streamlin.encoding.conditions import kind_of, rule_codes
+from streamlin.encoding.conditions import rule_codes
 from streamlin.encoding.encoder import bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.errors import DataError
@@ -22,8 +23,8 @@ from streamlin.inspection.signs import LeakTest, looks_sorted, ordinals
 from streamlin.options import FitOptions, RunOptions
 from streamlin.rules import Rule
 from streamlin.sources import BAD_ROWS, SPARSE_TYPE, ColumnError, Source
+from streamlin.terms.base import Term
 
-_SPARSE_CELLS = 64
 _MOST_LEAKS = 5
 
 
@@ -76,17 +77,17 @@ def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str,
         findings["warnings"].insert(0, f"A fit would stop here. {obstacle}")
         return findings
     source = roles.source
-    sample = _sample(source, list(roles.design.kinds()), roles.design.columns, roles.left_out)
+    sample = _sample(source, list(roles.design.kinds()), roles.design.terms, roles.left_out)
     ahead = forecast(roles, sample, options, run)
     design = ahead.roles.design
-    findings = _survey(source, sample, design.columns, _parts(design), roles.left_out)
+    findings = _survey(source, sample, design.terms, _parts(design), roles.left_out)
     findings["sample"] |= {"skipped_rows": ahead.tally.skipped, "held_out_rows": ahead.tally.other_side}
     classes = [{"label": label, "rows": ahead.class_rows[label]} for label in ahead.layout.classes]
     leaks = _leaks(design, sample)
     return findings | {
         "target": str(design.target),
         "guessed_target": roles.guessed_target,
-        "classes": None if design.response else classes,
+        "classes": None if design.numeric_target else classes,
         "leaks": leaks,
         "plan": ahead.plan,
         "warnings": [*findings["warnings"], *ahead.warnings, *map(_leak_warning, leaks[:_MOST_LEAKS])],
@@ -95,26 +96,30 @@ def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str,
 
 def _without_target(source: Source, options: FitOptions) -> dict[str, Any]:
     parts = {find_column(options.weight, source, "--weight"): "weight"} if options.weight else {}
-    columns, left_out, _ = choose_features(source, options, {*parts})
-    sample = _sample(source, [*(column.name for column in columns), *parts], columns, left_out)
-    findings = _survey(source, sample, columns, parts, left_out)
+    terms, left_out, _ = choose_features(source, options, {*parts})
+    sample = _sample(source, [*(column.name for column in columns_of(terms)), *parts], terms, left_out)
+    findings = _survey(source, sample, terms, parts, left_out)
     return findings | {"target": None, "guessed_target": False, "classes": None, "leaks": [], "plan": None}
 
 
-def _sample(source: Source, used: list[str], features: Sequence[Column], left_out: Mapping[str, str]) -> Sample:
+def _sample(source: Source, used: list[str], terms: Sequence[Term], left_out: Mapping[str, str]) -> Sample:
     """The columns in use come first, as the encoder needs. In text the others may be unreadable."""
     unused = [] if source.parsed else [name for name in left_out if kind_of(source.schema.field(name).type)]
     names = list(dict.fromkeys([*used, *unused]))
     if source.reading and source.reading.skip_bad_rows:
         names.append(BAD_ROWS)
-    further = sum(_SPARSE_CELLS if column.kind == "sparse" else column.width for column in features)
+    further = sum(term.cost.kept for term in terms) - len(terms)
     return draw_sample(source, names, len(names) + further)
 
 
 def _survey(
-    source: Source, sample: Sample, features: Sequence[Column], parts: dict[str, str], left_out: dict[str, str]
+    source: Source, sample: Sample, terms: Sequence[Term], parts: dict[str, str], left_out: dict[str, str]
 ) -> dict[str, Any]:
-    roles = dict.fromkeys(left_out, "left out") | parts | {column.name: column.kind for column in features}
+    roles = (
+        dict.fromkeys(left_out, "left out")
+        | parts
+        | {column.name: term.role for term in terms for column in term.columns}
+    )
     read, columns, sorted_by = set(sample.columns), [], []
     for field in source.schema:
         name, role, kind = field.name, roles.get(field.name, "excluded"), kind_of(field.type)
@@ -160,7 +165,7 @@ def _leaks(design: Design, sample: Sample) -> list[str]:
         target = np.where(codes < 0, np.nan, codes)
     else:
         target = ordinals(labels).astype(np.float64)
-    test = LeakTest(target, design.response, design.seed)
+    test = LeakTest(target, design.numeric_target, design.seed)
     names = [column.name for column in design.columns if column.kind not in ("vector", "sparse")]
     return [name for name in names if test.gives_away(ordinals(sample[name]))]
 

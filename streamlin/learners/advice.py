@@ -107,11 +107,11 @@ def _holds_out_an_end(rule: Rule, model: Fitted) -> bool:
 
 def _free_text(model: Fitted, source: Source | None) -> Iterator[str]:
     names = []
-    for column in model.design.columns:
-        if column.kind == "category":
-            if is_free_text(model.layout.groups.get((column.name, "level"), ()), model.report.rows):
-                names.append(column.name)
-        elif column.kind == "hashed" and column.levels_are == "text" and source is not None:
+    for term in model.design.terms:
+        column = term.columns[0]
+        if is_free_text(model.layout.groups.get((term.name, "level"), ()), model.report.rows):
+            names.append(term.name)
+        elif term.is_hashed and term.name == column.name and column.levels_are == "text" and source is not None:
             codes, levels = Head(source, [column.name], _TEXT_ROWS).level_codes(column.name)
             # Even a few thousand names seldom repeat in so few rows, so hardly any repeat is allowed.
             rows = int(np.count_nonzero(codes >= 0))

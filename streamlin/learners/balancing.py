@@ -10,7 +10,7 @@ from streamlin.states.summary import Summary
 
 def balanced(job: Job) -> Encoder:
     """The job's encoder with those weights, from a scan of the labels alone unless null features drop rows."""
-    design = job.design if job.design.nulls == "drop" else replace(job.design, columns=(), hash_bits=0)
+    design = job.design if job.design.nulls == "drop" else replace(job.design, terms=(), hash_bits=0)
     encoder = Encoder.for_training(design)
     start = partial(Summary.empty, encoder.layout)
     scanned = job.checkpoint.once("labels", lambda: job.scan("Counting labels", start, encoder))

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from streamlin.design.design import Design, column_of
-from streamlin.design.layout import Level
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
@@ -17,6 +16,7 @@ from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.scan import Scan, Scanned
 from streamlin.sources import Source, spool
 from streamlin.states.base import State
+from streamlin.terms.primitives import Level
 from streamlin.wording import counted
 
 
@@ -69,7 +69,7 @@ def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[L
         }
         why = ", ".join(f"{counted(rows, 'row')} with {reason}" for reason, rows in reasons.items() if rows)
         raise DataError(f"{name} has no row to train on: it has {why}.")
-    if len(classes) < 2 and not design.response:
+    if len(classes) < 2 and not design.numeric_target:
         raise DataError(
             f"{name}: the target {str(design.target)!r} has one class only, {classes[0]!r}, in the "
             f"{counted(tally.used, 'row')} used. A classifier needs two or more; see --target."

@@ -48,7 +48,7 @@ def plan_fit(
 
 def _way_out(options: FitOptions, layout: Layout, rows: int | None, needs: Needs, budget: Budget, refused: str) -> str:
     """Advice for a job that does not fit. It names another solver only if that one does."""
-    solvers = [] if layout.response else ["lbfgs"] if options.alpha == "auto" else ["lbfgs", "sgd"]
+    solvers = [] if options.model == "linear" else ["lbfgs"] if options.alpha == "auto" else ["lbfgs", "sgd"]
     fitting = []
     for solver in solvers:
         other = FitOptions(solver=solver, alpha="auto" if options.alpha == "auto" else None)

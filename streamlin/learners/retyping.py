@@ -11,30 +11,31 @@ import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
-from streamlin.design.layout import Column, Group, Layout
+from streamlin.design.layout import Group, Layout
 from streamlin.kernels import online
 from streamlin.learners.online.scaling import is_centred
 from streamlin.learners.online.state import Online
-from streamlin.states.moments import Moments, check_side
+from streamlin.states.moments import Moments
+from streamlin.terms.base import MISSING, Term
+from streamlin.terms.category import Category
+from streamlin.terms.primitives import Column
 
 
 def has_values(block: Block, name: str) -> bool:
-    position = block.layout.groups.get((name, "missing"), Group()).get(None)
+    position = block.layout.groups.get((name, MISSING), Group()).get(None)
     return position is None or int(np.count_nonzero(block.tail.positions == position)) < len(block)
 
 
 def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments | Online:
     """A state with further columns, categories for now, that were null in all its rows. The old one is used up."""
     old = state.layout
-    keyed = old.extended([(name, "missing", None) for name in names])
-    layout = replace(keyed, columns=(*old.columns, *(Column(name, "category") for name in names)))
+    keyed = old.extended([(name, MISSING, None) for name in names])
+    layout = replace(keyed, terms=(*old.terms, *(Category(Column(name, "category")) for name in names)))
     indicators = np.arange(old.width, layout.width, dtype=np.int32)
     if isinstance(state, Moments):
-        check_side(layout, state.side_limit)
         # An indicator that was always on has the sums of the constant.
         sources = np.concatenate([np.arange(old.width), np.zeros(len(names), np.intp)])
-        half, class_sums = state.half[np.ix_(sources, sources)], state.class_sums[sources]
-        return replace(state, layout=layout, half=half, class_sums=class_sums)
+        return state.rearranged(layout, sources, state.centre, state.present)
     state.widen(keyed)
     if state.chain is not None:
         # The steps that the indicators would have shared with the intercept are past, so they start from 0.
@@ -50,16 +51,16 @@ def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments
 class _Move:
     """From a layout to the one with other kinds of the same columns, in the same order."""
 
-    def __init__(self, old: Layout, columns: tuple[Column, ...]) -> None:
-        self.layout = new = replace(old, columns=columns)
+    def __init__(self, old: Layout, terms: tuple[Term, ...]) -> None:
+        self.layout = new = replace(old, terms=terms)
         # For each new coordinate, the old one; -1 where there is none.
         self.sources = np.full(new.width, -1)
         self.sources[0] = 0
-        for before, after in zip(old.columns, columns, strict=True):
+        for before, after in zip(old.terms, terms, strict=True):
             if before == after and after.name in new.dense_starts:
-                span = np.arange(after.width or 1)
+                span = np.arange(after.dense_width)
                 self.sources[new.dense_starts[after.name] + span] = old.dense_starts[after.name] + span
-        self.sources[new.buckets_start - new.response :] = np.arange(old.buckets_start - old.response, old.width)
+        self.sources[new.buckets_start :] = np.arange(old.buckets_start, old.width)
         self.kept = np.flatnonzero(self.sources >= 0)
         self.dense_sources = self.sources[1 : new.buckets_start] - 1
         self._old_width = old.width
@@ -81,15 +82,13 @@ class _Move:
         return replace(block, layout=self.layout, columns=columns, tail=block.tail.moved(0, places))
 
 
-def retyped(state: Moments | Online, columns: tuple[Column, ...]) -> Moments | Online:
-    """A state with these columns. It may share arrays, which learning changes, with the old one."""
-    if columns == state.layout.columns:
+def retyped(state: Moments | Online, terms: tuple[Term, ...]) -> Moments | Online:
+    """A state with these terms. It may share arrays, which learning changes, with the old one."""
+    if terms == state.layout.terms:
         return state
-    move = _Move(state.layout, columns)
+    move = _Move(state.layout, terms)
     if isinstance(state, Moments):
-        check_side(move.layout, state.side_limit)
-        half, sums = move.coordinates(move.coordinates(state.half.T).T), move.coordinates(state.class_sums)
-        return Moments(move.layout, move.dense(state.centre), move.dense(state.present), half, sums, state.side_limit)
+        return state.rearranged(move.layout, move.sources, move.dense(state.centre), move.dense(state.present))
     if state.chain is None:
         return replace(state, layout=move.layout, held=state.held and move.block(state.held))
     (chain, scaling), centred = state.started, is_centred(move.layout, state.options)

@@ -1,16 +1,16 @@
 """A bounded sample of the numeric columns, by which a finished fit is judged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.runners.scan import encoded, pieces
 from streamlin.sources import Source, Split
+from streamlin.terms.base import Term
 
 # Values by column, all of one length, with NaN for a missing one.
 Sample = dict[str, np.ndarray]
@@ -21,8 +21,10 @@ _PLACES = 8
 _LAST_SPLIT_ROWS = 1 << 20
 
 
-def _numbers(columns: Iterable[Column]) -> tuple[Column, ...]:
-    return tuple(column for column in columns if column.kind == "number")
+def _numbers(design: Design) -> tuple[Term, ...]:
+    others = design.empty_layout().plain_numbers.other_terms
+    names = {term.name for term in others}
+    return tuple(term for term in design.terms if term.name not in names)
 
 
 def _quota(columns: int) -> int:
@@ -36,7 +38,7 @@ def sample_rows(sample: Sample) -> int:
 def extended(sample: Sample, block: Block) -> Sample:
     """The sample with as many of the block's rows as it has room for. The one given is unchanged."""
     layout, rows = block.layout, sample_rows(sample)
-    numbers, places, _ = layout.numbers
+    numbers, places, _ = layout.plain_numbers
     room = _quota(len(numbers)) - rows
     if room <= 0:
         return sample
@@ -55,12 +57,12 @@ def can_look_again(source: Source) -> bool:
 
 def first_rows(source: Source, design: Design) -> Sample:
     """The training rows among the first of the source. A stream can give them only before it is read."""
-    columns = _numbers(design.columns)
-    if not columns:
+    terms = _numbers(design)
+    if not terms:
         return {}
-    encoder = _encoder(design, columns)
+    encoder = _encoder(design, terms)
     sample: Sample = {}
-    for block, _ in encoded(_head(source, encoder, _quota(len(columns))), encoder):
+    for block, _ in encoded(_head(source, encoder, _quota(len(terms))), encoder):
         if block is not None:
             sample = extended(sample, block)
     return sample
@@ -71,7 +73,7 @@ def across(source: Source, design: Design, name: str) -> tuple[np.ndarray, bool]
 
     A sort by the column puts its extremes at the two ends, so the last split is read whole unless it is large.
     """
-    encoder = _encoder(design, tuple(column for column in design.columns if column.name == name))
+    encoder = _encoder(design, tuple(term for term in design.terms if term.name == name))
     splits = [split for split in source.splits if split.rows != 0]
     reaches_end = splits[-1].rows is not None and splits[-1].rows <= _LAST_SPLIT_ROWS
     parts = [np.zeros(0)]
@@ -82,8 +84,8 @@ def across(source: Source, design: Design, name: str) -> tuple[np.ndarray, bool]
     return values[~np.isnan(values)], reaches_end
 
 
-def _encoder(design: Design, columns: tuple[Column, ...]) -> Encoder:
-    return Encoder.for_training(replace(design, columns=columns, hash_bits=0))
+def _encoder(design: Design, terms: tuple[Term, ...]) -> Encoder:
+    return Encoder.for_training(replace(design, terms=terms, hash_bits=0))
 
 
 def _head(source: Source, encoder: Encoder, rows: int) -> Iterator[Piece]:

@@ -35,14 +35,8 @@ Learner = Callable[[Job], Sequence[Fitted]]
 def learn(job: Job) -> list[Fitted]:
     """The one model that the options ask for. Only its learner is imported."""
     method = job.options.method
-    name = "one_pass" if method in ONE_PASS else "online" if method in ONLINE else "logistic"
-    return [import_module(f"streamlin.learners.{name}").fit(job)]
-
-
-def import_stored_classes() -> None:
-    """A checkpoint opens only once its classes are imported, and it may be from any learner."""
-    for name in ("holdout", "logistic", "one_pass", "online"):
-        import_module(f"streamlin.learners.{name}")
+    name = "moments" if method in ONE_PASS else "online" if method in ONLINE else "logistic"
+    return [import_module(f"streamlin.learners.{name}.learner").fit(job)]
 
 
 def train(
@@ -61,8 +55,6 @@ def train(
     wrote it.
     """
     started = time.perf_counter()
-    if run.checkpoint is not None:
-        import_stored_classes()
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
@@ -119,8 +111,8 @@ def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequen
 
 def _check_levels(job: Job, names: Sequence[str]) -> None:
     """Scan these categories, which raises TooManyLevels if one is past the limit."""
-    columns = tuple(c for c in job.design.columns if c.name in names or job.design.nulls == "drop")
-    encoder = Encoder.for_training(replace(job.design, columns=columns))
+    terms = tuple(term for term in job.design.terms if term.name in names or job.design.nulls == "drop")
+    encoder = Encoder.for_training(replace(job.design, terms=terms))
     job.runner.scan(job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from streamlin.encoding.conditions import uniform
 from streamlin.metrics.distribution import Distribution, Ranking
 from streamlin.model.scorer import Scorer, probabilities
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
@@ -21,7 +21,6 @@ _SAMPLE_ROWS = 2000
 _BIN_EDGES = 1 / (1 + np.exp(-np.linspace(-12, 12, 481)))
 
 
-@storable("curves")
 @dataclass(eq=False)
 class Curves:
     scorer: Scorer
@@ -40,7 +39,7 @@ class Curves:
         return cls(scorer, charted, (ranking,) * len(charted), np.zeros((3, len(_BIN_EDGES) + 1)))
 
     def update(self, block: Block) -> None:
-        scores, labels, weights = self.scorer.scores(block), block.labels, block.weights
+        scores, labels, weights = self.scorer.scores(block), block.target, block.weights
         ranked, binary = scores[[0] if len(scores) == 1 else list(self.charted)], len(scores) == 1
         if self.scorer.has_probabilities:
             shares = probabilities(scores)
@@ -69,7 +68,6 @@ class Curves:
         return forecast[weight > 0] / weight[weight > 0], outcome[weight > 0] / weight[weight > 0]
 
 
-@storable("scatter")
 @dataclass(eq=False)
 class Scatter:
     """A uniform sample of the rows: those that draw the lowest numbers, whichever task reads them."""
@@ -84,9 +82,8 @@ class Scatter:
 
     def update(self, block: Block) -> None:
         scores = self.scorer.scores(block)
-        truth = block.columns[-1] if block.layout.response else block.labels
         draws = uniform(0, "scatter", 0, scores[0].view(np.uint64) + np.arange(len(block), dtype=np.uint64))
-        self.points = _lowest(self.points, np.vstack([draws, truth, scores]))
+        self.points = _lowest(self.points, np.vstack([draws, block.target, scores]))
 
     def merge(self, other: Scatter) -> Scatter:
         return Scatter(self.scorer, _lowest(self.points, other.points))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 # Thinning moves a rank by at most 1 / (2 × this) of the run's weight, in no particular direction, and a value
 # is thinned once each time that the rows grow fourfold.
@@ -20,7 +20,6 @@ RANK_POINTS = 1 << 15
 _FAN = 4
 
 
-@storable("run")
 @dataclass(frozen=True, eq=False)
 class Run:
     values: np.ndarray  # rising
@@ -68,7 +67,6 @@ class Run:
         return below[np.searchsorted(self.values, values, "right" if ties else "left")]
 
 
-@storable("distribution")
 @dataclass(frozen=True, eq=False)
 class Distribution:
     """Exact while it has seen at most `points` distinct values, and always if that is None."""
@@ -96,7 +94,6 @@ class Distribution:
         return Distribution(self.points, tuple(run for runs in tiers.values() for run in runs))
 
 
-@storable("ranking")
 @dataclass(frozen=True, eq=False)
 class Ranking:
     """The scores of the rows outside a class, and of those in it."""

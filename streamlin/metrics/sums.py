@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamlin.design.layout import Level, level_order
 from streamlin.metrics.distribution import Distribution, Ranking
 from streamlin.model.scorer import Scorer, log_losses
-from streamlin.storage import storable
+from streamlin.terms.levels import level_order
+from streamlin.terms.primitives import Level
 
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _COUNTED_CELLS = 4096
 
 
-@storable("metrics")
 @dataclass(eq=False)
 class Metrics:
     """Of a classifier."""
@@ -34,7 +33,7 @@ class Metrics:
     strangers: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out
 
     def update(self, block: Block) -> None:
-        scores, labels, weights = self.scorer.scores(block), block.labels, block.weights
+        scores, labels, weights = self.scorer.scores(block), block.target, block.weights
         if (codes := self.scorer.codes_of(block.layout)) is not None:
             known = codes[labels] >= 0
             found = (block.layout.classes[code] for code in np.unique(labels[~known]))
@@ -58,6 +57,9 @@ class Metrics:
             uneven = totals[cells]
         self.cells = self.cells.plus(cells.astype(np.float64), uneven)
 
+    def continues(self, start: Metrics) -> bool:
+        return self.scorer.agrees_with(start.scorer)
+
     def merge(self, other: Metrics) -> Metrics:
         return Metrics(
             self.scorer,
@@ -80,7 +82,6 @@ def _together(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Leve
     return tuple(sorted({*first, *second}, key=level_order))
 
 
-@storable("residuals")
 @dataclass(eq=False)
 class Residuals:
     """Of a model of a number. Its target is measured from the training mean, which is the baseline."""
@@ -95,8 +96,8 @@ class Residuals:
     target_absolute_sum: float = 0.0
 
     def update(self, block: Block) -> None:
-        truth, weights = block.columns[-1].astype(np.float64), block.weights
-        residuals, target = truth - self.scorer.scores(block)[0], truth - self.scorer.centre[-1]
+        truth, weights = block.target, block.weights
+        residuals, target = truth - self.scorer.scores(block)[0], truth - self.scorer.target_mean
         mean = float(target @ weights) / block.weight
         added = Residuals(
             self.scorer,
@@ -109,6 +110,9 @@ class Residuals:
             target_absolute_sum=float(np.abs(target) @ weights),
         )
         vars(self).update(vars(self.merge(added)))
+
+    def continues(self, start: Residuals) -> bool:
+        return self.scorer.agrees_with(start.scorer)
 
     def merge(self, other: Residuals) -> Residuals:
         weight, gap = self.weight + other.weight, other.target_mean - self.target_mean

@@ -9,10 +9,9 @@ from streamlin.design.design import Design
 from streamlin.design.layout import Layout
 from streamlin.options import FitOptions
 from streamlin.states.moments import Moments
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 
-@storable("report")
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """How the fit went."""
@@ -40,7 +39,6 @@ class Report:
     resumed: bool = False
 
 
-@storable("model")
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fitted:
     """Scores are Z theta, for Z = (1, dense − centre, tail) in the coordinates of `layout`.
@@ -51,7 +49,7 @@ class Fitted:
     design: Design
     layout: Layout  # sorted
     options: FitOptions
-    centre: np.ndarray  # each dense column's mean, which a missing value becomes; last, a numeric target's
+    centre: np.ndarray  # each dense column's mean, which a missing value becomes
     theta: np.ndarray  # one column for two classes or a numeric target, else one a class
     spread: np.ndarray  # each coordinate's standard deviation
     class_shares: np.ndarray  # of the training weight, before any balancing
@@ -61,12 +59,13 @@ class Fitted:
     fisher: np.ndarray | None = None  # Z fisher are the discriminant coordinates
     fisher_shares: np.ndarray | None = None  # of the between-class variance
     moments: Moments | None = None  # of a one-pass model, to merge it or solve it again
+    target_mean: float = 0.0  # of a numeric target
 
     def __post_init__(self) -> None:
         width, classes = self.layout.width, len(self.layout.classes)
-        if self.layout.columns != self.design.columns or (classes < 2 and not self.design.response):
+        if self.layout.terms != self.design.terms or (classes < 2 and not self.design.numeric_target):
             raise ValueError("the layout does not match the design")
-        if self.layout.buckets != self.design.empty_layout().buckets or self.layout.response != self.design.response:
+        if self.layout.buckets != self.design.empty_layout().buckets:
             raise ValueError("the layout does not match the design")
         check_shape(self.centre, self.layout.dense)
         check_shape(self.theta, width, classes if classes > 2 else 1)

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamlin.design.layout import Layout, Level
-from streamlin.storage import check_shape, storable
+from streamlin.design.layout import Layout
+from streamlin.states.base import is_close
+from streamlin.storage import check_shape
+from streamlin.terms.primitives import Level
 
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
 
 
-@storable("scorer")
 @dataclass(frozen=True, eq=False)
 class Scorer:
     centre: np.ndarray
@@ -25,11 +26,15 @@ class Scorer:
     classes: tuple[Level, ...] = ()  # none for a numeric target
     has_probabilities: bool = False
     cutoff: float = 0.0  # the score above which the second of two classes is predicted
+    target_mean: float = 0.0  # of a numeric target in training, which is the baseline
 
     def scores(self, block: Block) -> np.ndarray:
         check_shape(self.centre, block.layout.dense)
         check_shape(self.theta, block.layout.width, self.theta.shape[-1])
         return block.scores(self.centre, self.theta)
+
+    def agrees_with(self, other: Scorer) -> bool:
+        return is_close(self.theta, other.theta) and is_close(self.centre, other.centre)
 
     def decisions(self, scores: np.ndarray) -> np.ndarray:
         """Codes into `classes`. A tie goes to the earlier class."""

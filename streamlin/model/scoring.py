@@ -6,10 +6,10 @@ import numbers
 import numpy as np
 
 from streamlin.design.layout import Layout
-from streamlin.design.naming import level_text
 from streamlin.errors import UsageError
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
+from streamlin.terms.levels import level_text
 
 
 def scorer_of(fitted: Fitted, threshold: float | None = None, layout: Layout | None = None) -> Scorer:
@@ -17,15 +17,17 @@ def scorer_of(fitted: Fitted, threshold: float | None = None, layout: Layout | N
     theta = fitted.theta
     if layout is not None and layout is not fitted.layout:
         theta = fitted.layout.moved(theta, layout, "f-")
-    classes = () if fitted.design.response else fitted.layout.classes
-    return Scorer(fitted.centre, theta, classes, fitted.has_probabilities, _cutoff(fitted, threshold))
+    classes = () if fitted.design.numeric_target else fitted.layout.classes
+    return Scorer(
+        fitted.centre, theta, classes, fitted.has_probabilities, _cutoff(fitted, threshold), fitted.target_mean
+    )
 
 
 def _cutoff(fitted: Fitted, threshold: float | None) -> float:
     if threshold is None:
         return 0.0
     if len(fitted.layout.classes) != 2:
-        has = "predicts a number" if fitted.design.response else f"has {len(fitted.layout.classes):,}"
+        has = "predicts a number" if fitted.design.numeric_target else f"has {len(fitted.layout.classes):,}"
         raise UsageError(f"--threshold applies to two classes, and this model {has}; leave it out.")
     if not isinstance(threshold, numbers.Real) or not math.isfinite(threshold):
         raise UsageError(f"--threshold must be a number, not {threshold!r}.")

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from streamlin.design.layout import level_order
-from streamlin.design.naming import LEVEL_PARTS
 from streamlin.encoding.tally import Tally
 from streamlin.model.fitted import Fitted
+from streamlin.terms.base import MISSING
+from streamlin.terms.levels import level_order
 from streamlin.wording import counted
 
 
@@ -34,7 +34,7 @@ def _zero_levels(model: Fitted, name: str) -> str | None:
     """The level that adds nothing to any score, as a reference level does, or one for each part of a time."""
     found = []
     for (column, part), positions in model.layout.groups.items():
-        if part in LEVEL_PARTS and name in (column, f"{column}.{part}"):
+        if part != MISSING and name in (column, f"{column}.{part}"):
             zeros = [level for level, position in positions.items() if not model.theta[position].any()]
             if not zeros:
                 return None

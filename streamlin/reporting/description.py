@@ -58,6 +58,6 @@ def show_json(fitted: Fitted) -> dict[str, Any]:
         "no_inference": fitted.report.no_inference,
         "degrees_of_freedom": fitted.degrees_of_freedom,
         "fisher_shares": fitted.fisher_shares,
-        "class_shares": None if fitted.design.response else fitted.class_shares,
+        "class_shares": None if fitted.design.numeric_target else fitted.class_shares,
     }
     return content | {name: plain(value) for name, value in optional.items() if value is not None}

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.design.layout import Level
 from streamlin.errors import UsageError
 from streamlin.files import PathLike, replacing
 from streamlin.metrics.curves import Curves, Scatter
@@ -21,6 +20,7 @@ from streamlin.reporting.effects import leading
 from streamlin.reporting.text import TITLES, extent_of, metric_rows
 from streamlin.reporting.typesetting import amount, number, share, shortened, visible
 from streamlin.states.base import Many
+from streamlin.terms.primitives import Level
 from streamlin.wording import counted
 
 _CHARTED_CLASSES, _TABLED_CLASSES, _FEATURES, _HEADING_WIDTH = 12, 20, 15, 16
@@ -61,7 +61,7 @@ def _largest(amounts: Sequence[float] | np.ndarray, most: int) -> list[int]:
 def gatherer(fitted: Fitted, scorer: Scorer) -> Callable[[], Many]:
     """Makes the state of a scan for a report: the metrics, and what the charts need."""
     starts: list[Callable[[], Any]] = [partial(new_metrics, scorer)]
-    if fitted.design.response:
+    if fitted.design.numeric_target:
         starts.append(partial(Scatter.empty, scorer))
     else:
         charted = [1] if len(scorer.classes) == 2 else _largest(fitted.class_shares, _CHARTED_CLASSES)
@@ -113,7 +113,7 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
 
     classes, sample = fitted.layout.classes, state.parts[-1]
     sampled = f"A sample of {counted(sample.points.shape[1], 'row')}." if isinstance(sample, Scatter) else ""
-    if fitted.design.response:
+    if fitted.design.numeric_target:
         yield chart("Observed and predicted", sampled, charts.fit_to_target, sample)
         yield chart("Residuals", sampled, charts.residuals, sample)
     else:

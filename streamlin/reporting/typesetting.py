@@ -5,8 +5,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from streamlin.design.layout import Level
-from streamlin.design.naming import level_text
+from streamlin.terms.levels import level_text
+from streamlin.terms.primitives import Level
 
 WIDTH = 80
 _GAP = "  "

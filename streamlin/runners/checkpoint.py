@@ -19,7 +19,6 @@ _DEFAULT_SECONDS = 60.0
 Value = TypeVar("Value")
 
 
-@storage.storable("checkpoint")
 @dataclass(frozen=True)
 class Saved:
     options: FitOptions | None = None
@@ -50,7 +49,7 @@ class Checkpoint:
         if (fingerprint := source.fingerprint()) is None:
             raise UsageError(f"--checkpoint needs data that can be recognised again, and {source.name} is a stream.")
         resumed = path.exists()
-        saved = storage.load(path, "checkpoint", Saved) if resumed else Saved(options, fingerprint, command=command)
+        saved = storage.load(path, "checkpoint") if resumed else Saved(options, fingerprint, command=command)
         if saved.command != command:
             raise UsageError(f"{path} is from {saved.command!r}, not {command!r}. Delete it to start afresh.")
         names = [option.name for option in fields(options)]

@@ -30,8 +30,8 @@ _OPEN_COLUMNS, _LANES = 240, (2, 16)
 _BUFFER_CELLS, _LANE_ROWS = 1 << 22, (256, 32_768)
 _MOST_ROWS, _SMALL_CELLS = 1 << 18, 1 << 23
 _SHORTEST_CUT = 1024
-# What a row takes, in doubles: its label, weight and place, and by kind of column (else 1).
-_ROW_CELLS, _CELLS = 8, {"date": 2, "time": 3, "sparse": 64}
+# What a row takes, in doubles: its label, weight and place, besides its features.
+_ROW_CELLS = 8
 
 # How far a lane has come: the splits that it has finished, and the rows of the next.
 Place = tuple[int, int]
@@ -52,18 +52,14 @@ class Buffer(NamedTuple):
     last: bool
 
 
-def _row_cells(layout: Layout) -> int:
-    return layout.dense + sum(_CELLS.get(c.kind, 1) for c in layout.columns if c.name not in layout.dense_starts)
-
-
 def most_lanes(layout: Layout) -> int:
-    columns = max(len(layout.columns), layout.dense) + sum(c.kind == "hashed" for c in layout.columns)
+    columns = max(len(layout.columns), layout.dense) + sum(term.is_hashed for term in layout.terms)
     return min(max(_OPEN_COLUMNS // columns, _LANES[0]), _LANES[1])
 
 
 def small_rows(layout: Layout) -> int:
     """Data of up to this many rows is one buffer: it is shuffled whole, and kept for further passes."""
-    return max(_SMALL_CELLS // (_row_cells(layout) + _ROW_CELLS), 2 * _LANE_ROWS[0])
+    return max(_SMALL_CELLS // (layout.cost.kept + _ROW_CELLS), 2 * _LANE_ROWS[0])
 
 
 @dataclass(frozen=True)
@@ -76,9 +72,7 @@ class Plan:
     def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, lanes: int | None = None) -> Self:
         """`seed` should differ from pass to pass."""
         lanes, small = lanes or most_lanes(layout), small_rows(layout)
-        lane_rows = min(
-            max(min(_BUFFER_CELLS // _row_cells(layout), _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1]
-        )
+        lane_rows = min(max(min(_BUFFER_CELLS // layout.cost.kept, _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1])
         batch_rows = 1 << round(math.log2(lane_rows))
         buffer_rows, rows = lanes * batch_rows, _rows(splits)
         if rows is not None and rows <= small:
@@ -101,7 +95,7 @@ class Plan:
     def buffer_bytes(self, layout: Layout, learners: int) -> int:
         """Two buffers of blocks, one being read and one being learnt, and each learner's rows."""
         rows = min(self.buffer_rows, self.rows or self.buffer_rows)
-        return rows * (12 + 8 * learners) * (_row_cells(layout) + _ROW_CELLS // 2)
+        return rows * (12 + 8 * learners) * (layout.cost.kept + _ROW_CELLS // 2)
 
 
 def _rows(splits: Sequence[Split]) -> int | None:

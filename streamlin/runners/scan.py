@@ -14,7 +14,7 @@ from streamlin.encoding.tally import Tally
 from streamlin.sources import Source, Split, gathered
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from streamlin.states.base import State
-from streamlin.storage import digest, storable
+from streamlin.storage import digest
 
 _CHUNK_BATCHES = 2
 # A split is cut into chunks if it is huge, or if it is large and too few others keep the cores busy.
@@ -23,7 +23,6 @@ _HUGE_ROWS, _LARGE_BATCHES, _FEW_SPLITS = 1 << 22, 8, 16
 Chunk = Iterable[tuple[Block | None, Tally]]
 
 
-@storable("scanned")
 @dataclass(frozen=True)
 class Scanned:
     state: Any
@@ -44,7 +43,7 @@ class Scan:
         The same command may not: `--memory` shapes the state, and text has other splits where it is spooled.
         """
         encoder, splits = self.encoder, [split.rows for split in source.splits]
-        return digest([self.start(), encoder.design.encoding(), encoder.layout, encoder.batch_rows, splits])
+        return digest([self.start(), encoder.design, encoder.layout, encoder.batch_rows, splits])
 
     def absorb(self, chunk: Chunk) -> Scanned:
         state, total = self.start(), Tally()
@@ -115,7 +114,6 @@ def plan_leaves(splits: Sequence[Split], batch_rows: int) -> list[Leaf]:
     return [*leaves, Leaf(tuple(group), chunked=False)] if group or not leaves else leaves
 
 
-@storable("progress")
 @dataclass(frozen=True)
 class Progress:
     """How far a scan has come. Leaves merge in pairs, as the bits of a counter carry."""

@@ -96,7 +96,7 @@ def _encoder(fitted: Fitted, source: Source, named: str | None) -> tuple[Encoder
     if not isinstance(target, Rule) or (len(classes) == 2 and isinstance(classes[0], bool)):
         return encoder, []
     if len(classes) != 2:
-        has = "predicts a number" if design.response else f"has {len(classes):,}"
+        has = "predicts a number" if design.numeric_target else f"has {len(classes):,}"
         raise UsageError(f"A --target rule gives two classes, and this model {has}. Name a column.")
     mapping = f"Rows where {str(target)!r} count as {classes[1]!r}, and the others as {classes[0]!r}."
     return replace(encoder, rule_classes=(classes[0], classes[1])), [mapping]

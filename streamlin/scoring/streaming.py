@@ -126,10 +126,10 @@ def plain_block(fitted: Fitted, data: object) -> Block | None:
         return None
     if not 0 < data.size <= _PLAIN_CELLS or data.shape[1] != len(layout.columns):
         return None
-    if any(column.kind != "number" for column in layout.columns):
+    if layout.plain_numbers.other_terms:
         return None
-    rows, columns = len(data), np.zeros((layout.dense, len(data)))
-    columns[: data.shape[1]] = data.T
+    rows = len(data)
+    columns = np.ascontiguousarray(data.T, np.float64)
     if not np.abs(columns).max() < _PLAIN_SIZE:  # also if any is NaN
         return None
     return Block(layout, list(columns), Tail.empty(rows), np.zeros(rows, np.int32), np.ones(rows))

@@ -10,8 +10,6 @@ from typing import Literal
 
 import numpy as np
 
-from streamlin.storage import storable
-
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13
 _SHORTEST_STEP = 1e-12
@@ -61,7 +59,6 @@ class Problem:
         return float(loss + self.l1 @ np.abs(point) + self.l2 @ point**2 / 2)
 
 
-@storable("search")
 @dataclass(frozen=True, eq=False)
 class Search:
     trial: np.ndarray  # to evaluate next; when the search is over, the answer

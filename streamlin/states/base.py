@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from streamlin.storage import storable
-
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
 
@@ -22,7 +20,19 @@ class State(Protocol):
         """The state of both sets of rows. Neither input changes, so a merge can be repeated after a failure."""
 
 
-@storable("many")
+def continues(saved: Any, start: Any) -> bool:
+    """Whether a state from a checkpoint is what the empty state `start` would have become on the same rows.
+
+    A state says so by a method `continues(start)`. One without it is gathered afresh.
+    """
+    return type(saved) is type(start) and hasattr(saved, "continues") and saved.continues(start)
+
+
+def is_close(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two arrays differ by no more than the rounding of another release or processor."""
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-10, atol=1e-12)
+
+
 @dataclass(frozen=True)
 class Many:
     """Several states that share one scan."""
@@ -33,11 +43,13 @@ class Many:
         for part in self.parts:
             part.update(block)
 
+    def continues(self, start: Many) -> bool:
+        return len(self.parts) == len(start.parts) and all(map(continues, self.parts, start.parts))
+
     def merge(self, other: Many) -> Many:
         return Many(tuple(a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)))
 
 
-@storable("folds")
 @dataclass(frozen=True)
 class Folds:
     """A state for each fold of the rows. The last also takes every later fold."""
@@ -50,6 +62,9 @@ class Folds:
         for fold, part in enumerate(self.parts):
             if len(rows := np.flatnonzero(folds == fold)):
                 part.update(block.take(rows))
+
+    def continues(self, start: Folds) -> bool:
+        return Many(self.parts).continues(Many(start.parts))
 
     def merge(self, other: Folds) -> Folds:
         return Folds(Many(self.parts).merge(Many(other.parts)).parts)

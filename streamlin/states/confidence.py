@@ -9,7 +9,7 @@ import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.states.derivatives import Coefficients, count_pairs
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 # A class whose log-probability in a row is below this adds nothing to the derivatives, for values up to the limit.
 _RULED_OUT = -250.0
@@ -31,7 +31,6 @@ def _is_known(block: Block, at: Coefficients) -> bool:
     return (wider.width, len(wider.classes)) == (at.layout.width, len(at.layout.classes))
 
 
-@storable("saturation")
 @dataclass(eq=False)
 class Saturation:
     """A far row stops mattering once the model is certain of it. This measures a step by the rows that still do."""
@@ -65,11 +64,13 @@ class Saturation:
         self.squares[1 : 1 + len(block.columns)] += curved.spread(self.at.centre)[1]
         curved.add_tail_squares(self.squares)
 
+    def continues(self, start: Saturation) -> bool:
+        return self.at.agrees_with(start.at) and self.before.agrees_with(start.before)
+
     def merge(self, other: Saturation) -> Saturation:
         return replace(self, squares=self.squares + other.squares, swing=max(self.swing, other.swing))
 
 
-@storable("score_products")
 @dataclass(eq=False)
 class ScoreProducts:
     """Σ ssᵀ over the rows, where s is the gradient of a row's weighted loss: the middle of the sandwich estimator.
@@ -95,7 +96,7 @@ class ScoreProducts:
             return
         block = block.within(self.at.layout)
         residuals = np.exp(_log_probabilities(block, self.at))
-        own = block.labels, np.arange(len(block))
+        own = block.target, np.arange(len(block))
         residuals[own] = 0
         residuals[own] = -residuals.sum(axis=0)
         residuals *= block.weights
@@ -107,6 +108,9 @@ class ScoreProducts:
                 negative = np.zeros_like(half)
                 block.add_gram(self.at.centre, np.maximum(-products, 0), negative)
                 half -= negative
+
+    def continues(self, start: ScoreProducts) -> bool:
+        return self.at.agrees_with(start.at)
 
     def merge(self, other: ScoreProducts) -> ScoreProducts:
         return replace(self, halves=self.halves + other.halves)

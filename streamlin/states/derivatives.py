@@ -9,8 +9,9 @@ import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
+from streamlin.states.base import is_close
 from streamlin.states.moments import check_side
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 
 def contrasts(outputs: int) -> np.ndarray:
@@ -25,7 +26,6 @@ def count_pairs(outputs: int) -> int:
     return max(outputs * (outputs - 1) // 2, 1)
 
 
-@storable("coefficients")
 @dataclass(frozen=True, eq=False)
 class Coefficients:
     """Scores are Z theta, for Z = (1, dense − centre, tail): one score for two classes, else one a class."""
@@ -38,6 +38,14 @@ class Coefficients:
         check_shape(self.centre, self.layout.dense)
         check_shape(self.theta, self.layout.width, self.theta.shape[-1])
 
+    def agrees_with(self, other: Coefficients) -> bool:
+        """Whether the other gives the same scores, though its layout may lack some features."""
+        if self.layout.terms != other.layout.terms or self.layout.union(other.layout) is not self.layout:
+            return False
+        same_classes = self.layout.classes[: len(other.layout.classes)] == other.layout.classes
+        theta = other.layout.moved(other.theta, self.layout, "f-")
+        return same_classes and is_close(self.centre, other.centre) and is_close(self.theta, theta)
+
     def about(self, centre: np.ndarray, wider: Layout) -> Coefficients:
         """The same scores, with 0 for each new feature."""
         return Coefficients(
@@ -45,7 +53,6 @@ class Coefficients:
         )
 
 
-@storable("derivatives")
 @dataclass(eq=False)
 class Derivatives:
     """Weighted sums over the rows. Rows of a class that the coefficients lack are left out."""
@@ -83,7 +90,7 @@ class Derivatives:
             vars(self).update(vars(self.about(self.at.centre, layout)))
         block, centre, theta = block.within(layout), self.at.centre, self.at.theta
         if not self.complete:
-            block = block.take(np.flatnonzero(block.labels < max(theta.shape[1], 2)))
+            block = block.take(np.flatnonzero(block.target < max(theta.shape[1], 2)))
         self.weight += block.weight
         if len(block) and theta.shape[1] == 1:
             half = None if self.halves is None else self.halves[0]
@@ -92,7 +99,7 @@ class Derivatives:
             self._add_softmax(block, block.scores(centre, theta))
 
     def _add_softmax(self, block: Block, scores: np.ndarray) -> None:
-        own = block.labels * np.intp(len(block)) + np.arange(len(block))
+        own = block.target * np.intp(len(block)) + np.arange(len(block))
         shares = scores - scores.max(axis=0)
         losses = -shares.take(own)
         totals = np.exp(shares, out=shares).sum(axis=0)
@@ -106,6 +113,11 @@ class Derivatives:
                 block.add_gram(self.at.centre, residuals[first] * shares[second], half)
         residuals.ravel()[own] -= block.weights
         block.add_sums(self.at.centre, residuals, self.gradient)
+
+    def continues(self, start: Derivatives) -> bool:
+        has_gradient = self.gradient is not None or start.gradient is None
+        has_hessian = self.halves is not None or start.halves is None or self.at.layout.width > start.side_limit
+        return self.at.agrees_with(start.at) and has_gradient and has_hessian
 
     def merge(self, other: Derivatives) -> Derivatives:
         layout = self.at.layout.union(other.at.layout)

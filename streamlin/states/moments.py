@@ -1,4 +1,4 @@
-"""ZᵀZ and each class's sum of Z: all that LDA and least squares need, in O(p² + Kp)."""
+"""ZᵀZ and ZᵀY, for class indicators or a numeric target Y: all that LDA and least squares need, in O(p² + Kp)."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamlin.design.layout import Column, Layout
+from streamlin.design.layout import Layout
 from streamlin.errors import LimitError
 from streamlin.limits import MAX_MATRIX_SIDE
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
+from streamlin.terms.base import Term
 
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
@@ -33,17 +34,14 @@ class TooWide(LimitError):
 
 def fewer_features(layout: Layout) -> str:
     """Advice that names only the options which apply to these columns."""
-    kinds = {column.kind for column in layout.columns}
-    if "category" in kinds:
+    if any(term.hashed() for term in layout.terms):
         return "fewer features (--exclude, or --hash with few --hash-bits)"
-    return "fewer features (--exclude, --hash-bits)" if "hashed" in kinds else "fewer features (--exclude)"
+    return "fewer features (--exclude, --hash-bits)" if layout.buckets else "fewer features (--exclude)"
 
 
 def _narrower_methods(layout: Layout, limit: int) -> str:
-    if layout.response:
-        return f"Have {fewer_features(layout)}."
     memory = "" if limit >= _AMPLE_SIDE else " and, if it is short, more --memory"
-    return f"Use --model logistic with --solver lbfgs or sgd{memory}, or have {fewer_features(layout)}."
+    return f"Have {fewer_features(layout)}. For classes, use --model logistic with --solver lbfgs or sgd{memory}."
 
 
 def check_side(layout: Layout, limit: int) -> None:
@@ -63,7 +61,21 @@ def pooled_mean(mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_w
     return np.where(weight > 0, mean + share * (other - mean), other)
 
 
-@storable("moments")
+@dataclass(frozen=True, eq=False)
+class TargetMoments:
+    """Weighted sums of a numeric target y, taken about a centre that follows its mean."""
+
+    centre: float
+    squares: float  # of y − centre
+    products: np.ndarray  # Zᵀ(y − centre)
+
+    def about(self, centre: float, sums: np.ndarray) -> TargetMoments:
+        """Return a copy about another centre. `sums` are those of Z."""
+        shift = centre - self.centre
+        squares = self.squares + shift * (shift * sums[0] - 2 * self.products[0])
+        return TargetMoments(centre, float(squares), self.products - shift * sums)
+
+
 @dataclass(eq=False)
 class Moments:
     """Weighted sums over the rows of Z = (1, dense − centre, tail).
@@ -77,6 +89,7 @@ class Moments:
     half: np.ndarray  # ZᵀZ = half + halfᵀ, which lets a kernel add each product once, wherever it falls
     class_sums: np.ndarray
     side_limit: int = MAX_MATRIX_SIDE
+    target: TargetMoments | None = None  # once there has been a row with a numeric target
 
     def __post_init__(self) -> None:
         width = self.layout.width
@@ -84,6 +97,8 @@ class Moments:
         check_shape(self.present, self.layout.dense)
         check_shape(self.half, width, width)
         check_shape(self.class_sums, width, len(self.layout.classes))
+        if self.target is not None:
+            check_shape(self.target.products, width)
 
     @classmethod
     def empty(cls, layout: Layout, side_limit: int = MAX_MATRIX_SIDE) -> Moments:
@@ -115,13 +130,29 @@ class Moments:
             vars(self).update(vars(self.about(self.centre, layout)))
         present, means = block.observed()
         self._recentre(pooled_mean(self.centre, self.present, means, present))
-        block.within(layout).add_moments(self.centre, self.half, self.class_sums)
+        if layout.classes:
+            block.within(layout).add_moments(self.centre, self.half, self.class_sums)
+        else:
+            self._add_numeric(block.within(layout))
         self.present = self.present + present
+
+    def _add_numeric(self, block: Block) -> None:
+        mean = float(block.target @ block.weights) / block.weight
+        target = self.target or TargetMoments(mean, 0.0, np.zeros(self.layout.width))
+        share = block.weight / (self.weight + block.weight)
+        target = target.about(target.centre + share * (mean - target.centre), self.sums)
+        deviations = block.target - target.centre
+        block.add_normal_equations(self.centre, deviations, self.half, target.products)
+        self.target = replace(target, squares=target.squares + float(deviations**2 @ block.weights))
+
+    def continues(self, start: Moments) -> bool:
+        return self.layout.terms == start.layout.terms
 
     def merge(self, other: Moments) -> Moments:
         layout = self.layout.union(other.layout)
         centre = pooled_mean(self.centre, self.present, other.centre, other.present)
         merged, added = self.about(centre, layout), other.about(centre, layout)
+        merged.target = _pooled_target(merged, added)
         merged.half += added.half
         merged.class_sums += added.class_sums
         merged.present = self.present + other.present
@@ -133,6 +164,8 @@ class Moments:
         half = self.layout.moved(self.half, wider, "ff")
         class_sums = self.layout.moved(self.class_sums, wider, "fc")
         copy = Moments(wider, self.centre, self.present, half, class_sums, self.side_limit)
+        if self.target is not None:
+            copy.target = replace(self.target, products=self.layout.moved(self.target.products, wider, "f"))
         copy._recentre(centre)
         return copy
 
@@ -141,23 +174,49 @@ class Moments:
         drift = self.sums[1 : 1 + self.layout.dense] / np.where(self.present > 0, self.present, 1)
         copy = self.about(self.centre + drift, self.layout.sorted())
         copy.side_limit = MAX_MATRIX_SIDE
+        if copy.target is not None:
+            copy.target = copy.target.about(copy.target.centre + copy.target.products[0] / copy.weight, copy.sums)
         return copy
 
-    def with_columns(self, columns: tuple[Column, ...]) -> Moments:
-        """The same sums with the same columns in another order."""
-        if columns == self.layout.columns:
+    def reordered(self, terms: tuple[Term, ...]) -> Moments:
+        """Return the same sums with the same terms in another order."""
+        if terms == self.layout.terms:
             return self
         old, order = self.layout, np.arange(self.layout.width)
-        starts = [(old.dense_starts[c.name], c.width or 1) for c in columns if c.name in old.dense_starts]
-        dense = [position for start, width in starts for position in range(start, start + width)]
+        dense = [old.dense_starts[term.name] + offset for term in terms for offset in range(term.dense_width)]
         order[1 : 1 + len(dense)] = dense
         values = order[1 : 1 + old.dense] - 1
-        layout, half = replace(old, columns=columns), self.half[np.ix_(order, order)]
-        return Moments(layout, self.centre[values], self.present[values], half, self.class_sums[order])
+        return self.rearranged(replace(old, terms=terms), order, self.centre[values], self.present[values])
+
+    def rearranged(self, layout: Layout, sources: np.ndarray, centre: np.ndarray, present: np.ndarray) -> Moments:
+        """Return these sums in a layout whose coordinates are the `sources` here, or are all zero where that is −1."""
+        check_side(layout, self.side_limit)
+
+        def taken(sums: np.ndarray) -> np.ndarray:
+            found = sums[sources]
+            found[sources < 0] = 0
+            return found
+
+        target = self.target and replace(self.target, products=taken(self.target.products))
+        half = taken(taken(self.half.T).T)
+        return Moments(layout, centre, present, half, taken(self.class_sums), self.side_limit, target)
 
     def _recentre(self, centre: np.ndarray) -> None:
         shift = np.where(self.present > 0, centre - self.centre, 0)
         if shift.any():
             for sums in (self.half, self.half.T, self.class_sums):
                 self.layout.recentre(sums, shift)
+            if self.target is not None:
+                self.layout.recentre(self.target.products, shift)
         self.centre = centre
+
+
+def _pooled_target(first: Moments, second: Moments) -> TargetMoments | None:
+    """The two are in one layout, about one centre."""
+    if first.target is None or second.target is None:
+        return first.target or second.target
+    share = second.weight / (first.weight + second.weight)
+    centre = first.target.centre + share * (second.target.centre - first.target.centre)
+    ours = first.target.about(centre, first.sums)
+    theirs = second.target.about(centre, second.sums)
+    return TargetMoments(centre, ours.squares + theirs.squares, ours.products + theirs.products)

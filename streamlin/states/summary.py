@@ -9,13 +9,12 @@ import numpy as np
 
 from streamlin.design.layout import Layout
 from streamlin.states.moments import Moments, pooled_mean
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
 
 
-@storable("summary")
 @dataclass(eq=False)
 class Summary:
     """Weighted sums over the rows of Z = (1, dense − centre, tail). The centre follows the mean."""
@@ -73,6 +72,10 @@ class Summary:
             self._note_weight(float(block.weights.min()) if block.weighted else 1.0)
         if self.moments is not None:
             self.moments.update(block)
+
+    def continues(self, start: Summary) -> bool:
+        has_enough = self.moments is not None or start.moments is None or self.layout.width > start.moments.side_limit
+        return self.layout.terms == start.layout.terms and self.dense_by_class == start.dense_by_class and has_enough
 
     def merge(self, other: Summary) -> Summary:
         layout = self.layout.union(other.layout)

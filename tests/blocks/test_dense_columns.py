@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.encoding.encoder import Encoder, Piece
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 ROWS = 300
 
@@ -34,7 +35,7 @@ def batch_and_values():
 def block_of(batch):
     kinds = {"word": Column("word", "category"), "pair": Column("pair", "vector", 2)}
     columns = tuple(kinds.get(name, Column(name, "number")) for name in batch.schema.names[:-1])
-    encoder = Encoder.for_training(Design(columns=columns, target="y", response=True))
+    encoder = Encoder.for_training(Design(terms=terms_of(columns), target="y", numeric_target=True))
     return encoder.encode(Piece(batch, "test", 0, 0))[0]
 
 
@@ -46,8 +47,8 @@ def test_a_block_outlives_its_batch_and_so_do_its_copies(rows):
     gc.collect()
     litter = [pa.array(np.zeros(ROWS)).cast(pa.float32()) for _ in range(50)]  # would reuse freed buffers
     for each in (block, deepcopy(block), pickle.loads(pickle.dumps(block))):
-        np.testing.assert_array_equal(list(each.columns), values[:, rows])
-        np.testing.assert_array_equal(each.centred(np.zeros(7)), np.nan_to_num(values[:, rows]))
+        np.testing.assert_array_equal([*each.columns, each.target], values[:, rows])
+        np.testing.assert_array_equal(each.centred(np.zeros(6)), np.nan_to_num(values[:-1, rows]))
     assert not any(array.to_numpy().any() for array in litter)
 
 

@@ -6,7 +6,9 @@ import scipy.sparse
 
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
-from streamlin.design.layout import Column, Layout
+from streamlin.design.layout import Layout
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 
 @pytest.mark.parametrize("rows", [1, 127, 128, 600, 4133])
@@ -17,7 +19,7 @@ def test_products_equal_numpy(rows, dense, outputs):
     for column in columns[::3]:
         column[rng.random(rows) < 0.2] = np.nan
     sparse = scipy.sparse.random(rows, 9, 0.3, "csr", random_state=1)
-    layout = Layout(tuple(Column(str(index), "number") for index in range(dense)), buckets=9)
+    layout = Layout(terms_of(Column(str(index), "number") for index in range(dense)), buckets=9)
     tail = Tail(sparse.indptr.astype(np.int64), sparse.indices + np.int32(1 + dense), sparse.data)
     block = Block(layout, columns, tail, rng.integers(0, outputs, rows, np.int32), rng.random(rows))
     centre, coef, sides = (
@@ -38,7 +40,7 @@ def test_products_equal_numpy(rows, dense, outputs):
         (block.observed(), [present, block.weights @ filled / np.where(present, present, 1)]),
         (sums, matrix.T @ sides.T),
         (half + half.T, weighted @ matrix),
-        (class_sums, weighted @ np.eye(outputs)[block.labels]),
+        (class_sums, weighted @ np.eye(outputs)[block.target]),
         (block.spread(centre), [block.weights @ centred, block.weights @ centred**2, np.abs(centred).max(axis=0)]),
     ]:
         np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-11)

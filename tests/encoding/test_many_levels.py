@@ -7,13 +7,14 @@ import pyarrow as pa
 import pytest
 
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.design.roles import assign_roles
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.limits import MAX_LEVELS
 from streamlin.options import FitOptions
 from streamlin.read_options import ReadOptions
 from streamlin.sources import SPARSE_TYPE, open_source
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 ROWS = 2000
 CODED = pa.dictionary(pa.int16(), pa.string())
@@ -43,7 +44,7 @@ def words_in(block):
 @pytest.fixture
 def encoder():
     columns = (Column("word", "category"), Column("f", "sparse"))
-    return Encoder.for_training(Design(columns=columns, target="y", labels_are="number"))
+    return Encoder.for_training(Design(terms=terms_of(columns), target="y", labels_are="number"))
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), CODED])
@@ -75,4 +76,4 @@ def test_levels_that_pass_the_limit_early_in_large_data_are_counted_before_the_f
     codes = np.concatenate([np.arange(20_000) % 2000, np.arange(1 << 20) % levels])
     table = pa.table({"word": pa.array(codes).cast(pa.string()), "y": codes % 2})
     with open_source(table, None, read=ReadOptions()) as source:
-        assert [column.kind for column in assign_roles(source, FitOptions()).design.columns] == [kind]
+        assert [term.kind for term in assign_roles(source, FitOptions()).design.terms] == [kind]

@@ -8,17 +8,18 @@ import pyarrow as pa
 
 from streamlin import Model
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.exports import export
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 CALENDAR = {"month": range(1, 13), "weekday": range(7), "hour": range(24)}
 
 
 def made_up(columns, keys=(), classes=(False, True), model="logistic", centre=0.5, scale=1.0, **design):
     """Random coefficients of about `scale`."""
-    design = Design(columns=tuple(columns), target="y", **design)
+    design = Design(terms=terms_of(columns), target="y", **design)
     layout = design.empty_layout().extended(keys, classes).sorted()
     theta = scale * np.random.default_rng(0).normal(size=(layout.width, len(classes) if len(classes) > 2 else 1))
     fitted = Fitted(

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 import streamlin
-from streamlin.design.layout import Column
+from streamlin.terms.primitives import Column
 from tests.exports.models import made_up, of_levels, of_times
 from tests.exports.runtimes import manual_functions
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from streamlin import StreamlinError, UsageError
-from streamlin.design.layout import Column
 from streamlin.exports import export
+from streamlin.terms.primitives import Column
 from tests.exports.models import made_up, of_levels, of_times
 from tests.exports.runtimes import run_sqlite
 
@@ -146,7 +146,7 @@ import sys
 from streamlin import storage
 from streamlin.exports import FORMATS, export
 from streamlin.model.fitted import Fitted
-assert all(export(storage.load(sys.argv[1], "model", Fitted), to) for to in FORMATS)
+assert all(export(storage.load(sys.argv[1], "model"), to) for to in FORMATS)
 print(*{"numba", "dask", "pyarrow", "scipy", "pandas"} & set(sys.modules))
 """
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m.streamlin"], text=True)

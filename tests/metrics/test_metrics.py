@@ -9,11 +9,14 @@ from sklearn.metrics import confusion_matrix, r2_score, roc_auc_score
 from streamlin import storage
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
-from streamlin.design.layout import Column, Layout
+from streamlin.design.layout import Layout
 from streamlin.metrics.curves import Curves, Scatter
 from streamlin.metrics.distribution import RANK_POINTS, Ranking
 from streamlin.metrics.sums import Metrics, Residuals
 from streamlin.model.scorer import Scorer
+from streamlin.runners.checkpoint import Saved
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 LAWS = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 ROW = st.tuples(st.integers(-3, 3) | st.floats(-50, 50), st.integers(0, 2), st.sampled_from([1, 1, 0.5, 3]))
@@ -23,14 +26,14 @@ THREE_PARTS = st.tuples(*[st.lists(ROW, max_size=12)] * 3)
 def absorbed(state, rows, classes):
     if rows:
         x, labels, weights = np.array(rows, float).T.copy()
-        layout = Layout((Column("x", "number"),), response=not classes, classes=tuple(range(classes)))
+        layout = Layout(terms_of([Column("x", "number")]), classes=tuple(range(classes)))
         codes = labels.astype(np.int32) % max(classes, 1)
-        state.update(Block(layout, [x] if classes else [x, labels], Tail.empty(len(x)), codes, weights))
+        state.update(Block(layout, [x], Tail.empty(len(x)), codes if classes else labels, weights))
     return state
 
 
 def scorer_for(classes):
-    theta = {0: [[0.5], [0.1], [0]], 2: [[0.2], [1]], 3: [[0, 1, 0], [-1, 0, 1]]}[classes]
+    theta = {0: [[0.5], [0.1]], 2: [[0.2], [1]], 3: [[0, 1, 0], [-1, 0, 1]]}[classes]
     return Scorer(np.zeros(len(theta) - 1), np.array(theta, float), tuple(range(classes)), classes > 0)
 
 
@@ -62,8 +65,8 @@ def test_merge_laws(start, classes, parts):
 @pytest.mark.parametrize(("start", "classes"), [(Metrics, 2), (Residuals, 0)])
 def test_a_state_survives_its_file(start, classes, tmp_path):
     state = absorbed(start(scorer_for(classes)), [(1, 0, 1), (2, 1, 3), (0.5, 1, 1)], classes)
-    storage.save(tmp_path / "state", "checkpoint", state)
-    loaded = storage.load(tmp_path / "state", "checkpoint", start)
+    storage.save(tmp_path / "state", "checkpoint", Saved(settled={"state": state}))
+    loaded = storage.load(tmp_path / "state", "checkpoint").settled["state"]
     assert figures(loaded.merge(state)) == figures(state.merge(state))
 
 

@@ -5,17 +5,18 @@ import pyarrow as pa
 
 from streamlin import Model
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 
 def made(coef, intercept=0.0, classes=(0, 1), model="logistic", shares=None):
     """Of columns x0, x1, ... and a target y."""
     coef = np.atleast_2d(np.asarray(coef, float))
     columns = tuple(Column(f"x{index}", "number") for index in range(coef.shape[1]))
-    design = Design(columns=columns, target="y", labels_are="text" if isinstance(classes[0], str) else "number")
+    design = Design(terms=terms_of(columns), target="y", labels_are="text" if isinstance(classes[0], str) else "number")
     fitted = Fitted(
         design=design,
         layout=design.empty_layout().extended(classes=classes),

@@ -7,13 +7,14 @@ import statsmodels.api as sm
 
 import streamlin
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.reporting.comparison import comparison_json, comparison_text
 from streamlin.reporting.description import fit_json
 from streamlin.reporting.text import evaluation_text, fit_text, show_text
 from streamlin.reporting.typesetting import table as tabulated
 from streamlin.reporting.typesetting import width_of
+from streamlin.terms.primitives import Column
 from tests.model.building import FEATURES, made
+from tests.terms.building import terms_of
 
 
 def line_of(text, name):
@@ -78,7 +79,7 @@ def test_a_failure_to_converge_is_plain():
 
 
 def test_a_million_features_are_ranked_by_standardised_effect():
-    design = Design(columns=(Column("age", "number"), Column("url", "hashed")), target="y", hash_bits=20)
+    design = Design(terms=terms_of((Column("age", "number"), Column("url", "hashed"))), target="y", hash_bits=20)
     layout = design.empty_layout().extended(classes=(0, 1))
     theta, spread = np.full((layout.width, 1), 1e-3), np.full(layout.width, 0.1)
     theta[[1, 2 + 7, 2 + 999_999], 0], spread[1] = [0.05, 3, -9], 10

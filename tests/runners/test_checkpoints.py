@@ -13,7 +13,6 @@ import pytest
 from streamlin import DataError, StreamlinError, UsageError, storage
 from streamlin.learners.compare import compare
 from streamlin.listener import Listener
-from streamlin.model.fitted import Fitted
 from streamlin.options import RunOptions
 from streamlin.read_options import ReadOptions
 from streamlin.sources import open_source
@@ -226,4 +225,4 @@ def test_the_command_resumes_after_ctrl_c_sigterm_and_kill_9(files, tmp_path, pa
     done = run("os", "fsync", 0)
     assert json.loads(done.stdout)["resumed"] is True, done.stderr
     assert os.listdir(tmp_path) == ["model"]
-    assert model_bits(storage.load(model, "model", Fitted)) == model_bits(fitted(files["tiny"], holdout=0.2))
+    assert model_bits(storage.load(model, "model")) == model_bits(fitted(files["tiny"], holdout=0.2))

@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.design.design import Design
-from streamlin.design.layout import Column
 from streamlin.encoding.encoder import Encoder, Piece
+from streamlin.terms.primitives import Column
+from tests.terms.building import terms_of
 
 COLUMNS = (Column("a", "number"), Column("b", "number"), Column("city", "category"))
-ENCODER = Encoder.for_training(Design(columns=COLUMNS, target="y", labels_are="number", weight="w"))
+ENCODER = Encoder.for_training(Design(terms=terms_of(COLUMNS), target="y", labels_are="number", weight="w"))
 
 
 def random_rows(seed, rows, classes=3):

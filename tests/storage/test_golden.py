@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamlin
-from streamlin import storage
 from tools.write_golden import COPIES, GOLDEN, SCORED_ROWS, TRAINER_ROWS, repeated, stored_classes
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
@@ -70,7 +69,7 @@ def test_a_checkpoint_opens_in_a_process_that_has_imported_no_learner(path, tmp_
 
 def test_the_format_changes_only_by_fields_with_defaults():
     classes = stored_classes()
-    for tag, names in expected(GOLDEN / f"format-{storage.FORMAT_VERSION}")["records"].items():
+    for tag, names in expected(GOLDEN / "format-1")["records"].items():
         now = fields(classes[tag])
         required = {field.name for field in now if field.default is MISSING and field.default_factory is MISSING}
         assert required <= set(names) <= {field.name for field in now}, tag

@@ -181,7 +181,7 @@ class _Fit:
 
 
 def _has_every_class(block: Block) -> bool:
-    return bool(np.count_nonzero(np.bincount(block.labels)) == len(block.layout.classes) > 1)
+    return bool(np.count_nonzero(np.bincount(block.target)) == len(block.layout.classes) > 1)
 
 
 def _scan_block(block: Block, number: int, start: Callable[[], State], layout: Layout) -> Scanned:

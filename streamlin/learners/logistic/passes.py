@@ -25,7 +25,6 @@ from streamlin.states.base import Folds, Many, State, started
 from streamlin.states.confidence import Saturation
 from streamlin.states.derivatives import Coefficients, Derivatives
 from streamlin.states.summary import Summary
-from streamlin.storage import storable
 
 # Sums about a centre this many deviations from the mean have lost too many digits to be moved there.
 _FAR = 1e4
@@ -33,7 +32,6 @@ _NUDGE = 1e-3
 _LEAK_ROWS = 4096
 
 
-@storable("standing")
 @dataclass(frozen=True)
 class Standing:
     """All that is known between two passes."""

@@ -15,21 +15,12 @@ from streamlin.sources import Split
 
 PILOT_ROWS = 131_072
 _CELLS = 1 << 23
-_SPARSE_CELLS = 128
 # Each place costs the decoding of a page in every column.
 _PLACES = 40
 
 
-def _row_cells(layout: Layout) -> int:
-    return (
-        layout.dense
-        + sum(_SPARSE_CELLS if c.kind == "sparse" else c.name not in layout.dense_starts for c in layout.columns)
-        or 1
-    )
-
-
 def pilot_bytes(layout: Layout, rows: int | None) -> int:
-    return 8 * min(_CELLS, _row_cells(layout) * min(PILOT_ROWS, rows or PILOT_ROWS))
+    return 8 * min(_CELLS, layout.cost.kept * min(PILOT_ROWS, rows or PILOT_ROWS))
 
 
 @dataclass
@@ -49,7 +40,7 @@ class _Sample:
 
 def draw_pilot(job: Job, rows: int) -> Block | None:
     """About `rows` rows, fewer if they are wide. Small data is sampled at random, large data at even spaces."""
-    total, rows = job.source.rows, max(min(rows, _CELLS // _row_cells(job.encoder.layout)), 1)
+    total, rows = job.source.rows, max(min(rows, _CELLS // max(job.encoder.layout.cost.kept, 1)), 1)
     if total is not None and total <= 2 * rows + 1:
         scan = Scan(job.encoder, partial(_Sample, rows / max(total, 1), job.design.seed))
         blocks = job.runner.scan(job.source, scan, "Sampling", job.listener).state.blocks

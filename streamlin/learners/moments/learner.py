@@ -48,7 +48,7 @@ def solve(
     shares = moments.class_sums[0] / moments.weight
     return Fitted(
         design=design, layout=moments.layout, options=options, centre=moments.centre, class_shares=shares,
-        moments=moments, **parts,
+        moments=moments, target_mean=moments.target.centre if moments.target else 0.0, **parts,
     )  # fmt: skip
 
 

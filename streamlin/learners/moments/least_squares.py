@@ -27,21 +27,17 @@ class Solution:
 class NormalEquations:
     """XᵀX, XᵀY and tr YᵀY for a frame's columns. With an intercept, a numeric y is taken about its centre."""
 
-    def __init__(self, moments: Moments, frame: Frame) -> None:
-        self.frame, self.weight, self._offset = frame, moments.weight, 0.0
-        gram = moments.gram()
-        if moments.layout.response:
-            target = np.zeros((len(gram), 1))  # y = Z target
-            target[moments.layout.dense] = 1
-            if frame.through is None:
-                self._offset = moments.centre[-1]
-            else:
-                target[0] = moments.centre[-1]
-            products = gram @ target
-            self.squares = float((target * products).sum())
-        else:
+    def __init__(self, moments: Moments, frame: Frame, target_centre: float | None = None) -> None:
+        """`target_centre` is that of other rows, whose coefficients are to be tried on these."""
+        self.frame, self.weight, self.target_centre = frame, moments.weight, 0.0
+        if moments.target is None:
             products, self.squares = moments.class_sums, moments.weight
-        self.gram, self.right = frame.gram(gram), frame.pull(products)
+        else:
+            if frame.through is None:
+                self.target_centre = moments.target.centre if target_centre is None else target_centre
+            target = moments.target.about(self.target_centre, moments.sums)
+            products, self.squares = target.products[:, None], target.squares
+        self.gram, self.right = frame.gram(moments.gram()), frame.pull(products)
 
     @classmethod
     def of(cls, moments: Moments, options: FitOptions, penalised: bool) -> "NormalEquations":
@@ -69,7 +65,7 @@ class NormalEquations:
 
     def theta(self, coefficients: np.ndarray) -> np.ndarray:
         theta = self.frame.theta(coefficients)
-        theta[0] += self._offset
+        theta[0] += self.target_centre
         return theta[:, 1:] - theta[:, :1] if theta.shape[1] == 2 else theta
 
     def path(self, alphas: Sequence[float], l1_ratio: float) -> list[np.ndarray]:
@@ -98,7 +94,7 @@ def cross_validate(folds: Sequence[Moments], whole: Moments, options: FitOptions
     for held in folds:
         rest = reduce(Moments.merge, [fold for fold in folds if fold is not held]).settled()
         training = NormalEquations.of(rest.about(rest.centre, whole.layout), options, penalised=True)
-        testing = NormalEquations(held.about(rest.centre, whole.layout), training.frame)
+        testing = NormalEquations(held.about(rest.centre, whole.layout), training.frame, training.target_centre)
         errors += [testing.squared_error(solved) for solved in training.path(alphas, options.l1_ratio)]
     thetas = map(equations.theta, equations.path(alphas, options.l1_ratio))
     return best_of(alphas, errors / (2 * whole.weight), thetas)

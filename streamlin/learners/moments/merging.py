@@ -29,7 +29,7 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     for model, name in zip(models[1:], names[1:], strict=True):
         if difference := design_difference(first.design, model.design):
             raise UsageError(f"{names[0]} and {name} cannot be merged: {difference}.")
-    parts = [part.with_columns(first.design.columns) for part in parts]
+    parts = [part.reordered(first.design.terms) for part in parts]
     tallies = [Tally(m.report.rows, m.report.skipped_rows, other_side=m.report.held_out_rows) for m in models]
     options = _options(models, names, changes)
     reading, differences = _pooled_reading([model.design.reading for model in models])
@@ -79,12 +79,12 @@ def _moments(model: Fitted, name: str) -> Moments:
 
 def design_difference(first: Design, second: Design) -> str | None:
     """Why rows encoded under the two cannot be pooled, if they cannot."""
-    ours, theirs = ({column.name: column for column in design.columns} for design in (first, second))
+    ours, theirs = ({term.name: term for term in design.terms} for design in (first, second))
     if lone := sorted(ours.keys() ^ theirs.keys()):
         return f"only one has the columns {listed(lone)}. Fit both with the same --features"
     if retyped := [name for name in ours if ours[name] != theirs[name]]:
         return f"they read {listed(retyped)} as different types. Fit both with the same --categorical and --hash"
-    if first.response != second.response:
+    if first.numeric_target != second.numeric_target:
         return "only one has a numeric target"
     if first.labels_are != second.labels_are:
         return f"their labels are of different types, {first.labels_are} and {second.labels_are}"

@@ -11,7 +11,7 @@ from streamlin.blocks.tail import Tail
 from streamlin.kernels import online as o
 from streamlin.kernels import perceptron, sgd
 from streamlin.kernels.tiles import aligned_zeros
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 # Products in one call of a kernel, which Ctrl-C has to wait for.
 _CALL_WORK = 1 << 24
@@ -36,7 +36,6 @@ def table_fields(classes: int) -> int:
     return max(o.SHARED + o.PLANES * outputs_for(classes), o.LINE)
 
 
-@storable("chain")
 @dataclass(eq=False)
 class Chain:
     """See `kernels.online` for the arrays. Classes count in the order in which they were met."""

@@ -18,7 +18,6 @@ from streamlin.learners.online.state import Online, RunAll, run_in_turn
 from streamlin.runners.base import unchanging
 from streamlin.runners.mixing import Buffer, Mixer, Place, Plan, small_rows
 from streamlin.states.moments import Moments
-from streamlin.storage import storable
 
 # Small data gets passes until this many steps are taken, unless those are dear.
 _STEPS, _PRODUCTS, _MOST_PASSES = 1 << 21, 1 << 30, 500
@@ -26,7 +25,6 @@ _STEPS, _PRODUCTS, _MOST_PASSES = 1 << 21, 1 << 30, 500
 _COPY_SHARE = 20
 
 
-@storable("course")
 @dataclass(eq=False)
 class Course:
     """The learners, and how far they have come."""

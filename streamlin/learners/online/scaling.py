@@ -15,7 +15,7 @@ from streamlin.design.naming import is_scaled
 from streamlin.kernels import online
 from streamlin.kernels.tiles import aligned_zeros
 from streamlin.options import FitOptions
-from streamlin.storage import check_shape, storable
+from streamlin.storage import check_shape
 
 # Whitening costs p² a row, which past this is more than the step itself.
 _WHITENED_COLUMNS = 128
@@ -45,8 +45,8 @@ def without_wild_weights(first: Block) -> Block:
     if not first.weighted:
         return first
     weights = first.weights.copy()
-    for label in np.unique(first.labels):
-        rows = first.labels == label
+    for label in np.unique(first.target):
+        rows = first.target == label
         bulk = np.quantile(weights[rows], _BULK, method="lower")
         weights[rows] = np.minimum(weights[rows], online.WILD_WEIGHT * bulk)
     return replace(first, weights=weights)
@@ -65,7 +65,6 @@ def _blank_wild_values(values: np.ndarray) -> None:
             column[np.abs(column - median) > limit] = np.nan
 
 
-@storable("scaling")
 @dataclass(eq=False)
 class Scaling:
     """A laid-out row is (constant, (active columns − shift) × factor), times the matrix if there is one.

@@ -12,14 +12,14 @@ import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
-from streamlin.design.layout import Layout, Level
+from streamlin.design.layout import Layout
 from streamlin.errors import LimitError
 from streamlin.kernels import online as o
 from streamlin.kernels.tiles import aligned_zeros
 from streamlin.learners.online.chain import Chain, Rows, table_fields
 from streamlin.learners.online.scaling import Scaling, without_wild_weights
 from streamlin.options import FitOptions
-from streamlin.storage import storable
+from streamlin.terms.primitives import Level
 from streamlin.wording import in_bytes
 
 WAY_OUT = "Or have fewer features (--exclude, --hash-bits)."
@@ -52,7 +52,6 @@ def shuffled(count: int, seed: int, draw: int) -> np.ndarray:
     return order
 
 
-@storable("online")
 @dataclass(eq=False)
 class Online:
     """The first rows are held until there are enough to settle the scaling, however they were batched."""
@@ -195,7 +194,7 @@ class Online:
     def _start(self, blocks: Sequence[Block]) -> None:
         order = self._order(sum(map(len, blocks)))
         first = without_wild_weights(_taken(blocks, order[: self._first_rows]))
-        totals = np.bincount(first.labels, first.weights, len(self.layout.classes))
+        totals = np.bincount(first.target, first.weights, len(self.layout.classes))
         self.met = tuple(sorted(self.layout.classes[code] for code in np.flatnonzero(totals)))
         self.held, self.scaling = None, Scaling.of(first, self.options)
         is_perceptron = self.options.model == "perceptron"
@@ -224,7 +223,7 @@ class Online:
         tail = Tail.stacked([block.tail for block in blocks], self._positions) if entries else Tail.empty(len(order))
         if late := scaling.late_tail(blocks, order):
             tail = late.beside(tail)
-        labels, newcomers = self._ranked(np.concatenate([block.labels for block in blocks]), order)
+        labels, newcomers = self._ranked(np.concatenate([block.target for block in blocks]), order)
         weights = np.concatenate([block.weights for block in blocks])
         rows, seen = Rows(order, self._dense, tail, labels, weights), int(chain.counters[o.ROWS])
         doublings = (1 << power for power in range(seen.bit_length(), (seen + len(order)).bit_length()))
@@ -264,12 +263,12 @@ def _check_block(block: Block, layout: Layout) -> None:
     sound = (
         (block.layout.width, block.layout.classes, len(block.columns)) == (layout.width, layout.classes, layout.dense)
         and all(each.shape == (rows,) and each.dtype in (np.float32, np.float64) for each in block.columns)
-        and (block.labels.shape, block.weights.shape, starts.shape) == ((rows,), (rows,), (rows + 1,))
+        and (block.target.shape, block.weights.shape, starts.shape) == ((rows,), (rows,), (rows + 1,))
         and positions.shape == (starts[-1],)
         and values.shape in ((0,), positions.shape)
         and (np.diff(starts, prepend=0) >= 0).all()
         and ((positions >= 0) & (positions < layout.width)).all()
-        and ((block.labels >= 0) & (block.labels < len(layout.classes))).all()
+        and ((block.target >= 0) & (block.target < len(layout.classes))).all()
     )
     if not sound:
         raise ValueError("the held rows do not match the layout")

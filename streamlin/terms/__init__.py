@@ -1,0 +1,27 @@
+"""Terms: each turns some raw columns into a named group of features. There is one module for each kind."""
+
+from streamlin.terms.base import Term
+from streamlin.terms.calendar import Calendar
+from streamlin.terms.category import Category
+from streamlin.terms.hashed import Hashed
+from streamlin.terms.numeric import Numeric, Vector
+from streamlin.terms.primitives import Column
+from streamlin.terms.sparse import Sparse
+
+# The table of terms. A kind's name and its fields are stored in model files.
+KINDS: dict[str, type[Term]] = {
+    kind.kind: kind
+    for kind in (
+        Numeric,
+        Vector,
+        Category,
+        Hashed,
+        Calendar,
+        Sparse,
+    )
+}
+
+
+def usual_term(column: Column) -> Term:
+    """Return the term that a column gets when nothing else is asked for: that of the first kind that takes it."""
+    return next(term for kind in KINDS.values() if (term := kind.usual_for(column)))
