@@ -10,16 +10,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
+from streamlin import methods
 from streamlin.errors import UsageError
 from streamlin.limits import MAX_HASH_BITS
+from streamlin.penalty import PenaltyChoice
 from streamlin.read_options import READ_OPTIONS, ReadOptions
 from streamlin.rules import looks_like_rule
 
-MODELS = ("logistic", "lda", "least-squares", "perceptron", "linear")
-SOLVERS = ("auto", "newton", "lbfgs", "gd", "sgd")
-ONE_PASS = ("lda", "least-squares", "linear")
-ONLINE = ("sgd", "perceptron")
-_FULL_BATCH = ("auto", "newton", "lbfgs", "gd")
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 # Keywords of other libraries, whose closest spelling here would mislead.
@@ -146,9 +143,9 @@ _READING: dict[str, Parser] = {
 }
 
 
-def _option(default: Any, parse: Parser, metavar: str | None, help: str, only: tuple[str, ...] = ()) -> Any:
-    """An option, and the methods that honour it (all, if none is given). A switch has no metavar."""
-    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help, "only": only})
+def _option(default: Any, parse: Parser, metavar: str | None, help: str) -> Any:
+    """The table of methods says which of them honour an option. A switch has no metavar."""
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help})
 
 
 def flag(name: str) -> str:
@@ -171,22 +168,18 @@ def _parse_fields(options: Any) -> None:
         object.__setattr__(options, option.name, parsed)
 
 
-_PENALISED = (*_FULL_BATCH, *ONLINE, "least-squares", "linear")
-
-
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
     """Everything that decides which model comes out."""
 
     model: str = _option(
-        "logistic", _choice(*MODELS), "NAME",
+        "logistic", lambda name: _choice(*methods.models())(name), "NAME",
         "logistic (default), lda, least-squares, perceptron; linear for a numeric target.",
     )  # fmt: skip
     solver: str = _option(
-        "auto", _choice(*SOLVERS), "NAME",
+        "auto", lambda name: _choice(*methods.solvers())(name), "NAME",
         "For logistic: auto (default; newton while the Hessian is cheap, else lbfgs), newton, lbfgs, gd "
         "or sgd.",
-        (*_FULL_BATCH, "sgd"),
     )  # fmt: skip
     target: str | None = _option(
         None, _text, "COLUMN|RULE",
@@ -204,21 +197,17 @@ class FitOptions:
     alpha: float | Literal["auto"] | None = _option(
         None, _number(0, auto=True), "NUMBER|auto",
         "Strength of the penalty; auto picks it by validation. Default: 1 / rows for logistic, else 0.",
-        _PENALISED,
     )  # fmt: skip
-    l1_ratio: float = _option(
-        0.0, _number(0, 1), "NUMBER", "Mix of the penalty, from 0 (L2, default) to 1 (L1).", _PENALISED
-    )
+    l1_ratio: float = _option(0.0, _number(0, 1), "NUMBER", "Mix of the penalty, from 0 (L2, default) to 1 (L1).")
     shrinkage: float | Literal["auto"] | None = _option(
         None, _number(0, 1, auto=True), "NUMBER|auto",
-        "For lda: shrink the covariance towards its diagonal, from 0 (default) to 1.", ("lda",),
+        "For lda: shrink the covariance towards its diagonal, from 0 (default) to 1.",
     )  # fmt: skip
-    standardize: bool = _option(True, _switch, None, "Penalise raw coefficients.", _PENALISED)
-    intercept: bool = _option(True, _switch, None, "Fit through the origin.", _PENALISED)
+    standardize: bool = _option(True, _switch, None, "Penalise raw coefficients.")
+    intercept: bool = _option(True, _switch, None, "Fit through the origin.")
     weight: str | None = _option(None, _text, "COLUMN", "Row weights: 3 counts as the row three times.")
     class_weight: str | None = _option(
         None, _choice("balanced"), "balanced", "Give every class the same total weight.",
-        (*_FULL_BATCH, *ONLINE, "lda", "least-squares"),
     )  # fmt: skip
     nulls: str = _option(
         "impute", _choice("impute", "drop", "error"), "MODE",
@@ -226,15 +215,15 @@ class FitOptions:
     )  # fmt: skip
     passes: int | None = _option(None, _whole(1), "N", "Visit the rows at most N times.")
     tol: float | None = _option(
-        None, _number(0, above=True), "NUMBER", "Stop within this many standard errors of the optimum.", _FULL_BATCH
+        None, _number(0, above=True), "NUMBER", "Stop within this many standard errors of the optimum."
     )
     seed: int = _option(0, _whole(0), "N", "Seed of every random choice. Default: 0.")
     learning_rate: float | None = _option(
         None, _number(0, above=True), "NUMBER",
-        "For sgd, gd and perceptron: a multiple of the automatic step. Default: 1.", (*ONLINE, "gd"),
+        "For sgd, gd and perceptron: a multiple of the automatic step. Default: 1.",
     )  # fmt: skip
-    shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.", ONLINE)
-    average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.", ONLINE)
+    shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.")
+    average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.")
     holdout: float | str | None = _option(
         None, _holdout, "FRACTION|RULE", "Test on these rows and never train on them: 0.2, or 'month >= 11'."
     )
@@ -242,23 +231,25 @@ class FitOptions:
     def __post_init__(self) -> None:
         _parse_fields(self)
         for option in fields(self):
-            only = option.metadata["only"]
-            if only and self.method not in only and getattr(self, option.name) != option.default:
+            if getattr(self, option.name) != option.default and not methods.is_honoured(option.name, self.method):
                 self._refuse(flag(option.name), "leave it out")
-        if self.method in ONE_PASS and self.passes not in (None, 1):
+        if self.method.is_one_pass and self.passes not in (None, 1):
             self._refuse("--passes", "it always takes one pass")
-        if self.method in ONLINE and self.alpha == "auto":
+        if self.method.is_online and self.penalty.by_validation:
             self._refuse("--alpha auto", "give a number, or use --model logistic with an exact solver")
-        if self.l1_ratio and self.alpha is None and self.model != "logistic":
+        if self.l1_ratio and self.alpha is None and not self.method.penalised_by_default:
             raise UsageError(f"--l1-ratio needs --alpha: --model {self.model} has no penalty by default.")
 
     @property
-    def method(self) -> str:
-        """The solver for logistic regression, else the model."""
-        return self.solver if self.model == "logistic" else self.model
+    def method(self) -> methods.Method:
+        return methods.method_of(self.model, self.solver)
+
+    @property
+    def penalty(self) -> PenaltyChoice:
+        return PenaltyChoice.of(self.alpha, self.l1_ratio, self.method)
 
     def _refuse(self, what: str, advice: str) -> None:
-        method = f"--solver {self.solver}" if self.model == "logistic" else f"--model {self.model}"
+        method = f"--solver {self.solver}" if "solver" in self.method.honours else f"--model {self.model}"
         raise UsageError(f"{what} does not apply to {method}; {advice}.")
 
 

@@ -11,7 +11,8 @@ import pytest
 
 import streamlin
 from streamlin import UsageError
-from streamlin.options import MODELS, SOLVERS, FitOptions, RunOptions, flag
+from streamlin.methods import models, solvers
+from streamlin.options import FitOptions, RunOptions, flag
 from tests.encoding.fitting import METHODS as NAMED_METHODS
 from tests.encoding.fitting import ONLINE, fit, options_of
 
@@ -101,7 +102,7 @@ def differ(model, other):
 
 def test_every_option_and_method_has_a_case():
     assert {case.option for case in CASES} | {"model", "solver"} == {each.name for each in fields(FitOptions)}
-    assert set(METHODS) == {*MODELS, *SOLVERS} - {"logistic"}
+    assert set(METHODS) == {*models(), *solvers()} - {"logistic"}
     assert all(bool(case.idle) == bool(case.because) for case in CASES)
 
 
@@ -128,8 +129,8 @@ def test_each_model_and_solver_is_a_method_of_its_own():
             assert differ(fitted(method, **short), fitted(other, **({} if other in ONE_PASS else {"passes": 3})))
 
 
-@pytest.mark.parametrize("model", [model for model in MODELS if model != "logistic"])
-@pytest.mark.parametrize("solver", [solver for solver in SOLVERS if solver != "auto"])
+@pytest.mark.parametrize("model", [model for model in models() if model != "logistic"])
+@pytest.mark.parametrize("solver", [solver for solver in solvers() if solver != "auto"])
 def test_only_logistic_regression_takes_a_solver(solver, model):
     with pytest.raises(UsageError, match=f"--solver does not apply to --model {model}"):
         fitted(model, solver=solver)

@@ -26,8 +26,9 @@ from streamlin.learners.online import solution as online_model
 from streamlin.learners.online.state import Online
 from streamlin.learners.retyping import has_values, retyped, with_blank_columns
 from streamlin.learners.sampling import Sample, extended, sample_rows
+from streamlin.methods import one_pass_models
 from streamlin.model.fitted import Fitted
-from streamlin.options import ONE_PASS, FitOptions, flag, refuse_leftovers, take
+from streamlin.options import FitOptions, flag, refuse_leftovers, take
 from streamlin.read_options import ReadOptions
 from streamlin.runners.base import one_blas_thread
 from streamlin.runners.budget import usable_memory
@@ -156,10 +157,10 @@ class Trainer:
             raise UsageError(f"A Trainer merges with another Trainer, not with a {type(other).__name__}.")
         ours, theirs = self._learnt, other._learnt
         for options in (ours.options, theirs.options):
-            if options.model not in ONE_PASS:
+            if not options.method.is_one_pass:
                 raise UsageError(
                     f"A {options.model} trainer cannot be merged: its steps depend on the order of the rows, "
-                    f"so no merge gives the model of both. Feed one trainer, or use {', '.join(ONE_PASS)}."
+                    f"so no merge gives the model of both. Feed one trainer, or use {', '.join(one_pass_models())}."
                 )
         names = [each.name for each in fields(FitOptions) if each.name != "seed"]
         if differing := [flag(n) for n in names if getattr(ours.options, n) != getattr(theirs.options, n)]:
@@ -191,7 +192,7 @@ def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False)
     design = replace(roles.design, weight=None) if weighted else roles.design
     layout = design.empty_layout()
-    state = Moments.empty(layout) if options.model in ONE_PASS else Online(options, layout)
+    state = Moments.empty(layout) if options.method.is_one_pass else Online(options, layout)
     blank = tuple(term.name for term in design.terms if _can_be_null(term))
     notes, warnings = tuple(roles.notes), tuple(roles.warnings)
     return _Learnt(options, learnt.tally, design, state, blank, notes, warnings, left_out=tuple(roles.left_out))

@@ -20,6 +20,7 @@ Value = TypeVar("Value")
 
 # Up to this many classes, their sums are products with indicator rows; more are cheaper one row at a time.
 _FEW_CLASSES = 16
+_NO_LABELS = np.zeros(0, np.int32)
 _ONES = np.ones(1 << 16)
 _ONES.flags.writeable = False
 
@@ -256,7 +257,7 @@ class Block:
         """Without `sides`, the one side is the weights; given `classes`, the weights within each class."""
         sides, weighted = (self.weights[None], self.weighted) if sides is None else (sides, weighted)
         count, found = len(self.columns), _Products(len(self.columns), classes or len(sides), with_gram)
-        labels = self.target if classes else self.target[:0]
+        labels = self.target if classes else _NO_LABELS
         room = tiles.new_tile(count), tiles.new_tile(classes or len(sides)), np.zeros(tiles.TILE_ROWS)
         dense.products(self.addresses, centre, sides, labels, weighted, *room, *found.arrays)
         return found

@@ -18,7 +18,7 @@ from streamlin.design.layout import columns_of
 from streamlin.design.targets import check_target, find_target, rule_for
 from streamlin.errors import DataError, UsageError
 from streamlin.limits import MAX_LEVELS
-from streamlin.options import ONE_PASS, FitOptions
+from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
@@ -70,7 +70,7 @@ def _with_hashed(terms: Sequence[Term], names: Collection[str]) -> tuple[Term, .
 def _hash_bits(terms: Sequence[Term], options: FitOptions) -> int:
     if not any(term.is_hashed for term in terms):
         return 0
-    return options.hash_bits or (_MATRIX_HASH_BITS if options.method in (*ONE_PASS, "newton") else _HASH_BITS)
+    return options.hash_bits or (_MATRIX_HASH_BITS if options.method.holds_matrix else _HASH_BITS)
 
 
 def no_such_column(name: str, names: Sequence[str], where: str, option: str) -> DataError:
@@ -118,7 +118,11 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     target, guessed = find_target(
         source, options, {*excluded, weight}, lambda name: find_column(name, source, "--target")
     )
-    if isinstance(target, str) and options.model != "linear" and source.schema.field(target).type == pa.float64():
+    if (
+        isinstance(target, str)
+        and not options.method.has_numeric_target
+        and source.schema.field(target).type == pa.float64()
+    ):
         source = with_codes_as_text(source, [target], are_coded_labels)
     holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
     if isinstance(options.holdout, str):
@@ -129,7 +133,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
     categories = [column.name for column in columns_of(terms) if column.kind == "category"]
     # Classes are categories already, so naming their column does no harm.
-    labels = [target] if isinstance(target, str) and options.model != "linear" else []
+    labels = [target] if isinstance(target, str) and not options.method.has_numeric_target else []
     _check_honoured(options.categorical, [*categories, *labels], source, "--categorical")
     _check_honoured(options.hash, categories, source, "--hash")
     if options.hash_bits is not None and not categories:
@@ -138,7 +142,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
         terms=terms,
         target=target,
         labels_are="bool" if isinstance(target, Rule) else level_type(source.schema.field(target).type),
-        numeric_target=options.model == "linear",
+        numeric_target=options.method.has_numeric_target,
         weight=weight,
         nulls=options.nulls,
         hash_bits=_hash_bits(terms, options),

@@ -68,7 +68,7 @@ def find_target(
         return usual[0], False
     if source.rows == 0:
         raise DataError(f"{source.name} has no rows.")
-    if options.model == "linear":
+    if options.method.has_numeric_target:
         raise DataError(f"{source.name}: name the number to predict with --target. It has {listed(names, 20)}.")
     if names and _holds_classes(source, names[-1], least=1):
         return names[-1], True

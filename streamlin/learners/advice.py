@@ -13,7 +13,6 @@ from streamlin.design.targets import near_duplicates
 from streamlin.learners.job import Job
 from streamlin.learners.sampling import Sample, across, can_look_again, first_rows, sample_rows
 from streamlin.model.fitted import Fitted
-from streamlin.options import ONLINE
 from streamlin.rules import Rule
 from streamlin.sources import Source
 from streamlin.wording import counted, listed
@@ -73,7 +72,7 @@ def _alike_levels(layout: Layout) -> Iterator[str]:
 
 def _small_weights(model: Fitted) -> Iterator[str]:
     options, report = model.options, model.report
-    if options.model != "logistic" or options.alpha is not None or not report.alpha:
+    if options.penalty.way != "inverse weight" or not report.alpha:
         return
     total = 1 / report.alpha
     if round(total) <= _SMALL_TOTAL_WEIGHT and total <= _SMALL_MEAN_WEIGHT * report.rows:
@@ -147,7 +146,7 @@ def _flattened(model: Fitted, names: list[str], matrix: np.ndarray, second_look:
     for index in np.flatnonzero(sentinels.may_be_flattened(matrix, spreads)).tolist():
         name, mean, spread = names[index], means[index], spreads[index]
         values = matrix[index][~np.isnan(matrix[index])]
-        if model.options.method in ONLINE:
+        if model.options.method.is_online:
             # Its spread is that of the rows that set the scaling, which may have missed what the sample holds.
             spread = max(spread, values.std())
         finding, reaches_end = _seen_sentinels(values, spread), False

@@ -7,7 +7,7 @@ from streamlin.design.layout import Layout
 from streamlin.learners.logistic.pilot import pilot_bytes
 from streamlin.learners.moments.least_squares import FOLDS
 from streamlin.limits import MAX_MATRIX_SIDE
-from streamlin.options import ONE_PASS, ONLINE, FitOptions
+from streamlin.options import FitOptions
 from streamlin.runners.budget import Budget, Needs
 from streamlin.solvers.descent import HISTORY
 from streamlin.states.derivatives import count_pairs
@@ -48,10 +48,12 @@ def plan_fit(
 
 def _way_out(options: FitOptions, layout: Layout, rows: int | None, needs: Needs, budget: Budget, refused: str) -> str:
     """Advice for a job that does not fit. It names another solver only if that one does."""
-    solvers = [] if options.model == "linear" else ["lbfgs"] if options.alpha == "auto" else ["lbfgs", "sgd"]
+    solvers = (
+        [] if options.method.has_numeric_target else ["lbfgs"] if options.penalty.by_validation else ["lbfgs", "sgd"]
+    )
     fitting = []
     for solver in solvers:
-        other = FitOptions(solver=solver, alpha="auto" if options.alpha == "auto" else None)
+        other = FitOptions(solver=solver, alpha="auto" if options.penalty.by_validation else None)
         if solver != refused and budget.fits(_plan(other, layout, rows, 0, needs, budget).needs):
             fitting.append(solver)
     if not fitting:
@@ -64,17 +66,17 @@ def _plan(
 ) -> Plan:
     width, classes = layout.width, len(layout.classes)
     outputs = classes if classes > 2 else 1
-    vector, validating = 8 * width * outputs, options.alpha == "auto"
-    if options.method in ONE_PASS:
+    vector, validating = 8 * width * outputs, options.penalty.by_validation
+    if options.method.is_one_pass:
         needs = replace(needs, state=vector, solver=_MATRIX_COPIES * vector)
         return _with_matrices("direct", layout, FOLDS if validating else 1, 1, needs, budget, insist=True)
-    if options.method in ONLINE:
-        return Plan(options.method, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
+    if options.method.is_online:
+        return Plan(options.method.solver, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
     candidates = PATH_CANDIDATES if validating else 1
     needs = replace(needs, state=(2 * candidates + 2) * vector, solver=pilot_bytes(layout, rows))
     if options.solver in ("auto", "newton"):
         pairs, insist = count_pairs(outputs), options.solver == "newton"
-        matrices = candidates * pairs + (options.alpha == 0)
+        matrices = candidates * pairs + options.penalty.is_zero
         newton = _with_matrices("newton", layout, matrices, outputs, needs, budget, insist)
         row_work = pairs * (layout.dense + tail_entries) ** 2 / 2
         cheap = row_work <= _ROW_WORK or row_work * (rows or math.inf) <= _PASS_WORK

@@ -21,7 +21,7 @@ from streamlin.learners.job import Job
 from streamlin.learners.sampling import Sample, can_look_again, first_rows
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
-from streamlin.options import ONE_PASS, ONLINE, FitOptions, RunOptions
+from streamlin.options import FitOptions, RunOptions
 from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
@@ -34,9 +34,7 @@ Learner = Callable[[Job], Sequence[Fitted]]
 
 def learn(job: Job) -> list[Fitted]:
     """The one model that the options ask for. Only its learner is imported."""
-    method = job.options.method
-    name = "moments" if method in ONE_PASS else "online" if method in ONLINE else "logistic"
-    return [import_module(f"streamlin.learners.{name}.learner").fit(job)]
+    return [import_module(f"streamlin.learners.{job.options.method.family}.learner").fit(job)]
 
 
 def train(

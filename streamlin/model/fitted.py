@@ -78,7 +78,7 @@ class Fitted:
 
     @property
     def has_probabilities(self) -> bool:
-        return self.options.model in ("logistic", "lda")
+        return self.options.method.output == "probabilities"
 
     def raw_theta(self) -> np.ndarray:
         """The coefficients of (1, dense, tail): its first row is the intercept in raw units."""

@@ -40,5 +40,6 @@ def inference_of(fitted: Fitted) -> Inference | None:
 
         p_value = 2 * stdtr(freedom, -np.abs(statistic))
         reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * errors
-    name, logistic = "z" if freedom is None else "t", fitted.options.model == "logistic"
+    name = "z" if freedom is None else "t"
+    logistic = fitted.options.method.fits_log_loss
     return Inference(name, errors, statistic, p_value, coef - reach, coef + reach, odds if logistic else None)

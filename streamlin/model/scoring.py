@@ -55,13 +55,10 @@ def projector_of(fitted: Fitted, components: int | None) -> Scorer:
 
 
 def require_probabilities(fitted: Fitted) -> None:
-    reasons = {
-        "least-squares": "its outputs can leave [0, 1]. Use decision_function for its scores, or model='lda'",
-        "perceptron": "it learns only a side of a boundary. Use decision_function for its scores, or model='logistic'",
-        "linear": "it predicts a number. Use predict",
-    }
     if not fitted.has_probabilities:
-        raise UsageError(f"A {fitted.options.model} model has no probabilities: {reasons[fitted.options.model]}.")
+        raise UsageError(
+            f"A {fitted.options.model} model has no probabilities: {fitted.options.method.why_no_probabilities}."
+        )
 
 
 def output_names(fitted: Fitted) -> list[str]:

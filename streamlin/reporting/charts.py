@@ -118,7 +118,7 @@ def calibration(curves: Curves, axes: Axes) -> None:
 
 def training(fitted: Fitted, axes: Axes) -> None:
     passes, values = np.array(fitted.report.curve).T
-    measures = {"sgd": "Progressive log loss", "perceptron": "Progressive error rate"}
+    measure = fitted.options.method.progressive_measure
     axes.plot(passes, values, "o-" if len(passes) <= 30 else "-", color=COLOURS[0], markersize=4.5)
     if 0 < 100 * passes[0] < passes[-1]:  # an online learner does most of its learning in its first rows
         axes.set_xscale("log")
@@ -126,7 +126,7 @@ def training(fitted: Fitted, axes: Axes) -> None:
         axes.minorticks_off()
     else:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Passes", ylabel=measures.get(fitted.report.solver, "Objective"))
+    axes.set(xlabel="Passes", ylabel=f"Progressive {measure}" if measure else "Objective")
 
 
 def fisher(fitted: Fitted, charted: Sequence[int], sample: Scatter, axes: Axes) -> None:

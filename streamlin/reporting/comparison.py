@@ -48,7 +48,7 @@ def comparison_text(models: Sequence[Fitted]) -> str:
     keys = [key for key in _COLUMNS if key != "auc" or metric == "auc"]
     rows = [["model", *(_COLUMNS[key] for key in keys)]]
     for rank, model in enumerate(order, 1):
-        solver = f" ({model.report.solver})" * (model.options.model == "logistic")
+        solver = f" ({model.report.solver})" if "solver" in model.options.method.honours else ""
         rows.append([f"{rank}. {model.options.model}{solver}", *(share(_holdout(model).get(key)) for key in keys)])
     baseline = {"auc": 0.5, **holdout.get("baseline", {})}
     rows.append(["   baseline", *(share(baseline.get(key)) for key in keys)])

@@ -17,7 +17,7 @@ from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import projector_of
 from streamlin.reporting.effects import leading
-from streamlin.reporting.text import TITLES, extent_of, metric_rows
+from streamlin.reporting.text import extent_of, metric_rows
 from streamlin.reporting.typesetting import amount, number, share, shortened, visible
 from streamlin.states.base import Many
 from streamlin.terms.primitives import Level
@@ -77,7 +77,7 @@ def _started(starts: Sequence[Callable[[], Any]]) -> Many:
 
 def write_report(path: PathLike, fitted: Fitted, data: str, results: Mapping[str, Any], state: Many) -> None:
     """`data` names what was evaluated, and `state` is what `gatherer`'s became."""
-    title = _text(f"{TITLES[fitted.options.model]} of {fitted.design.target}")
+    title = _text(f"{fitted.options.method.title} of {fitted.design.target}")
     account = f"Evaluated on {data}: {extent_of(results)}. Trained on {counted(fitted.report.rows, 'row')}."
     warnings = [*results["warnings"], *(f"In training: {message}" for message in fitted.report.warnings)]
     lines = [

@@ -8,6 +8,7 @@ from typing import Any
 
 from streamlin.design.naming import public_positions
 from streamlin.errors import UsageError
+from streamlin.methods import Method
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import flag
 from streamlin.read_options import CELL_OPTIONS
@@ -18,13 +19,6 @@ from streamlin.wording import counted
 
 __all__ = ["comparison_json", "comparison_text", "evaluation_text", "fit_text", "show_text"]
 
-TITLES = {
-    "logistic": "Logistic regression",
-    "lda": "Linear discriminant analysis",
-    "least-squares": "Least-squares classifier",
-    "perceptron": "Perceptron",
-    "linear": "Linear regression",
-}
 # For each metric: its name, and the decimal places that it deserves (none: significant digits).
 _METRICS = {
     "accuracy": ("accuracy", 4),
@@ -60,7 +54,13 @@ def evaluation_text(results: Mapping[str, Any]) -> str:
 
 def _account(fitted: Fitted) -> list[list[str]]:
     report = fitted.report
-    sentences = [*report.notes, _subject(fitted), _extent(fitted), *_verdict(report), *_settings(fitted)]
+    sentences = [
+        *report.notes,
+        _subject(fitted),
+        _extent(fitted),
+        *_verdict(report, fitted.options.method),
+        *_settings(fitted),
+    ]
     if remembered := fitted.design.reading.spelt(CELL_OPTIONS):
         sentences.append(f"Reads text with {remembered}")
     holdout = [] if report.holdout is None else _scoreboard("Holdout:", report.holdout)
@@ -68,7 +68,7 @@ def _account(fitted: Fitted) -> list[list[str]]:
 
 
 def _subject(fitted: Fitted) -> str:
-    subject, classes = f"{TITLES[fitted.options.model]} of {fitted.design.target}", fitted.layout.classes
+    subject, classes = f"{fitted.options.method.title} of {fitted.design.target}", fitted.layout.classes
     if len(classes) > _LISTED_CLASSES:
         return f"{subject}, with {counted(len(classes), 'class')}."
     shares = (
@@ -86,9 +86,9 @@ def _extent(fitted: Fitted) -> str:
     return f"{counted(report.rows, 'row')}{f' ({aside})' if aside else ''}, {features}."
 
 
-def _verdict(report: Report) -> list[str]:
+def _verdict(report: Report, method: Method) -> list[str]:
     effort = f"{counted(report.passes, 'pass')} of {report.solver}"
-    if report.solver == "direct":
+    if method.is_one_pass:
         verdict = f"Solved exactly in {counted(report.passes, 'pass')}" if report.passes else "Solved from moments"
     elif report.converged is None:
         verdict = f"Trained by {effort}"
@@ -99,7 +99,7 @@ def _verdict(report: Report) -> list[str]:
         verdict += f"; about {number(report.distance, 2)} standard errors from the optimum"
     if report.progressive_loss is None:
         return [f"{verdict}."]
-    loss = "error rate" if report.solver == "perceptron" else "log loss"
+    loss = method.progressive_measure
     return [f"{verdict}.", f"Progressive {loss} {share(report.progressive_loss)}, on each row before it was learnt."]
 
 

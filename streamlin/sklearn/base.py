@@ -23,7 +23,7 @@ from streamlin.learners.online.state import Online
 from streamlin.learners.training import learn, train
 from streamlin.listener import SILENT
 from streamlin.model.fitted import Fitted
-from streamlin.options import ONLINE, FitOptions, RunOptions
+from streamlin.options import FitOptions, RunOptions
 from streamlin.sklearn.inputs import checked_features, checked_labels, checked_weights
 from streamlin.sources import open_source
 from streamlin.sources.columns import unique_name
@@ -192,7 +192,7 @@ def _trained(
         return [online_model.solve(states[0], course.tally, job.design, course.passes)]
 
     with open_source(X, y, extra=extra) as source:
-        learner = learn_online if options.method in ONLINE else learn
+        learner = learn_online if options.method.is_online else learn
         (fitted,) = train(source, options, run, SILENT, learner, judge=False)
     unweighted = replace(fitted, design=replace(fitted.design, weight=None), options=replace(options, weight=None))
     state = states[0] if states else deepcopy(fitted.moments)

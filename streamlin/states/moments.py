@@ -17,7 +17,6 @@ from streamlin.terms.base import Term
 if TYPE_CHECKING:
     from streamlin.blocks.block import Block
 
-WAY_OUT = "Use --model logistic with --solver lbfgs or sgd, or have fewer features (--exclude, --hash, --hash-bits)."
 # With room for a matrix of this side, there is also room for the solvers that need none.
 _AMPLE_SIDE = 2048
 

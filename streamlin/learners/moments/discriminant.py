@@ -4,11 +4,12 @@ Class k scores xᵀΣ⁻¹m_k − ½ m_kᵀΣ⁻¹m_k + log(N_k / N), with Σ = 
 Fisher's directions maximise wᵀS_Bw / wᵀS_Ww.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from streamlin.errors import DataError
+from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Frame
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import factor
@@ -19,17 +20,7 @@ _FLOOR = 1e-9
 _NEGLIGIBLE = 1e-12
 
 
-@dataclass(frozen=True)
-class Discriminant:
-    theta: np.ndarray
-    spread: np.ndarray
-    fisher: np.ndarray
-    fisher_shares: np.ndarray
-    shrinkage: float
-    warnings: list[str]
-
-
-def solve_discriminant(moments: Moments, options: FitOptions) -> Discriminant:
+def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> Solution:
     gram, counts = moments.gram(), moments.class_sums[0]
     if not moments.weight > len(counts):
         raise DataError(
@@ -72,13 +63,18 @@ def solve_discriminant(moments: Moments, options: FitOptions) -> Discriminant:
     directions = whitening.root.T @ axes[:, :kept]
     for direction in directions.T:
         direction *= np.sign(direction[np.argmax(np.abs(direction * frame.spread[frame.free]))])
-    return Discriminant(
+    return Solution(
         theta=theta if len(counts) > 2 else theta[:, 1:] - theta[:, :1],
         spread=frame.spread,
-        fisher=about_overall_mean(directions),
-        fisher_shares=strengths[:kept] ** 2 / (strengths[:kept] ** 2).sum(),
-        shrinkage=float(shrinkage),
-        warnings=warnings,
+        model_fields={
+            "fisher": about_overall_mean(directions),
+            "fisher_shares": strengths[:kept] ** 2 / (strengths[:kept] ** 2).sum(),
+        },
+        report_fields={
+            "shrinkage": float(shrinkage),
+            "warnings": tuple(warnings),
+            "no_inference": "LDA estimates class means, not coefficients; use --model logistic --alpha 0.",
+        },
     )
 
 

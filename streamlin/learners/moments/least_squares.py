@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from streamlin.errors import DataError
 from streamlin.learners.alpha_path import Path, alphas_below, best_of
+from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Frame
 from streamlin.options import FitOptions
+from streamlin.penalty import Penalty
 from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.states.moments import Moments
@@ -19,7 +22,7 @@ _CANDIDATES = 30
 
 
 @dataclass(frozen=True)
-class Solution:
+class Minimum:
     coefficients: np.ndarray
     factored: Factor | None  # under L1 there is none
 
@@ -43,25 +46,27 @@ class NormalEquations:
     def of(cls, moments: Moments, options: FitOptions, penalised: bool) -> "NormalEquations":
         return cls(moments, Frame.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised))
 
-    def solve(self, alpha: float, l1_ratio: float, start: np.ndarray | None = None) -> Solution:
-        strength, sizes = self.weight * alpha, self.frame.sizes
+    def solve(self, penalty: Penalty, start: np.ndarray | None = None) -> Minimum:
+        strength, sizes = self.weight * penalty.alpha, self.frame.sizes
         matrix = self.gram.copy()
-        matrix[np.diag_indices(len(matrix))] += strength * (1 - l1_ratio) * sizes**2
-        if not strength * l1_ratio:
+        matrix[np.diag_indices(len(matrix))] += strength * (1 - penalty.l1_ratio) * sizes**2
+        if not strength * penalty.l1_ratio:
             factored = factor(matrix)
-            return Solution(factored.solve(self.right), factored)
+            return Minimum(factored.solve(self.right), factored)
         start = np.zeros_like(self.right) if start is None else start
         columns = zip((matrix @ start - self.right).T, start.T, strict=True)
-        solved = [lasso.minimise(matrix, gradient, first, strength * l1_ratio * sizes) for gradient, first in columns]
-        return Solution(np.column_stack(solved), None)
+        solved = [
+            lasso.minimise(matrix, gradient, first, strength * penalty.l1_ratio * sizes) for gradient, first in columns
+        ]
+        return Minimum(np.column_stack(solved), None)
 
     def squared_error(self, coefficients: np.ndarray) -> float:
         return max(self.squares + float((coefficients * (self.gram @ coefficients - 2 * self.right)).sum()), 0.0)
 
-    def objective(self, coefficients: np.ndarray, alpha: float, l1_ratio: float) -> float:
+    def objective(self, coefficients: np.ndarray, penalty: Penalty) -> float:
         measured = coefficients * self.frame.sizes[:, None]
-        penalty = l1_ratio * np.abs(measured).sum() + (1 - l1_ratio) * (measured**2).sum() / 2
-        return self.squared_error(coefficients) / (2 * self.weight) + float(alpha * penalty)
+        cost = penalty.l1 * np.abs(measured).sum() + penalty.l2 * (measured**2).sum() / 2
+        return self.squared_error(coefficients) / (2 * self.weight) + float(cost)
 
     def theta(self, coefficients: np.ndarray) -> np.ndarray:
         theta = self.frame.theta(coefficients)
@@ -71,13 +76,58 @@ class NormalEquations:
     def path(self, alphas: Sequence[float], l1_ratio: float) -> list[np.ndarray]:
         solved: list[np.ndarray] = []
         for alpha in alphas:
-            solved.append(self.solve(alpha, l1_ratio, solved[-1] if solved else None).coefficients)
+            solved.append(self.solve(Penalty(alpha, l1_ratio), solved[-1] if solved else None).coefficients)
         return solved
 
     def null_gradient(self) -> np.ndarray:
         """Of the mean loss, where only the intercept is fitted."""
         fitted = 0 if self.frame.through is not None else np.outer(self.gram[0], self.right[0] / self.weight)
         return (fitted - self.right) / self.weight
+
+
+def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> Solution:
+    path: Path = ()
+    if options.penalty.by_validation:
+        alpha, path = cross_validate(folds, moments, options)
+        penalty = Penalty(alpha, options.l1_ratio)
+    else:
+        penalty = options.penalty.at(moments.weight)
+    equations = NormalEquations.of(moments, options, penalised=penalty.alpha > 0)
+    minimum = equations.solve(penalty)
+    warnings = equations.frame.warnings(minimum.factored)
+    if moments.target is None:
+        warnings += equations.frame.leak_warnings(moments.squares, moments.class_sums)
+    errors, why_none = _std_errors(moments, equations, minimum, penalty)
+    return Solution(
+        theta=equations.theta(minimum.coefficients),
+        spread=equations.frame.spread,
+        model_fields=errors,
+        report_fields={
+            "alpha": penalty.alpha,
+            "l1_ratio": penalty.l1_ratio,
+            "objective": equations.objective(minimum.coefficients, penalty),
+            "path": path,
+            "warnings": tuple(warnings),
+            "no_inference": why_none,
+        },
+    )
+
+
+def _std_errors(
+    moments: Moments, equations: NormalEquations, minimum: Minimum, penalty: Penalty
+) -> tuple[dict[str, Any], str | None]:
+    """Return the model's fields for its standard errors, or the reason why it has none."""
+    if moments.target is None:
+        reason = "Class indicators do not have the constant variance that they assume; use --model logistic --alpha 0."
+        return {}, reason
+    if penalty.alpha or minimum.factored is None:
+        return {}, "A penalty biases the coefficients; fit with --alpha 0."
+    freedom = moments.weight - np.count_nonzero(~minimum.factored.dependent)
+    if freedom <= 0:
+        return {}, "There are no more rows than coefficients."
+    deviation = np.sqrt(equations.squared_error(minimum.coefficients) / freedom)
+    errors = deviation * equations.frame.std_error(minimum.factored.root, moments.centre)
+    return {"std_error": errors[:, None], "degrees_of_freedom": float(freedom)}, None
 
 
 def cross_validate(folds: Sequence[Moments], whole: Moments, options: FitOptions) -> tuple[float, Path]:

@@ -11,8 +11,9 @@ from streamlin.design.targets import near_duplicates
 from streamlin.encoding.tally import Tally
 from streamlin.errors import UsageError
 from streamlin.learners.moments.learner import solve
+from streamlin.methods import METHODS, is_honoured, one_pass_models
 from streamlin.model.fitted import Fitted
-from streamlin.options import ONE_PASS, FitOptions, flag
+from streamlin.options import FitOptions, flag
 from streamlin.read_options import CELL_OPTIONS, Reading
 from streamlin.states.moments import Moments
 from streamlin.storage import digest
@@ -69,7 +70,7 @@ def _repeats(parts: Sequence[Moments], names: Sequence[str]) -> list[str]:
 def _moments(model: Fitted, name: str) -> Moments:
     if model.moments is None:
         raise UsageError(
-            f"{name} is a {model.options.model} model, and only {', '.join(ONE_PASS)} can be merged exactly. "
+            f"{name} is a {model.options.model} model, and only {', '.join(one_pass_models())} can be merged exactly. "
             "Fit it on all the files at once."
         )
     if model.options.class_weight:
@@ -97,12 +98,12 @@ def design_difference(first: Design, second: Design) -> str | None:
 def _options(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any]) -> FitOptions:
     first = models[0].options
     model = changes.get("model", first.model)
-    if model not in ONE_PASS or (model == "linear") != (first.model == "linear"):
+    if model not in one_pass_models() or METHODS[model].has_numeric_target != first.method.has_numeric_target:
         raise UsageError(f"The moments in {names[0]}, a {first.model} model, cannot be solved as --model {model}.")
     chosen = {}
     for option in (option for option in fields(first) if option.name in SOLVE_OPTIONS):
         values = {getattr(each.options, option.name) for each in models}
-        if option.name in changes or model not in (option.metadata["only"] or ONE_PASS):
+        if option.name in changes or not is_honoured(option.name, METHODS[model]):
             values = {changes.get(option.name, option.default)}
         if len(values) > 1:
             raise UsageError(f"The models differ in {flag(option.name)}; say which the merged model is to have.")

@@ -202,7 +202,7 @@ def test_compare_trains_four_models_in_one_scan(tmp_path, monkeypatch, remote, c
         models = compare(open_source(path), {"seed": 4}, RunOptions(), Phases(), delivered.extend)
     assert [sum(rows) for rows in reads] == [30_000, 30_000]  # training, then the holdout
     assert delivered == models
-    assert {model.options.method for model in models} == {"lda", "least-squares", "perceptron", "sgd"}
+    assert {model.options.method.name for model in models} == {"lda", "least-squares", "perceptron", "sgd"}
     merits = [model.report.holdout["auc" if classes == 2 else "accuracy"] for model in models]
     assert merits == sorted(merits, reverse=True)
     for model in models:
@@ -223,7 +223,7 @@ def test_compare_leaves_out_matrices_that_are_too_large(keywords):
     table = pa.concat_tables([table.slice(0, 9000), table.slice(0, 9000)]).combine_chunks()
     keywords = {**keywords, "target": "y"}
     models = compare(open_source(iter(table.to_batches(1000))), keywords, RunOptions(memory="1GB"), SILENT)
-    assert {model.options.method for model in models} == {"perceptron", "sgd"}
+    assert {model.options.method.name for model in models} == {"perceptron", "sgd"}
     assert any("Left out lda and least-squares" in warning for warning in models[0].report.warnings)
 
 
