@@ -16,7 +16,7 @@ from streamlin.learners.training import train
 from streamlin.listener import SILENT
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners.dask import tasks
-from streamlin.runners.dask.subtrees import Dealer
+from streamlin.runners.dask.subtrees import SubtreePlanner
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import plan_leaves
 from streamlin.runners.threads import ThreadRunner
@@ -57,7 +57,7 @@ class Measuring(ThreadRunner):
         seconds, state = time.process_time() - started, tasks.packed(scanned)
         merges = timeit.repeat(lambda: tasks.merge(state, state), timer=time.process_time, number=1)
         leaves = plan_leaves(list(source.splits) * 1000, scan.encoder.batch_rows)
-        (task,) = Dealer(leaves, scan.encoder.batch_rows).subtree(0, 1)
+        (task,) = SubtreePlanner(leaves, scan.encoder.batch_rows).subtree(0, 1)
         rows = sum(split.rows for index in task for split in leaves[index].splits)
         self.costs = Costs(seconds, len(state), min(merges), rows)
         return pickle.loads(state)

@@ -124,12 +124,12 @@ class Model:
         self, data: Any, keep: Sequence[str], scorer: Scorer, run: RunOptions, read: ReadOptions
     ) -> Iterator[pa.RecordBatch]:
         from streamlin.scoring.columns import Columns
-        from streamlin.scoring.streaming import Follower, Scoring, cluster_for, scored
+        from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored
 
         with _opened(data, None, read, stacklevel=4) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source, keep)
             columns = Columns.of_predictions(self._fitted, scoring, source)
-            yield from Follower("Predicting", listener, self._fitted).follow(
+            yield from ProgressRelay("Predicting", listener, self._fitted).follow(
                 scored(scoring, columns, source, run, cluster), source
             )
 
@@ -137,7 +137,7 @@ class Model:
         self, caller: str, data: Any, options: dict[str, Any], scorer: Scorer, shape: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """`shape` of each batch's scores, end to end."""
-        from streamlin.scoring.streaming import Follower, Scoring, cluster_for, plain_block, scored
+        from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, plain_block, scored
 
         only_threads = options.keys() <= {"threads"}
         run, read = _parsed(caller, options, self._fitted)
@@ -146,7 +146,7 @@ class Model:
         with _opened(data, None, read, stacklevel=5) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source)
             results = scored(scoring, lambda scores, _: np.ascontiguousarray(shape(scores)), source, run, cluster)
-            parts = list(Follower("Predicting", listener, self._fitted).follow(results, source))
+            parts = list(ProgressRelay("Predicting", listener, self._fitted).follow(results, source))
         return np.concatenate(parts) if parts else shape(np.zeros((scorer.theta.shape[1], 0)))
 
     def evaluate(

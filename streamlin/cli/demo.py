@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from streamlin import storage
-from streamlin.cli.declaring import command, option
+from streamlin.cli.parameters import command, option
 from streamlin.cli.terminal import Reporter, print_text
 from streamlin.errors import UsageError
 from streamlin.files import replacing

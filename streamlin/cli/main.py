@@ -4,15 +4,21 @@ from typing import Any, NoReturn
 
 import click
 
-from streamlin.cli import BAD_USAGE, DONE, FAILED, INTERRUPTED, training, using
-from streamlin.cli.declaring import write_examples
+from streamlin.cli import BAD_USAGE, DONE, FAILED, INTERRUPTED, fit_commands, model_commands
 from streamlin.cli.demo import demo
+from streamlin.cli.parameters import write_examples
 from streamlin.cli.terminal import say
 from streamlin.errors import StreamlinError, UsageError
 
 _SECTIONS = {
-    "Train": (training.inspect, training.fit, training.compare, training.merge, demo),
-    "Use a model": (using.show, using.evaluate, using.predict, using.transform, using.export),
+    "Train": (fit_commands.inspect, fit_commands.fit, fit_commands.compare, fit_commands.merge, demo),
+    "Use a model": (
+        model_commands.show,
+        model_commands.evaluate,
+        model_commands.predict,
+        model_commands.transform,
+        model_commands.export,
+    ),
 }
 
 

@@ -38,7 +38,7 @@ _FEW_LEVELS = 200
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowNumbers:
     """Where the rows of a batch lie, for messages."""
 
     origin: str
@@ -54,7 +54,7 @@ def _list_offsets(array: pa.Array) -> np.ndarray:
     return arrays.raw(array.offsets).astype(np.int64)
 
 
-def vector_values(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
+def vector_values(array: pa.Array, column: Column, rows: RowNumbers) -> np.ndarray:
     """A row for each element of the vector; NaN where it, or the whole vector, is null."""
     if array.null_count == len(array):
         return np.full((column.width, len(array)), np.nan, np.float32)
@@ -75,7 +75,7 @@ def vector_values(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
     return spread
 
 
-def missing_rows(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
+def missing_rows(array: pa.Array, column: Column, rows: RowNumbers) -> np.ndarray:
     if column.kind == "vector":
         return np.isnan(vector_values(array, column, rows)).any(axis=0)
     array = arrays.plain(array)
@@ -85,7 +85,7 @@ def missing_rows(array: pa.Array, column: Column, rows: Rows) -> np.ndarray:
     return np.zeros(len(array), bool) if missing is None else missing
 
 
-def check_finite(values: np.ndarray, name: str, rows: Rows) -> None:
+def check_finite(values: np.ndarray, name: str, rows: RowNumbers) -> None:
     if (wild := np.abs(values) > np.float64(_LARGEST)).any():
         value = values[wild.argmax()]
         raise rows.error(name, wild.argmax(), f"{value} is too large to use. Make it null, or exclude the column.")
@@ -94,7 +94,9 @@ def check_finite(values: np.ndarray, name: str, rows: Rows) -> None:
 class Assembly:
     """Gathers one batch's features. A frozen layout ignores and counts what it lacks; any other grows."""
 
-    def __init__(self, layout: Layout, frozen: bool, rows: Rows, sparse_shift: int, places: Mapping[str, int]) -> None:
+    def __init__(
+        self, layout: Layout, frozen: bool, rows: RowNumbers, sparse_shift: int, places: Mapping[str, int]
+    ) -> None:
         """`places` says where each column lies in a batch."""
         self._places = places
         self._clocks: dict[Column, Clock] = {}

@@ -16,7 +16,7 @@ from streamlin.wording import listed
 
 def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     """The encoder told what this source calls its columns, and the source told how to read them."""
-    design, scoring = encoder.design, encoder.side == "score"
+    design, scoring = encoder.design, encoder.subset == "score"
     kinds = design.feature_kinds() if scoring else design.kinds()
     features, labels = design.feature_kinds(), column_of(design.target)
     target = None if scoring else labels

@@ -14,7 +14,7 @@ from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
 from streamlin.design.layout import Layout
 from streamlin.design.undecodable import not_utf8
-from streamlin.encoding.assembly import Assembly, Rows, check_finite, missing_rows
+from streamlin.encoding.assembly import Assembly, RowNumbers, check_finite, missing_rows
 from streamlin.encoding.conditions import rule_codes, uniform
 from streamlin.encoding.missing_numbers import without_missing_numbers
 from streamlin.encoding.tally import Tally
@@ -57,7 +57,7 @@ class Encoder:
     layout: Layout  # what is known already
     batch_rows: int
     # Which labelled rows to keep. "score" keeps every row and reads no labels.
-    side: Literal["train", "holdout", "all", "score"] = "train"
+    subset: Literal["train", "holdout", "all", "score"] = "train"
     frozen: bool = False  # new levels are counted, not added; new classes are refused
     admits_classes: bool = False  # even when frozen
     class_weights: Mapping[Level, float] | None = None
@@ -76,7 +76,7 @@ class Encoder:
     @cached_property
     def _names(self) -> list[str]:
         """The features, in the layout's order, and then whatever else training reads."""
-        others = () if self.side == "score" else self.design.kinds()
+        others = () if self.subset == "score" else self.design.kinds()
         return list(dict.fromkeys([*(column.name for column in self.layout.columns), *others]))
 
     @cached_property
@@ -114,11 +114,11 @@ class Encoder:
 
     def _encode(self, piece: Piece, layout: Layout | None) -> tuple[Block | None, Tally]:
         batch, layout = piece.batch, layout or self.layout
-        rows = Rows(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
+        rows = RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
         weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
-        labels = np.zeros(batch.num_rows if self.side == "score" or self.design.numeric_target else 0, np.int32)
+        labels = np.zeros(batch.num_rows if self.subset == "score" or self.design.numeric_target else 0, np.int32)
         numbers = None  # of a numeric target
-        if self.side != "score" and batch.num_rows:
+        if self.subset != "score" and batch.num_rows:
             target = self._column(batch, column_of(self.design.target))
             classes: list[Level] = []
             if self.design.numeric_target:
@@ -137,7 +137,7 @@ class Encoder:
                 indices = np.flatnonzero(kept)
                 features = [_taken(column, indices) for column in batch.columns[: len(layout.columns)]]
                 batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
-                rows, weights = Rows(piece.origin, indices + piece.first_row), weights[indices]
+                rows, weights = RowNumbers(piece.origin, indices + piece.first_row), weights[indices]
                 numbers = None if numbers is None else numbers[indices]
                 labels, used = arrays.whole_codes(labels[indices])
                 classes = [classes[code] for code in used] if classes else []
@@ -181,7 +181,7 @@ class Encoder:
             )
         return layout.extended(classes=unknown)
 
-    def _weights(self, array: pa.Array, labelled: np.ndarray, rows: Rows) -> np.ndarray:
+    def _weights(self, array: pa.Array, labelled: np.ndarray, rows: RowNumbers) -> np.ndarray:
         weights = arrays.floats(array).astype(np.float64)
         if (bad := ~((weights >= 0) & (weights < np.inf)) & labelled).any():
             value = weights[bad.argmax()]
@@ -190,7 +190,7 @@ class Encoder:
         return weights
 
     def _choose(
-        self, batch: pa.RecordBatch, labels: np.ndarray, weights: np.ndarray, part: int, rows: Rows
+        self, batch: pa.RecordBatch, labels: np.ndarray, weights: np.ndarray, part: int, rows: RowNumbers
     ) -> tuple[np.ndarray | None, Tally]:
         """Which rows are kept (None where nothing could drop one), and why the others are not."""
         design = self.design
@@ -203,12 +203,12 @@ class Encoder:
             counts[reason] = counts.get(reason, 0) + int(np.count_nonzero(kept & mask))
             np.logical_and(kept, ~mask, out=kept)
 
-        if isinstance(design.holdout, Rule) and self.side != "all":
+        if isinstance(design.holdout, Rule) and self.subset != "all":
             held = rule_codes(design.holdout, self._column(batch, design.holdout.column)) == 1
-            drop("other_side", held == (self.side == "train"))
-        elif isinstance(design.holdout, float) and self.side != "all":
+            drop("other_side", held == (self.subset == "train"))
+        elif isinstance(design.holdout, float) and self.subset != "all":
             held = uniform(design.seed, "holdout", part, _numbers(rows)) < design.holdout
-            drop("other_side", held == (self.side == "train"))
+            drop("other_side", held == (self.subset == "train"))
         drop("unlabelled", labels < 0)
         if design.weight is not None:
             drop("weightless", weights == 0)
@@ -232,7 +232,7 @@ def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -
     return f' If they are spelt differently, say which rows are {classes[1]!r}, as in --target "{rule}".'
 
 
-def _numbers(rows: Rows) -> np.ndarray:
+def _numbers(rows: RowNumbers) -> np.ndarray:
     return np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
 
 

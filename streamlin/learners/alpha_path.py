@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from streamlin.learners.parametrization import Frame
+from streamlin.learners.parametrization import Parametrization
 
 # A ridge zeroes nothing, so its path starts where it shrinks everything about a hundredfold.
 _LEAST_L1_RATIO = 0.01
@@ -13,10 +13,12 @@ _LEAST_SPAN = 1e3
 Path = tuple[dict[str, float], ...]
 
 
-def alphas_below(gradient: np.ndarray, frame: Frame, l1_ratio: float, weight: float, count: int) -> list[float]:
+def alphas_below(
+    gradient: np.ndarray, parametrization: Parametrization, l1_ratio: float, weight: float, count: int
+) -> list[float]:
     """From the alpha at which the null model, with this mean gradient, is optimal, to one that hardly matters."""
-    penalised = frame.sizes > 0
-    steepest = np.abs(gradient[penalised] / frame.sizes[penalised, None]).max(initial=0) or 1.0
+    penalised = parametrization.sizes > 0
+    steepest = np.abs(gradient[penalised] / parametrization.sizes[penalised, None]).max(initial=0) or 1.0
     top = steepest / max(l1_ratio, _LEAST_L1_RATIO)
     return np.geomspace(top, min(top / _LEAST_SPAN, min(steepest, 1) * 0.1 / weight), count).tolist()
 

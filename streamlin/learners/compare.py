@@ -48,15 +48,15 @@ def _learn(job: Job) -> list[Fitted]:
     except LimitError as error:
         refusal = str(error)
     online = replace(shared, model="logistic", solver="sgd"), replace(shared, model="perceptron")
-    course = follow(job, online, moments)
-    models = [online_model.solve(state, course.tally, job.design, course.passes) for state in course.states]
-    if course.moments is None:
-        job.warn(f"Left out lda and least-squares. {refusal or course.no_moments}")
+    progress = follow(job, online, moments)
+    models = [online_model.solve(state, progress.tally, job.design, progress.passes) for state in progress.states]
+    if progress.moments is None:
+        job.warn(f"Left out lda and least-squares. {refusal or progress.no_moments}")
         return models
     for name in ("lda", "least-squares"):
         try:
             options = replace(shared, model=name)
-            models.append(one_pass.solve(course.moments, course.tally, job.design, options, job.source.name))
+            models.append(one_pass.solve(progress.moments, progress.tally, job.design, options, job.source.name))
         except DataError as error:
             job.warn(f"Left out {name}. {error}")
     return models

@@ -15,7 +15,7 @@ from streamlin.metrics.sums import Metrics, new_metrics
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import scorer_of
-from streamlin.model.surprises import unseen_warnings
+from streamlin.model.unseen_values import unseen_warnings
 from streamlin.runners.scan import Scanned
 from streamlin.states.base import Many
 from streamlin.wording import counted, listed
@@ -35,7 +35,7 @@ def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
         job.encoder,
         layout=layout,
         batch_rows=batch_rows_for(layout),
-        side="holdout",
+        subset="holdout",
         frozen=True,
         admits_classes=True,
         class_weights=None,
@@ -60,9 +60,9 @@ def _warnings(scanned: Scanned) -> list[str]:
     first, used = scanned.state.parts[0], scanned.tally.used
     if not used:
         return ["The holdout has no rows, so the model was not tested. Hold out more with --holdout."]
-    if isinstance(first, Metrics) and first.strangers:
+    if isinstance(first, Metrics) and first.unknown_labels:
         return [
-            f"The model cannot predict {listed(first.strangers)}, found only in the holdout. "
+            f"The model cannot predict {listed(first.unknown_labels)}, found only in the holdout. "
             f"Its figures leave out {counted(used - first.rows, 'such row')}."
         ]
     return []

@@ -37,7 +37,7 @@ def constant_within_classes(squares: np.ndarray, class_sums: np.ndarray) -> np.n
 
 
 @dataclass(frozen=True)
-class Frame:
+class Parametrization:
     """A linear map from the free coefficients, in raw units and in the order of their columns, to theta."""
 
     layout: Layout

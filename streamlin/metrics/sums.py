@@ -30,14 +30,14 @@ class Metrics:
     # The confusion matrix, as the weight of each truth × classes + decision. Empty cells cost nothing.
     cells: Distribution = field(default_factory=lambda: Distribution(points=None))
     ranking: Ranking = field(default_factory=Ranking)  # for two classes
-    strangers: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out
+    unknown_labels: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out
 
     def update(self, block: Block) -> None:
         scores, labels, weights = self.scorer.scores(block), block.target, block.weights
         if (codes := self.scorer.codes_of(block.layout)) is not None:
             known = codes[labels] >= 0
             found = (block.layout.classes[code] for code in np.unique(labels[~known]))
-            self.strangers = _together(self.strangers, tuple(found))
+            self.unknown_labels = _together(self.unknown_labels, tuple(found))
             scores, labels, weights = scores[:, known], codes[labels[known]], weights[known]
         self.add(scores, labels, weights)
 
@@ -68,7 +68,7 @@ class Metrics:
             self.loss_sum + other.loss_sum,
             self.cells.merge(other.cells),
             self.ranking.merge(other.ranking),
-            _together(self.strangers, other.strangers),
+            _together(self.unknown_labels, other.unknown_labels),
         )
 
     def confusion(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -38,7 +38,7 @@ class BlockCache:
 
     def prepare(self, source: Source, encoder: Encoder) -> None:
         """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
-        choice = (source, encoder.design, encoder.side, encoder.frozen, encoder.folds, encoder.class_weights)
+        choice = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
         if (*choice, encoder.batch_rows) != self._choice:
             self._choice = (*choice, encoder.batch_rows)
             self._forget()

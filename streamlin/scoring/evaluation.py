@@ -19,7 +19,7 @@ from streamlin.metrics.results import results_of
 from streamlin.metrics.sums import new_metrics
 from streamlin.model.fitted import Fitted
 from streamlin.model.scoring import scorer_of
-from streamlin.model.surprises import unseen_warnings
+from streamlin.model.unseen_values import unseen_warnings
 from streamlin.options import RunOptions
 from streamlin.rules import Rule
 from streamlin.runners.budget import Needs
@@ -91,7 +91,7 @@ def _encoder(fitted: Fitted, source: Source, named: str | None) -> tuple[Encoder
         nulls="drop" if design.nulls == "drop" else "impute",
     )
     encoder = Encoder(
-        design=design, layout=fitted.layout, batch_rows=batch_rows_for(fitted.layout), side="all", frozen=True
+        design=design, layout=fitted.layout, batch_rows=batch_rows_for(fitted.layout), subset="all", frozen=True
     )
     if not isinstance(target, Rule) or (len(classes) == 2 and isinstance(classes[0], bool)):
         return encoder, []

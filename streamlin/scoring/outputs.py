@@ -25,7 +25,7 @@ from streamlin.runners.budget import Budget
 from streamlin.runners.scan import pieces
 from streamlin.runners.threads import ThreadRunner
 from streamlin.scoring.columns import Columns
-from streamlin.scoring.streaming import Follower, Scoring, cluster_for, scored
+from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored
 from streamlin.scoring.writers import check_folder, part_name, replacing_folder, write_arrow, write_parquet
 from streamlin.sources import Source, Split
 
@@ -49,7 +49,7 @@ def write_predictions(
 ) -> int:
     """To the file or folder `output`, or as CSV to standard output. Returns the number of rows."""
     scorer, columns = scorer_of(fitted, threshold), partial(Columns.of_predictions, fitted)
-    return _write(fitted, scorer, columns, source, run, Follower("Predicting", listener, fitted), output, keep)
+    return _write(fitted, scorer, columns, source, run, ProgressRelay("Predicting", listener, fitted), output, keep)
 
 
 def write_coordinates(
@@ -63,8 +63,8 @@ def write_coordinates(
     components: int | None = None,
 ) -> int:
     """As `write_predictions`, for Fisher's coordinates."""
-    scorer, follower = projector_of(fitted, components), Follower("Transforming", listener, fitted)
-    return _write(fitted, scorer, Columns.of_coordinates, source, run, follower, output, keep)
+    scorer, relay = projector_of(fitted, components), ProgressRelay("Transforming", listener, fitted)
+    return _write(fitted, scorer, Columns.of_coordinates, source, run, relay, output, keep)
 
 
 def _write(
@@ -73,7 +73,7 @@ def _write(
     columns_of: Callable[[Scoring, Source], Columns],
     source: Source,
     run: RunOptions,
-    follower: Follower,
+    relay: ProgressRelay,
     output: str | None,
     keep: Sequence[str],
 ) -> int:
@@ -84,17 +84,17 @@ def _write(
 
         @contextmanager
         def results(finish: Callable[..., Any]) -> Iterator[Iterator[Any]]:
-            with closing(follower.follow(scored(scoring, finish, source, run, cluster), source)) as found:
+            with closing(relay.follow(scored(scoring, finish, source, run, cluster), source)) as found:
                 yield found
 
         if output is None or kind in _DELIMITERS:
             _write_text(output, _DELIMITERS[kind], columns, results)
         elif kind == "folder":
-            _write_parts(Path(output), scoring, columns, source, cluster or ThreadRunner(Budget.of(run)), follower)
+            _write_parts(Path(output), scoring, columns, source, cluster or ThreadRunner(Budget.of(run)), relay)
         else:
             with replacing(output) as unfinished, results(columns) as batches:
                 _WRITERS[kind](unfinished, columns.schema, batches)
-    return follower.tally.used
+    return relay.tally.used
 
 
 def _kind(output: str | None, source: Source, remote: bool) -> str:
@@ -162,11 +162,11 @@ def _write_part(scoring: Scoring, columns: Columns, folder: Path, splits: Sequen
 
 
 def _write_parts(
-    output: Path, scoring: Scoring, columns: Columns, source: Source, runner: Runner, follower: Follower
+    output: Path, scoring: Scoring, columns: Columns, source: Source, runner: Runner, relay: ProgressRelay
 ) -> None:
     groups = scoring.groups(source.splits, _PART_ROWS) or [[]]
     with replacing_folder(output) as folder:
         parts = runner.map(partial(_write_part, scoring, columns, folder), groups)
-        with closing(follower.follow(parts, source)) as names:
+        with closing(relay.follow(parts, source)) as names:
             for number, name in enumerate(names):
                 (folder / name).rename(folder / part_name(number))

@@ -19,7 +19,7 @@ from streamlin.encoding.tally import Tally, bad_row_warnings
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
-from streamlin.model.surprises import unseen_warnings
+from streamlin.model.unseen_values import unseen_warnings
 from streamlin.options import RunOptions
 from streamlin.runners.base import Runner
 from streamlin.runners.budget import Budget, Needs
@@ -55,7 +55,7 @@ class Scoring:
             design=fitted.design,
             layout=fitted.layout,
             batch_rows=batch_rows_for(fitted.layout),
-            side="score",
+            subset="score",
             frozen=True,
             carried=tuple(matching(keep, source, "--keep")) if keep else (),
         )
@@ -160,7 +160,7 @@ def scored(
 
 
 @dataclass
-class Follower:
+class ProgressRelay:
     """Tells the listener of the progress and, at the end, of what the model did not expect."""
 
     activity: str

@@ -107,8 +107,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         declared = self.classes_ if classes is None else np.unique(classes)
         if before and before.declared and not np.array_equal(declared, self.classes_):
             raise UsageError(f"classes must stay {listed(self.classes_.tolist())}, as on the earlier call.")
-        if strangers := np.setdiff1d(found, declared).tolist():
-            raise DataError(f"y holds labels that are not in classes: {listed(strangers)}.")
+        if unknown_labels := np.setdiff1d(found, declared).tolist():
+            raise DataError(f"y holds labels that are not in classes: {listed(unknown_labels)}.")
         return declared, True
 
     def _parameters(self) -> dict[str, Any]:
@@ -187,9 +187,9 @@ def _trained(
     states: list[Online] = []
 
     def learn_online(job: Job) -> list[Fitted]:
-        course = online.follow(job, [options])
-        states.extend(course.states)
-        return [online_model.solve(states[0], course.tally, job.design, course.passes)]
+        progress = online.follow(job, [options])
+        states.extend(progress.states)
+        return [online_model.solve(states[0], progress.tally, job.design, progress.passes)]
 
     with open_source(X, y, extra=extra) as source:
         learner = learn_online if options.method.is_online else learn

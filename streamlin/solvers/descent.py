@@ -14,7 +14,7 @@ from streamlin.solvers.search import Evaluation, Problem, Search, backtracked, s
 
 HISTORY = 10
 # The distance is an estimate, so it must be small this many times in a row.
-_STRIKES = 2
+_END_SIGNS = 2
 # Moves this short in standard errors that still change some log-odds this much are on their way to infinity.
 _FAINT, _LARGE_SWING = 1e-4, 0.25
 # Once the log of a coordinate's stretch has changed this much, the history describes another curvature.
@@ -48,17 +48,17 @@ class Descent:
         direction, plain_slope = self._direction(point, pull, history, problem.l1, 1.0 if stretch is None else stretch)
         slope = float(pull @ direction)
         distance = max(float(np.sqrt(max(-slope, -plain_slope, 0))), problem.hidden_distance(pull))
-        strikes = search.strikes + 1 if distance <= problem.tolerance else 0
+        end_signs = search.end_signs + 1 if distance <= problem.tolerance else 0
         search = replace(
             search, point=point, value=value, gradient=gradient, direction=direction, slope=slope, history=history
         )
         search = replace(
-            stepped(search, problem, self.learning_rate), decrement=distance, distance=distance, strikes=strikes
+            stepped(search, problem, self.learning_rate), decrement=distance, distance=distance, end_signs=end_signs
         )
-        if strikes < _STRIKES:
+        if end_signs < _END_SIGNS:
             return _within_orthant(search, problem)
         drifting = not problem.penalised and distance < _FAINT
-        swings = [problem.swing(move) for move, _ in history[-_STRIKES:]] if found.swing is None else [found.swing]
+        swings = [problem.swing(move) for move, _ in history[-_END_SIGNS:]] if found.swing is None else [found.swing]
         drifting = drifting and any(swing > _LARGE_SWING for swing in swings)
         return replace(search, trial=point, status="separated" if drifting else "converged", history=())
 

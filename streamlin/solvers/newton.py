@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-10
 _VANISHED = 1e15
 # On separated data the steps grow short in standard errors, yet each still moves some row's log-odds by 1.
 _FAINT = (1e-5, 1e-2)
-_STRIKES = 3
+_END_SIGNS = 3
 
 Remainder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -72,9 +72,9 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
         slope=slope,
         decrement=decrement,
         distance=distance,
-        strikes=search.strikes + 1 if faint else 0,
+        end_signs=search.end_signs + 1 if faint else 0,
     )
-    if not arrived and search.strikes < _STRIKES:
+    if not arrived and search.end_signs < _END_SIGNS:
         return stepped(search, problem)
     if problem.hidden_distance(unsolved):  # Extreme rows have rounded the others' curvature away.
         return replace(search, status="stalled", distance=np.inf)

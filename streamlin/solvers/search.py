@@ -72,7 +72,7 @@ class Search:
     decrement: float = np.inf  # the length of the direction
     distance: float = np.inf  # of the trial from the optimum, estimated
     radius: float = 8.0  # no offset moves further in one step
-    strikes: int = 0  # successive signs that the search is over
+    end_signs: int = 0  # successive signs that the search is over
     history: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # moves, each with its change of gradient
     hessian: np.ndarray | None = None  # kept at an unpenalised optimum
     stretch: np.ndarray | None = None  # of each coordinate's steps, where far values mislead the preconditioner

@@ -21,7 +21,7 @@ RECORDS = {
     "coefficients": ("states.derivatives:Coefficients", "layout centre theta"),
     "column": ("terms.primitives:Column", "name kind width zone levels_are"),
     "course": (
-        "learners.online.passes:Course",
+        "learners.online.passes:OnlineProgress",
         "states moments no_moments source_rows lanes tally passes finished buffers rows places plan",
     ),
     "curves": ("metrics.curves:Curves", "scorer charted rankings calibration"),
@@ -34,7 +34,7 @@ RECORDS = {
     "folds": ("states.base:Folds", "parts"),
     "layout": ("design.layout:Layout", "terms buckets sparse_first sparse_stop keys classes"),
     "many": ("states.base:Many", "parts"),
-    "metrics": ("metrics.sums:Metrics", "scorer rows errors loss_sum cells ranking strangers"),
+    "metrics": ("metrics.sums:Metrics", "scorer rows errors loss_sum cells ranking strangers=unknown_labels"),
     "model": (
         "model.fitted:Fitted",
         "design layout options centre theta spread class_shares report std_error degrees_of_freedom fisher "
@@ -76,7 +76,7 @@ RECORDS = {
     "scorer": ("model.scorer:Scorer", "centre theta classes has_probabilities cutoff target_mean"),
     "search": (
         "solvers.search:Search",
-        "trial status point value gradient direction slope step decrement distance radius strikes history hessian "
+        "trial status point value gradient direction slope step decrement distance radius strikes=end_signs history hessian "
         "stretch",
     ),
     "standing": ("learners.logistic.passes:Standing", "summary tally solver searches losses passes curve"),

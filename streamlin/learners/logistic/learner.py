@@ -103,9 +103,9 @@ class _Fit:
             scanned = _scan_block(self._pilot, 0, start, self._layout)
         summary = scanned.state.settled()
         null = Likelihood(summary, self._options, penalised=True, sparse=False)
-        gradient = null.frame.pull(null.null_gradient()) / summary.weight
+        gradient = null.parametrization.pull(null.null_gradient()) / summary.weight
         weight = (self._rows or summary.rows) / null.scale
-        return alphas_below(gradient, null.frame, self._options.l1_ratio, weight, PATH_CANDIDATES)
+        return alphas_below(gradient, null.parametrization, self._options.l1_ratio, weight, PATH_CANDIDATES)
 
     def _pilot_starts(self, alphas: Sequence[float]) -> list[Coefficients]:
         if self._pilot is None or self._plan.solver != "newton":

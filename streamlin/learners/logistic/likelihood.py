@@ -8,7 +8,7 @@ import numpy as np
 from streamlin.blocks.block import Block
 from streamlin.design.naming import is_scaled
 from streamlin.learners.logistic.extremes import Extremes
-from streamlin.learners.parametrization import Frame
+from streamlin.learners.parametrization import Parametrization
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.solvers.preconditioners import DiagonalPreconditioner, FullPreconditioner, Preconditioner
@@ -52,20 +52,24 @@ class Likelihood:
         self.basis = _class_basis(len(self.shares), penalised, sparse)
         self._sparse = sparse
         self._gram = None if summary.moments is None else summary.moments.gram()
-        frame = Frame.of(self.layout, summary.centre, summary.sums, summary.squares, options, penalised)
+        parametrization = Parametrization.of(
+            self.layout, summary.centre, summary.sums, summary.squares, options, penalised
+        )
         self._factored: Factor | None = None
         if not penalised and self._gram is not None:
-            self._factored = factor(frame.gram(self._gram))
-        self._whole_frame = frame
-        self.frame = frame if self._factored is None else frame.without(self._factored.dependent)
+            self._factored = factor(parametrization.gram(self._gram))
+        self._whole_parametrization = parametrization
+        self.parametrization = (
+            parametrization if self._factored is None else parametrization.without(self._factored.dependent)
+        )
 
     def warnings(self) -> list[str]:
-        leaks = self.frame.leak_warnings(self.summary.squares, self.summary.class_sums)
-        return [*self._whole_frame.warnings(self._factored), *leaks]
+        leaks = self.parametrization.leak_warnings(self.summary.squares, self.summary.class_sums)
+        return [*self._whole_parametrization.warnings(self._factored), *leaks]
 
     def masked_columns(self) -> np.ndarray:
         """The positions that were dropped as collinear, though far values may be all that they share with others."""
-        dropped = np.setdiff1d(self._whole_frame.free, self.frame.free)
+        dropped = np.setdiff1d(self._whole_parametrization.free, self.parametrization.free)
         return dropped[self.extremes.inflation[dropped] > _MASKING_INFLATION]
 
     @property
@@ -88,7 +92,7 @@ class Likelihood:
         return max(tolerance * unit, min(tolerance, _LEAST_TOLERANCE))
 
     def problem(self, penalty: Penalty, tolerance: float) -> Problem:
-        sizes, rows = np.tile(self.frame.sizes, self.basis.shape[1]), self.summary.rows
+        sizes, rows = np.tile(self.parametrization.sizes, self.basis.shape[1]), self.summary.rows
         is_offset = ~is_scaled(self.layout)
         is_offset[self.layout.sparse_start : self.layout.keys_start] = False
         return Problem(
@@ -96,24 +100,24 @@ class Likelihood:
             l2=rows * penalty.l2 * sizes**2,
             tolerance=self.scaled_tolerance(tolerance),
             swing=self._swing,
-            is_offset=np.tile(is_offset[self.frame.free], self.basis.shape[1]),
+            is_offset=np.tile(is_offset[self.parametrization.free], self.basis.shape[1]),
             leverage=self.extremes.leverage,
             usual_curvature=self._usual_curvature(),
             usual_tolerance=max(tolerance, _LEAST_USUAL_TOLERANCE) / np.sqrt(self.extremes.heaviness),
         )
 
     def coefficients(self, point: np.ndarray) -> Coefficients:
-        theta = self.frame.theta((self.basis @ point.reshape(self.basis.shape[1], -1)).T)
+        theta = self.parametrization.theta((self.basis @ point.reshape(self.basis.shape[1], -1)).T)
         return Coefficients(self.layout, self.summary.centre, theta)
 
     def point_for(self, theta: np.ndarray) -> tuple[np.ndarray, bool]:
         """The nearest point to coefficients in this layout, and whether it gives the same probabilities."""
         if not self.penalised and theta.shape[1] > 1:
             theta = theta - theta[:, -1:]
-        free = theta[self.frame.free]
-        exact = np.count_nonzero(theta[1:]) == np.count_nonzero(free[self.frame.free > 0])
+        free = theta[self.parametrization.free]
+        exact = np.count_nonzero(theta[1:]) == np.count_nonzero(free[self.parametrization.free > 0])
         if self._factored is not None and not (exact and self.extremes.present):
-            free = self._factored.solve(self._whole_frame.pull(self._gram @ theta))[~self._factored.dependent]
+            free = self._factored.solve(self._whole_parametrization.pull(self._gram @ theta))[~self._factored.dependent]
             exact = not self.extremes.present
         return (free @ self.basis).T.ravel(), exact
 
@@ -131,15 +135,15 @@ class Likelihood:
 
     def matrix(self, halves: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """The matrix over the free coefficients, from half a Gram matrix for each pair of classes."""
-        grams = np.array([self.frame.gram(half + half.T) for half in halves])
+        grams = np.array([self.parametrization.gram(half + half.T) for half in halves])
         mixed = contrasts(len(self.basis)) @ self.basis
         blocks = np.tensordot(scale * mixed[:, :, None] * mixed[:, None, :], grams, (0, 0))
-        return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.frame.free),))
+        return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.parametrization.free),))
 
     @cached_property
     def null_shares(self) -> np.ndarray:
         """The probabilities of the model that has no slopes."""
-        return self.shares if self.frame.through is None else np.full(len(self.shares), 1 / len(self.shares))
+        return self.shares if self.parametrization.through is None else np.full(len(self.shares), 1 / len(self.shares))
 
     @property
     def null_loss(self) -> float:
@@ -148,8 +152,8 @@ class Likelihood:
     def null_point(self) -> np.ndarray:
         logs = np.log(self.null_shares)
         logs = logs[1:] - logs[0] if len(logs) == 2 else logs - (logs.mean() if self.penalised else logs[-1])
-        point = np.zeros((self.basis.shape[1], len(self.frame.free)))
-        point[:, self.frame.free == 0] = (logs @ self.basis)[:, None]
+        point = np.zeros((self.basis.shape[1], len(self.parametrization.free)))
+        point[:, self.parametrization.free == 0] = (logs @ self.basis)[:, None]
         return point.ravel()
 
     def null_gradient(self) -> np.ndarray:
@@ -164,13 +168,16 @@ class Likelihood:
         return Evaluation(self.null_loss, self._flat(self.null_gradient()), hessian)
 
     def preconditioner(self, problem: Problem) -> Preconditioner:
-        curvature, frame = self._null_curvature(), self.frame
+        curvature, parametrization = self._null_curvature(), self.parametrization
         curvature = np.diag(curvature.diagonal()) if self._sparse else curvature
-        ridge = problem.l2[: len(frame.free)]
+        ridge = problem.l2[: len(parametrization.free)]
         if self._gram is not None:
             return FullPreconditioner(curvature, self._free_gram, ridge)
-        means, variances = frame.pull(self.summary.sums) / self.summary.weight, frame.spread[frame.free] ** 2
-        if frame.through is None:
+        means, variances = (
+            parametrization.pull(self.summary.sums) / self.summary.weight,
+            parametrization.spread[parametrization.free] ** 2,
+        )
+        if parametrization.through is None:
             variances[0], means[0] = 1, 0
         else:
             variances, means = variances + means**2, np.zeros_like(means)
@@ -180,20 +187,20 @@ class Likelihood:
         """From rows R with covariance RᵀR. Without a penalty, each output is a class's log-odds against the last."""
         errors = np.full((self.layout.width, len(self.basis)), np.nan)
         for output, columns in enumerate(np.split(root, self.basis.shape[1], axis=1)):
-            errors[:, output] = self.frame.std_error(columns, self.summary.centre)
+            errors[:, output] = self.parametrization.std_error(columns, self.summary.centre)
         return errors
 
     @cached_property
     def _free_gram(self) -> np.ndarray:
         assert self._gram is not None
-        return self.scale * self.frame.gram(self._gram)
+        return self.scale * self.parametrization.gram(self._gram)
 
     def _null_curvature(self) -> np.ndarray:
         shares = self.null_shares[-len(self.basis) :]
         return self.basis.T @ (np.diag(shares) - np.outer(shares, shares)) @ self.basis
 
     def _usual_curvature(self) -> np.ndarray | None:
-        extremes, free = self.extremes, self.frame.free
+        extremes, free = self.extremes, self.parametrization.free
         if not extremes.present:
             return None
         squares = np.where(extremes.far | extremes.has_heavy_weights, extremes.usual**2, np.inf)[free]
@@ -210,10 +217,10 @@ class Likelihood:
         if saturation.squares[0] > 0:
             left = saturation.squares[far] / saturation.squares[0] * self.summary.weight / self.summary.squares[far]
             shares[far] = np.maximum(left, self.extremes.inflation[far] ** -2.0)
-        return np.tile(shares[self.frame.free], self.basis.shape[1])
+        return np.tile(shares[self.parametrization.free], self.basis.shape[1])
 
     def _flat(self, gradient: np.ndarray) -> np.ndarray:
-        return self.scale * (self.frame.pull(gradient) @ self.basis).T.ravel()
+        return self.scale * (self.parametrization.pull(gradient) @ self.basis).T.ravel()
 
     def _swing(self, move: np.ndarray) -> float:
         theta, dense = self.coefficients(move).theta, self.layout.dense

@@ -132,7 +132,7 @@ class Passes:
             evaluation = likelihood.null_evaluation(by_newton)
             return null if evaluation is None else advance(null, problem, evaluation)
         dense = slice(1, 1 + summary.layout.dense)
-        spread = np.where(likelihood.extremes.far, likelihood.extremes.usual, likelihood.frame.spread)[dense]
+        spread = np.where(likelihood.extremes.far, likelihood.extremes.usual, likelihood.parametrization.spread)[dense]
         near = (np.abs(summary.centre - found.at.centre) <= _FAR * spread).all()
         found = found.about(summary.centre, summary.layout)
         point, exact = likelihood.point_for(found.at.theta)

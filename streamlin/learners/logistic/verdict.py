@@ -46,7 +46,7 @@ def judged(
         warnings.append(separation)
     elif len(masked):
         warnings.append(
-            f"Not converged: a few far values hide whether {likelihood.frame.named(masked)} is collinear with other "
+            f"Not converged: a few far values hide whether {likelihood.parametrization.named(masked)} is collinear with other "
             "columns. Correct them or mark them as missing (--na), or use a penalty."
         )
     elif not converged:
@@ -72,7 +72,7 @@ def judged(
         options=options,
         centre=answer.centre,
         theta=theta,
-        spread=likelihood.frame.spread,
+        spread=likelihood.parametrization.spread,
         class_shares=likelihood.shares,
         report=report,
     )
@@ -88,7 +88,7 @@ def _about_means(found: Coefficients, summary: Summary) -> Coefficients:
 def _what_is_missing(search: Search, likelihood: Likelihood) -> str:
     extremes, remedy = likelihood.extremes, _remedy(search, likelihood.error_unit)
     if extremes.far.any():
-        names = likelihood.frame.named(np.flatnonzero(extremes.far))
+        names = likelihood.parametrization.named(np.flatnonzero(extremes.far))
         return f"{remedy} Or correct the far values in {names}, which hinder the solver."
     if extremes.has_heavy_weights:
         return f"{remedy} Or check --weight: a few weights dwarf the rest, which hinders the solver."
@@ -106,9 +106,9 @@ def _remedy(search: Search, error_unit: float) -> str:
 
 def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> str | None:
     """The warning, if the likelihood has no maximum."""
-    layout, frame = likelihood.layout, likelihood.frame
+    layout, parametrization = likelihood.layout, likelihood.parametrization
     # A level that lacks a class settles it, however far the search got.
-    lacking = (likelihood.summary.class_sums == 0).any(axis=1) & (frame.spread > 0)
+    lacking = (likelihood.summary.class_sums == 0).any(axis=1) & (parametrization.spread > 0)
     lacking[: layout.buckets_start] = lacking[layout.sparse_start : layout.keys_start] = False
     culprits = np.flatnonzero(lacking)
     if not len(culprits):
@@ -117,10 +117,10 @@ def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> 
         if search.status != "separated" and not flawless:
             return None
         growing = search.trial if flawless or search.direction is None else search.direction
-        sizes = np.where(likelihood.extremes.far, likelihood.extremes.usual, frame.spread)
+        sizes = np.where(likelihood.extremes.far, likelihood.extremes.usual, parametrization.spread)
         effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * sizes
         culprits = np.flatnonzero(effects > _NAMED_SHARE * effects.max())
     return (
-        f"Not converged, because of separation: {frame.named(culprits)} can rule out a class for some rows with "
+        f"Not converged, because of separation: {parametrization.named(culprits)} can rule out a class for some rows with "
         "certainty, so coefficients grow without bound. Use a penalty, such as the default --alpha."
     )

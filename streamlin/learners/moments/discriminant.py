@@ -10,7 +10,7 @@ import numpy as np
 
 from streamlin.errors import DataError
 from streamlin.learners.moments.solution import Solution
-from streamlin.learners.parametrization import Frame
+from streamlin.learners.parametrization import Parametrization
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import factor
 from streamlin.states.moments import Moments
@@ -28,15 +28,19 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
             f"{len(counts)} classes."
         )
     shrunk = options.shrinkage not in (None, 0)
-    frame = Frame.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised=shrunk)
-    factored = None if shrunk else factor(frame.gram(gram))
-    warnings = frame.warnings(factored)
-    frame = frame.without((frame.free == 0) | (factored is not None and factored.dependent))
-    overall, sums = frame.pull(gram[0]) / moments.weight, frame.pull(moments.class_sums)
+    parametrization = Parametrization.of(
+        moments.layout, moments.centre, moments.sums, moments.squares, options, penalised=shrunk
+    )
+    factored = None if shrunk else factor(parametrization.gram(gram))
+    warnings = parametrization.warnings(factored)
+    parametrization = parametrization.without(
+        (parametrization.free == 0) | (factored is not None and factored.dependent)
+    )
+    overall, sums = parametrization.pull(gram[0]) / moments.weight, parametrization.pull(moments.class_sums)
     means = sums / counts - overall[:, None]
     freedom = moments.weight - len(counts)
-    within = (frame.gram(gram) - (sums / counts) @ sums.T) / freedom
-    totals = frame.spread[frame.free] ** 2 * moments.weight / freedom
+    within = (parametrization.gram(gram) - (sums / counts) @ sums.T) / freedom
+    totals = parametrization.spread[parametrization.free] ** 2 * moments.weight / freedom
     del gram, factored
 
     shrinkage = _oas(within, totals, moments.weight) if options.shrinkage == "auto" else options.shrinkage or 0.0
@@ -46,12 +50,12 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     whitening = factor(within, variances=totals, floor=_FLOOR)
     if whitening.dependent.any():
         warnings.append(
-            f"Perfect predictor, alone or with earlier columns: {frame.named(frame.free[whitening.dependent])} "
+            f"Perfect predictor, alone or with earlier columns: {parametrization.named(parametrization.free[whitening.dependent])} "
             "varies between classes and not within them. Check for a leak or, with few rows, try --shrinkage auto."
         )
 
     def about_overall_mean(slopes: np.ndarray) -> np.ndarray:
-        theta = frame.theta(slopes)
+        theta = parametrization.theta(slopes)
         theta[0] = -overall @ slopes
         return theta
 
@@ -62,10 +66,10 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     kept = min(len(counts) - 1, np.count_nonzero(strengths**2 > _NEGLIGIBLE**2 * (strengths**2).sum()))
     directions = whitening.root.T @ axes[:, :kept]
     for direction in directions.T:
-        direction *= np.sign(direction[np.argmax(np.abs(direction * frame.spread[frame.free]))])
+        direction *= np.sign(direction[np.argmax(np.abs(direction * parametrization.spread[parametrization.free]))])
     return Solution(
         theta=theta if len(counts) > 2 else theta[:, 1:] - theta[:, :1],
-        spread=frame.spread,
+        spread=parametrization.spread,
         model_fields={
             "fisher": about_overall_mean(directions),
             "fisher_shares": strengths[:kept] ** 2 / (strengths[:kept] ** 2).sum(),

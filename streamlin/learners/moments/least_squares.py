@@ -10,7 +10,7 @@ import numpy as np
 from streamlin.errors import DataError
 from streamlin.learners.alpha_path import Path, alphas_below, best_of
 from streamlin.learners.moments.solution import Solution
-from streamlin.learners.parametrization import Frame
+from streamlin.learners.parametrization import Parametrization
 from streamlin.options import FitOptions
 from streamlin.penalty import Penalty
 from streamlin.solvers import lasso
@@ -28,26 +28,29 @@ class Minimum:
 
 
 class NormalEquations:
-    """XᵀX, XᵀY and tr YᵀY for a frame's columns. With an intercept, a numeric y is taken about its centre."""
+    """XᵀX, XᵀY and tr YᵀY for a parametrization's columns. With an intercept, a numeric y is taken about its centre."""
 
-    def __init__(self, moments: Moments, frame: Frame, target_centre: float | None = None) -> None:
+    def __init__(self, moments: Moments, parametrization: Parametrization, target_centre: float | None = None) -> None:
         """`target_centre` is that of other rows, whose coefficients are to be tried on these."""
-        self.frame, self.weight, self.target_centre = frame, moments.weight, 0.0
+        self.parametrization, self.weight, self.target_centre = parametrization, moments.weight, 0.0
         if moments.target is None:
             products, self.squares = moments.class_sums, moments.weight
         else:
-            if frame.through is None:
+            if parametrization.through is None:
                 self.target_centre = moments.target.centre if target_centre is None else target_centre
             target = moments.target.about(self.target_centre, moments.sums)
             products, self.squares = target.products[:, None], target.squares
-        self.gram, self.right = frame.gram(moments.gram()), frame.pull(products)
+        self.gram, self.right = parametrization.gram(moments.gram()), parametrization.pull(products)
 
     @classmethod
     def of(cls, moments: Moments, options: FitOptions, penalised: bool) -> "NormalEquations":
-        return cls(moments, Frame.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised))
+        return cls(
+            moments,
+            Parametrization.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised),
+        )
 
     def solve(self, penalty: Penalty, start: np.ndarray | None = None) -> Minimum:
-        strength, sizes = self.weight * penalty.alpha, self.frame.sizes
+        strength, sizes = self.weight * penalty.alpha, self.parametrization.sizes
         matrix = self.gram.copy()
         matrix[np.diag_indices(len(matrix))] += strength * (1 - penalty.l1_ratio) * sizes**2
         if not strength * penalty.l1_ratio:
@@ -64,12 +67,12 @@ class NormalEquations:
         return max(self.squares + float((coefficients * (self.gram @ coefficients - 2 * self.right)).sum()), 0.0)
 
     def objective(self, coefficients: np.ndarray, penalty: Penalty) -> float:
-        measured = coefficients * self.frame.sizes[:, None]
+        measured = coefficients * self.parametrization.sizes[:, None]
         cost = penalty.l1 * np.abs(measured).sum() + penalty.l2 * (measured**2).sum() / 2
         return self.squared_error(coefficients) / (2 * self.weight) + float(cost)
 
     def theta(self, coefficients: np.ndarray) -> np.ndarray:
-        theta = self.frame.theta(coefficients)
+        theta = self.parametrization.theta(coefficients)
         theta[0] += self.target_centre
         return theta[:, 1:] - theta[:, :1] if theta.shape[1] == 2 else theta
 
@@ -81,7 +84,7 @@ class NormalEquations:
 
     def null_gradient(self) -> np.ndarray:
         """Of the mean loss, where only the intercept is fitted."""
-        fitted = 0 if self.frame.through is not None else np.outer(self.gram[0], self.right[0] / self.weight)
+        fitted = 0 if self.parametrization.through is not None else np.outer(self.gram[0], self.right[0] / self.weight)
         return (fitted - self.right) / self.weight
 
 
@@ -94,13 +97,13 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
         penalty = options.penalty.at(moments.weight)
     equations = NormalEquations.of(moments, options, penalised=penalty.alpha > 0)
     minimum = equations.solve(penalty)
-    warnings = equations.frame.warnings(minimum.factored)
+    warnings = equations.parametrization.warnings(minimum.factored)
     if moments.target is None:
-        warnings += equations.frame.leak_warnings(moments.squares, moments.class_sums)
+        warnings += equations.parametrization.leak_warnings(moments.squares, moments.class_sums)
     errors, why_none = _std_errors(moments, equations, minimum, penalty)
     return Solution(
         theta=equations.theta(minimum.coefficients),
-        spread=equations.frame.spread,
+        spread=equations.parametrization.spread,
         model_fields=errors,
         report_fields={
             "alpha": penalty.alpha,
@@ -126,7 +129,7 @@ def _std_errors(
     if freedom <= 0:
         return {}, "There are no more rows than coefficients."
     deviation = np.sqrt(equations.squared_error(minimum.coefficients) / freedom)
-    errors = deviation * equations.frame.std_error(minimum.factored.root, moments.centre)
+    errors = deviation * equations.parametrization.std_error(minimum.factored.root, moments.centre)
     return {"std_error": errors[:, None], "degrees_of_freedom": float(freedom)}, None
 
 
@@ -136,15 +139,17 @@ def cross_validate(folds: Sequence[Moments], whole: Moments, options: FitOptions
     if len(folds) < 2:
         raise DataError("There are too few rows to choose --alpha by cross-validation. Give a number.")
     equations = NormalEquations.of(whole, options, penalised=True)
-    frame = equations.frame
+    parametrization = equations.parametrization
     # A ridge shrinks by the same factor whatever the units of y, so its path follows the features alone.
-    gradient = equations.null_gradient() if options.l1_ratio else frame.spread[frame.free, None]
-    alphas = alphas_below(gradient, frame, options.l1_ratio, whole.weight, _CANDIDATES)
+    gradient = equations.null_gradient() if options.l1_ratio else parametrization.spread[parametrization.free, None]
+    alphas = alphas_below(gradient, parametrization, options.l1_ratio, whole.weight, _CANDIDATES)
     errors = np.zeros(len(alphas))
     for held in folds:
         rest = reduce(Moments.merge, [fold for fold in folds if fold is not held]).settled()
         training = NormalEquations.of(rest.about(rest.centre, whole.layout), options, penalised=True)
-        testing = NormalEquations(held.about(rest.centre, whole.layout), training.frame, training.target_centre)
+        testing = NormalEquations(
+            held.about(rest.centre, whole.layout), training.parametrization, training.target_centre
+        )
         errors += [testing.squared_error(solved) for solved in training.path(alphas, options.l1_ratio)]
     thetas = map(equations.theta, equations.path(alphas, options.l1_ratio))
     return best_of(alphas, errors / (2 * whole.weight), thetas)

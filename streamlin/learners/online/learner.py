@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamlin.learners.job import Job
-from streamlin.learners.online.passes import Course, Keeper, plan_pass, run_here
+from streamlin.learners.online.passes import OnlineProgress, ProgressSaver, plan_pass, run_here
 from streamlin.learners.online.solution import solve
 from streamlin.learners.online.state import WAY_OUT, Online, table_bytes
 from streamlin.model.fitted import Fitted
@@ -22,42 +22,42 @@ _ENCODING_BYTES = 40
 
 
 def fit(job: Job) -> Fitted:
-    course = follow(job, [job.options])
-    return solve(course.states[0], course.tally, job.design, course.passes)
+    progress = follow(job, [job.options])
+    return solve(progress.states[0], progress.tally, job.design, progress.passes)
 
 
-def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = None) -> Course:
+def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = None) -> OnlineProgress:
     """Train the online learners, and gather the moments, on the same passes."""
     remote = job.runner.remote and not job.source.local
     _make_mixable(job, remote)
     remote = remote and not job.source.local
-    course = Course(tuple(Online(each, job.encoder.layout) for each in learners), moments)
-    course.source_rows = job.source.rows if job.options.shuffle else None
+    progress = OnlineProgress(tuple(Online(each, job.encoder.layout) for each in learners), moments)
+    progress.source_rows = job.source.rows if job.options.shuffle else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
     budget, saved = job.runner.budget, job.checkpoint.recall("course")
     for lanes in range(most_lanes(job.encoder.layout), 0, -1):
-        course.lanes = lanes
-        plan = plan_pass(job, course)
+        progress.lanes = lanes
+        plan = plan_pass(job, progress)
         needs = _needs(job, plan, len(learners), copies, moments)
         # Other lanes would lose a checkpoint's progress, which is worse than a little more memory.
         if not (saved and saved.lanes == lanes):
             needs = replace(needs, solver=needs.solver + _ENCODING_BYTES * needs.categories)
         if budget.fits(needs):
             break
-    course.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
+    progress.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
     budget.reserve(needs, WAY_OUT)
-    for state in course.states:
+    for state in progress.states:
         state.room = table_bytes(state.layout) + (budget.memory - needs.total(1)) / copies
-    keeper = Keeper(job)
-    course = keeper.resumed(course)
+    saver = ProgressSaver(job)
+    progress = saver.resumed(progress)
     if remote:
         from streamlin.learners.online.rounds import run_remotely
 
-        run_remotely(job, course, keeper)
+        run_remotely(job, progress, saver)
     else:
-        run_here(job, course, keeper)
-    return course
+        run_here(job, progress, saver)
+    return progress
 
 
 def _make_mixable(job: Job, remote: bool) -> None:

@@ -26,7 +26,7 @@ _COPY_SHARE = 20
 
 
 @dataclass(eq=False)
-class Course:
+class OnlineProgress:
     """The learners, and how far they have come."""
 
     states: tuple[Online, ...]
@@ -94,78 +94,80 @@ class Course:
         return [state.chain.counters[LOSS] if state.chain else -1.0 for state in self.states]
 
 
-class Keeper:
-    """Hands the checkpoint a copy of the course whenever one is due, or cheap. Ctrl-C saves the latest."""
+class ProgressSaver:
+    """Hands the checkpoint a copy of the progress whenever one is due, or cheap. Ctrl-C saves the latest."""
 
     def __init__(self, job: Job) -> None:
         self._checkpoint, self._next = job.checkpoint, 0.0
 
-    def resumed(self, fresh: Course) -> Course:
+    def resumed(self, fresh: OnlineProgress) -> OnlineProgress:
         saved = self._checkpoint.recall("course")
         # Text is read in other pieces where it is spooled than where it is not.
         if saved is None or saved.plan != fresh.plan:
             return fresh
-        course = _copied(saved)
-        for state, unused in zip(course.states, fresh.states, strict=True):
+        progress = _copied(saved)
+        for state, unused in zip(progress.states, fresh.states, strict=True):
             state.room = unused.room
-        return course
+        return progress
 
-    def note(self, course: Course) -> None:
+    def note(self, progress: OnlineProgress) -> None:
         started = time.monotonic()
-        if self._checkpoint.has_file and (course.finished or self._checkpoint.is_due or started >= self._next):
-            copy = _copied(course)
+        if self._checkpoint.has_file and (progress.finished or self._checkpoint.is_due or started >= self._next):
+            copy = _copied(progress)
             self._next = started + _COPY_SHARE * (time.monotonic() - started)
             self._checkpoint.remember("course", copy)
 
 
-def _copied(course: Course) -> Course:
-    layouts = [part.layout for part in (*course.states, course.moments) if part]
-    return deepcopy(course, {id(layout): layout for layout in layouts})  # those never change
+def _copied(progress: OnlineProgress) -> OnlineProgress:
+    layouts = [part.layout for part in (*progress.states, progress.moments) if part]
+    return deepcopy(progress, {id(layout): layout for layout in layouts})  # those never change
 
 
-def seed_of_pass(job: Job, course: Course) -> int:
-    return job.options.seed + (course.passes << 64)
+def seed_of_pass(job: Job, progress: OnlineProgress) -> int:
+    return job.options.seed + (progress.passes << 64)
 
 
-def plan_pass(job: Job, course: Course) -> Plan:
-    return Plan.of(job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, course), course.lanes)
+def plan_pass(job: Job, progress: OnlineProgress) -> Plan:
+    return Plan.of(
+        job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, progress), progress.lanes
+    )
 
 
-def encoder_for(job: Job, course: Course) -> Encoder:
-    return replace(job.encoder, layout=course.layout)
+def encoder_for(job: Job, progress: OnlineProgress) -> Encoder:
+    return replace(job.encoder, layout=progress.layout)
 
 
-def begin_pass(job: Job, course: Course) -> None:
-    job.listener.begin(f"Pass {course.passes + 1}" if course.passes else "Training", job.source.rows)
-    if course.rows:
-        job.listener.advance(course.rows)
+def begin_pass(job: Job, progress: OnlineProgress) -> None:
+    job.listener.begin(f"Pass {progress.passes + 1}" if progress.passes else "Training", job.source.rows)
+    if progress.rows:
+        job.listener.advance(progress.rows)
 
 
-def run_here(job: Job, course: Course, keeper: Keeper) -> None:
+def run_here(job: Job, progress: OnlineProgress, saver: ProgressSaver) -> None:
     kept: Buffer | None = None
-    while not course.finished:
-        losses, from_start = course.losses(), not course.buffers
+    while not progress.finished:
+        losses, from_start = progress.losses(), not progress.buffers
         if kept:
-            course.absorb(kept.blocks, kept.tally)
+            progress.absorb(kept.blocks, kept.tally)
             job.listener.advance(0)
         else:
-            kept = _read_pass(job, course, keeper)
-        course.end_pass(job)
-        course.finished |= from_start and course.is_at_rest(losses)
-        keeper.note(course)
+            kept = _read_pass(job, progress, saver)
+        progress.end_pass(job)
+        progress.finished |= from_start and progress.is_at_rest(losses)
+        saver.note(progress)
 
 
-def _read_pass(job: Job, course: Course, keeper: Keeper) -> Buffer | None:
+def _read_pass(job: Job, progress: OnlineProgress, saver: ProgressSaver) -> Buffer | None:
     """Returns the data, if it is all in one buffer."""
-    begin_pass(job, course)
-    plan, threads = plan_pass(job, course), job.runner.budget.threads
-    mixer = Mixer(plan, encoder_for(job, course), threads, course.buffers, course.places)
+    begin_pass(job, progress)
+    plan, threads = plan_pass(job, progress), job.runner.budget.threads
+    mixer = Mixer(plan, encoder_for(job, progress), threads, progress.buffers, progress.places)
     with unchanging(job.source), closing(mixer):
         for buffer in mixer:
-            course.absorb(buffer.blocks, buffer.tally, mixer.run)
-            course.buffers, course.places = course.buffers + 1, buffer.places
+            progress.absorb(buffer.blocks, buffer.tally, mixer.run)
+            progress.buffers, progress.places = progress.buffers + 1, buffer.places
             job.listener.advance(buffer.tally.read)
             if not buffer.last:
-                keeper.note(course)
+                saver.note(progress)
                 del buffer  # or it would be held while the next two are read
-    return buffer if course.buffers == 1 else None
+    return buffer if progress.buffers == 1 else None

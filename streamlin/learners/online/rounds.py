@@ -10,7 +10,7 @@ from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
 from streamlin.learners.job import Job
 from streamlin.learners.online.averaging import Blend
-from streamlin.learners.online.passes import Course, Keeper, begin_pass, encoder_for, seed_of_pass
+from streamlin.learners.online.passes import OnlineProgress, ProgressSaver, begin_pass, encoder_for, seed_of_pass
 from streamlin.runners.base import unchanging
 from streamlin.runners.mixing import Mixer, Plan, most_lanes, shuffled_stretches
 from streamlin.sources import Split
@@ -48,58 +48,58 @@ def plan_rounds(splits: Sequence[Split], lanes: int, shuffle: bool, seed: int) -
 
 @dataclass(frozen=True)
 class _Work:
-    start: Course
+    start: OnlineProgress
     encoder: Encoder
     seed: int
 
-    def __call__(self, splits: Sequence[Split]) -> Course:
-        course = deepcopy(self.start)
-        plan = Plan.of(splits, self.encoder.layout, course.states[0].options.shuffle, self.seed, course.lanes)
+    def __call__(self, splits: Sequence[Split]) -> OnlineProgress:
+        progress = deepcopy(self.start)
+        plan = Plan.of(splits, self.encoder.layout, progress.states[0].options.shuffle, self.seed, progress.lanes)
         with closing(Mixer(plan, self.encoder)) as mixer:
             for buffer in mixer:
-                course.absorb(buffer.blocks, buffer.tally)
-        for state in course.states:
+                progress.absorb(buffer.blocks, buffer.tally)
+        for state in progress.states:
             state.flush()
-        return course
+        return progress
 
 
-def run_remotely(job: Job, course: Course, keeper: Keeper) -> None:
-    while not course.finished:
-        begin_pass(job, course)
-        seed = seed_of_pass(job, course)
+def run_remotely(job: Job, progress: OnlineProgress, saver: ProgressSaver) -> None:
+    while not progress.finished:
+        begin_pass(job, progress)
+        seed = seed_of_pass(job, progress)
         rounds = plan_rounds(job.source.splits, most_lanes(job.encoder.layout), job.options.shuffle, seed)
         if any(len(groups) > 1 for groups in rounds):
             job.warn(APPROXIMATE)
-        for groups in rounds[course.buffers :]:
+        for groups in rounds[progress.buffers :]:
             # Until there is a scaling to share, the groups take turns.
-            while groups and course.states[0].chain is None:
-                _run_round(job, course, groups[:1], seed)
+            while groups and progress.states[0].chain is None:
+                _run_round(job, progress, groups[:1], seed)
                 groups = groups[1:]
             if groups:
-                _run_round(job, course, groups, seed)
-            course.buffers += 1
-            keeper.note(course)
-        course.end_pass(job)
-        keeper.note(course)
+                _run_round(job, progress, groups, seed)
+            progress.buffers += 1
+            saver.note(progress)
+        progress.end_pass(job)
+        saver.note(progress)
 
 
-def _run_round(job: Job, course: Course, groups: Round, seed: int) -> None:
-    moments = None if course.passes else course.moments
+def _run_round(job: Job, progress: OnlineProgress, groups: Round, seed: int) -> None:
+    moments = None if progress.passes else progress.moments
     empty = moments and Moments.empty(job.encoder.layout, moments.side_limit)
-    work = _Work(replace(course, moments=empty, tally=Tally(), rows=0), encoder_for(job, course), seed)
-    blends = [Blend(state) for state in course.states if len(groups) > 1]
+    work = _Work(replace(progress, moments=empty, tally=Tally(), rows=0), encoder_for(job, progress), seed)
+    blends = [Blend(state) for state in progress.states if len(groups) > 1]
     with unchanging(job.source), closing(job.runner.map(work, groups)) as parts:
         for part in parts:
             for blend, state in zip(blends, part.states, strict=False):
                 blend.add(state)
             if moments:
-                _add_moments(course, part)
-            course.tally, course.rows = course.tally.merge(part.tally), course.rows + part.rows
+                _add_moments(progress, part)
+            progress.tally, progress.rows = progress.tally.merge(part.tally), progress.rows + part.rows
             job.listener.advance(part.rows)
-    course.states = tuple(blend.result() for blend in blends) or part.states
+    progress.states = tuple(blend.result() for blend in blends) or part.states
 
 
-def _add_moments(course: Course, part: Course) -> None:
-    course.no_moments = course.no_moments or part.no_moments
-    with course.moments_while_they_fit():
-        course.moments = course.moments and part.moments and course.moments.merge(part.moments)
+def _add_moments(progress: OnlineProgress, part: OnlineProgress) -> None:
+    progress.no_moments = progress.no_moments or part.no_moments
+    with progress.moments_while_they_fit():
+        progress.moments = progress.moments and part.moments and progress.moments.merge(part.moments)

@@ -24,7 +24,7 @@ from streamlin.runners.base import TICK_SECONDS, Result, Runner
 from streamlin.runners.budget import ClusterBudget
 from streamlin.runners.dask import tasks
 from streamlin.runners.dask.backlog import Backlog
-from streamlin.runners.dask.subtrees import Dealer
+from streamlin.runners.dask.subtrees import SubtreePlanner
 from streamlin.runners.scan import Leaf, Progress, Scan, plan_leaves
 from streamlin.sources import Source, Split
 from streamlin.sources.dask_collections import deferred, is_partition
@@ -88,7 +88,7 @@ class DaskRunner(Runner):
 
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
         leaves = plan_leaves(source.splits, scan.encoder.batch_rows)
-        dealer = Dealer(leaves, scan.encoder.batch_rows, singly=any(map(is_partition, source.splits)))
+        planner = SubtreePlanner(leaves, scan.encoder.batch_rows, singly=any(map(is_partition, source.splits)))
         pending: deque[_Subtree] = deque()
         try:
             with self._failures_explained():
@@ -97,7 +97,7 @@ class DaskRunner(Runner):
                 while progress.leaves < len(leaves):
                     slots, window = self._capacity(backlog)
                     while dealt < len(leaves):
-                        spans = dealer.subtree(dealt, slots)
+                        spans = planner.subtree(dealt, slots)
                         if len(spans) + sum(len(each.tasks) for each in pending) > window:
                             break
                         pending.append(self._submit_subtree(spans, shared, leaves, progress))

@@ -13,7 +13,7 @@ from streamlin.runners.scan import Leaf
 TASK_BATCHES = 64
 
 
-class Dealer:
+class SubtreePlanner:
     def __init__(self, leaves: Sequence[Leaf], batch_rows: int, singly: bool = False) -> None:
         """With `singly` each leaf is a task, as suits partitions, which are held in memory whole."""
         self._task_rows = TASK_BATCHES * batch_rows

@@ -27,7 +27,7 @@ from streamlin.options import RunOptions
 from streamlin.runners.budget import Needs
 from streamlin.runners.dask import runner as cluster
 from streamlin.runners.dask import tasks
-from streamlin.runners.dask.subtrees import TASK_BATCHES, Dealer
+from streamlin.runners.dask.subtrees import TASK_BATCHES, SubtreePlanner
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Progress, plan_leaves
 from streamlin.sources import open_source, spool
@@ -117,9 +117,9 @@ def test_one_long_task_shows_progress_that_threads_can_resume_and_stops_when_can
 @pytest.mark.parametrize("first", [0, 5, 384])
 def test_tasks_are_aligned_subtrees_of_bounded_size_that_cover_the_leaves(files, first, slots):
     leaves = plan_leaves(open_source(files["tiny"]).splits, BATCH_ROWS) * 200
-    dealer, spans = Dealer(leaves, BATCH_ROWS), [range(first)]
+    planner, spans = SubtreePlanner(leaves, BATCH_ROWS), [range(first)]
     while spans[-1].stop < len(leaves):
-        subtree = dealer.subtree(spans[-1].stop, slots)
+        subtree = planner.subtree(spans[-1].stop, slots)
         assert len(subtree) <= slots
         for span in (*subtree, range(subtree[0].start, subtree[-1].stop)):
             assert len(span).bit_count() == 1 and span.start % len(span) == 0

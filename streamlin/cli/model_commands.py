@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from streamlin.cli.declaring import DATA, JSON, MODEL, READING, RESOURCES, command, declared, option, output, switch
+from streamlin.cli.parameters import DATA, JSON, MODEL, READING, RESOURCES, command, declared, option, output, switch
 from streamlin.cli.paths import check_output, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say, stdout_is_file
 from streamlin.errors import UsageError

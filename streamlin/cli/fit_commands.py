@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamlin import storage
-from streamlin.cli.declaring import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, output
+from streamlin.cli.parameters import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, output
 from streamlin.cli.paths import check_model_output, default_model_file, expanded, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
 from streamlin.learners.compare_options import COMPARE_OPTIONS
