@@ -76,8 +76,8 @@ RECORDS = {
     "scorer": ("model.scorer:Scorer", "centre theta classes has_probabilities cutoff target_mean"),
     "search": (
         "solvers.search:Search",
-        "trial status point value gradient direction slope step decrement distance radius strikes=end_signs history hessian "
-        "stretch",
+        "trial status point value gradient direction slope step decrement distance radius strikes=end_signs "
+        "history hessian stretch",
     ),
     "standing": ("learners.logistic.passes:Standing", "summary tally solver searches losses passes curve"),
     "summary": (
