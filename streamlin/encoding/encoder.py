@@ -1,6 +1,6 @@
 """An Arrow batch to a block: choose the rows, then encode their labels, weights and features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -67,6 +67,8 @@ class Encoder:
     sparse_shift: int = 0
     carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
     finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
+    # It is shown each block of training rows, with the part that they lie in and their numbers there.
+    observer: Callable[[Block, int, np.ndarray], None] | None = None
 
     @classmethod
     def for_training(cls, design: Design) -> "Encoder":
@@ -154,6 +156,8 @@ class Encoder:
         if self.folds:
             draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
             block = replace(block, folds=(draws * self.folds).astype(np.int32))
+        if self.observer is not None and self.subset == "train":
+            self.observer(block, piece.part, _numbers(rows))
         return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls)
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
