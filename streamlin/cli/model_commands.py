@@ -100,7 +100,7 @@ def evaluate(
     **keywords: Any,
 ) -> None:
     """Measure a model on labelled data, beside a baseline."""
-    from streamlin.reporting.text import evaluation_text
+    from streamlin.reporting.evaluation import evaluation_text
     from streamlin.scoring import evaluation
 
     run, fitted = take(RunOptions, keywords), load_model(model_file)

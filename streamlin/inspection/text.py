@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from streamlin.design.head import JUDGED_ROWS
-from streamlin.reporting.typesetting import joined, paragraph, shortened, table, visible, width_of
+from streamlin.methods import method_of
+from streamlin.reporting.typesetting import joined, paragraphs, shortened, table, visible, width_of
 from streamlin.wording import counted, in_bytes, listed
 
 _MOST_CLASSES = 20
@@ -26,10 +27,6 @@ def inspection_text(findings: dict[str, Any]) -> str:
     return joined(section(findings) for section in (_heading, _columns, _remarks, _target, _plan))
 
 
-def _wrapped(text: str) -> list[str]:
-    return paragraph(text, "  ")
-
-
 def _heading(findings: dict[str, Any]) -> list[str]:
     sample, rows = findings["sample"], findings["rows"]
     facts = [
@@ -38,16 +35,17 @@ def _heading(findings: dict[str, Any]) -> list[str]:
         *([in_bytes(max(findings["bytes"], 1000))] if findings["bytes"] else []),
         *([counted(findings["files"], "file")] if findings["files"] > 1 else []),
     ]
-    lines = _wrapped(f"{findings['name']}: {', '.join(facts)}")
+    lines = paragraphs([f"{findings['name']}: {', '.join(facts)}"])
     if not sample["whole"]:
         some = f"{sample['rows']:,} rows"
         where = f"{some} from {sample['places']} places" if sample["places"] > 1 else f"the first {some}"
-        lines += _wrapped(f"All that follows is judged on a sample: {where}.")
+        lines += paragraphs([f"All that follows is judged on a sample: {where}."])
     return lines
 
 
 def _columns(findings: dict[str, Any]) -> list[str]:
-    columns, rows = findings["columns"], findings["sample"]["rows"]
+    columns = findings["columns"]
+    rows = findings["sample"]["rows"]
     cells = [
         ["column", *(visible(column["name"]) for column in columns)],
         _flush_left(["type", *(_type(column["type"]) for column in columns)]),
@@ -78,14 +76,14 @@ def _remarks(findings: dict[str, Any]) -> list[str]:
         remarks.append(f"The rows look sorted or grouped by {listed(findings['sorted_by'])}.")
     elif findings["sample"]["rows"] >= JUDGED_ROWS:
         remarks.append("The rows do not look sorted.")
-    return [line for remark in remarks for line in _wrapped(remark)]
+    return paragraphs(remarks)
 
 
 def _target(findings: dict[str, Any]) -> list[str]:
     if findings["target"] is None:
         return []
     guess = ", the last column. Choose another with --target." if findings["guessed_target"] else ""
-    lines = _wrapped(f"Target: {findings['target']}{guess}")
+    lines = paragraphs([f"Target: {findings['target']}{guess}"])
     classes = findings["classes"] or []
     total = sum(each["rows"] for each in classes)
     shown = classes if len(classes) <= _MOST_CLASSES else sorted(classes, key=lambda c: -c["rows"])[:_MOST_CLASSES]
@@ -101,7 +99,10 @@ def _target(findings: dict[str, Any]) -> list[str]:
 def _plan(findings: dict[str, Any]) -> list[str]:
     if (plan := findings["plan"]) is None:
         return []
-    how = {"direct": "in one pass", "perceptron": "online"}.get(plan["solver"], f"by {plan['solver']}")
+    method = method_of(plan["model"], plan["solver"])
+    how = "online" if method.is_online else "in one pass"
+    if "solver" in method.honours:
+        how = f"by {method.solver}"
     return [
         f"Plan: {plan['model']} {how}, with {counted(plan['features'], 'feature')}",
         f"  about {in_bytes(plan['memory'])} of memory on {counted(plan['threads'], 'thread')}, "

@@ -21,8 +21,10 @@ COLOURS = (
     "#17becf", "#8c564b", "#66a61e", "#e41a1c", "#222222", "#f59ac4",
 )  # fmt: skip
 _CHANCE: dict[str, Any] = {"color": "#999999", "linestyle": "--", "linewidth": 1, "zorder": 1}
-_UNIT = (-0.02, 1.02)
-_CURVE_STEPS, _CALIBRATION_GROUPS, _LABEL_WIDTH = 400, 12, 18
+_UNIT_RANGE = (-0.02, 1.02)
+_CURVE_STEPS = 400
+_CALIBRATION_GROUPS = 12
+_LABEL_WIDTH = 18
 _STYLE = {
     # Text stays text: the browser draws it, in any script, and a dollar sign starts no formula.
     "svg.fonttype": "none",
@@ -45,7 +47,8 @@ _STYLE = {
 def svg(draw: Callable[[Axes], None]) -> bytes:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure, image = Figure((5.2, 3.9), layout="constrained"), io.BytesIO()
+        figure = Figure((5.2, 3.9), layout="constrained")
+        image = io.BytesIO()
         draw(figure.subplots())
         figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return image.getvalue()
@@ -61,16 +64,16 @@ def _label(fitted: Fitted, code: int) -> str:
 
 
 def _operating_points(ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of the negatives and of the positives at or above each of some falling thresholds."""
-    sides = ranking.negatives.whole(), ranking.positives.whole()
-    thresholds = np.unique(np.concatenate([side.thinned(_CURVE_STEPS).values for side in sides]))
+    """Return the weight of the false and of the true positives at each of some falling thresholds."""
+    runs = ranking.negatives.whole(), ranking.positives.whole()
+    thresholds = np.unique(np.concatenate([run.thinned(_CURVE_STEPS).values for run in runs]))
     thresholds = np.append(thresholds[::-1], -np.inf)
-    false, true = (np.maximum(side.weights.sum() - side.weight_below(thresholds, False), 0) for side in sides)
+    false, true = (np.maximum(run.weights.sum() - run.weight_below(thresholds, ties=False), 0) for run in runs)
     return false, true
 
 
 def drawable(curves: Curves) -> list[tuple[int, Ranking]]:
-    """The classes that have rows both in and outside them."""
+    """Return the charted classes that have a curve, which takes rows both in and outside the class."""
     pairs = zip(curves.charted, curves.rankings, strict=True)
     return [(code, ranking) for code, ranking in pairs if ranking.negatives.runs and ranking.positives.runs]
 
@@ -82,11 +85,11 @@ def _colour(curves: Curves, code: int) -> str:
 def roc(fitted: Fitted, curves: Curves, axes: Axes) -> None:
     marks, labels = [], []
     for code, ranking in drawable(curves):
-        false, true = (np.append(0, side / side[-1]) for side in _operating_points(ranking))
+        false, true = (np.append(0, weights / weights[-1]) for weights in _operating_points(ranking))
         marks += axes.plot(false, true, color=_colour(curves, code), linewidth=1.4)
         labels.append(f"{_label(fitted, code)} ({ranking.auc():.2f})")
     axes.plot([0, 1], [0, 1], **_CHANCE)
-    axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=_UNIT, ylim=_UNIT)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     if len(curves.charted) > 1:
         _legend(axes, marks, labels)
 
@@ -96,12 +99,13 @@ def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
     for code, ranking in drawable(curves):
         false, true = _operating_points(ranking)
         recall, precision = true / true[-1], true / (true + false)
-        chance, gains = precision[-1], np.diff(recall, prepend=0) > 0
+        chance = precision[-1]
+        gains = np.diff(recall, prepend=0) > 0
         recall, precision = recall[gains], precision[gains]
         line = np.append(0, recall), np.append(precision[0], precision)
         marks += axes.step(*line, where="pre", color=_colour(curves, code), linewidth=1.4)
         labels.append(_label(fitted, code))
-    axes.set(xlabel="Recall", ylabel="Precision", xlim=_UNIT, ylim=_UNIT)
+    axes.set(xlabel="Recall", ylabel="Precision", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     if len(curves.charted) > 1:
         _legend(axes, marks, labels)
     else:
@@ -110,8 +114,8 @@ def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
 
 def calibration(curves: Curves, axes: Axes) -> None:
     forecast, outcome = curves.reliability(_CALIBRATION_GROUPS)
-    reach = min(1.0, 1.15 * max(forecast.max(), outcome.max(), 1e-9))
-    axes.plot([0, reach], [0, reach], **_CHANCE)
+    limit = min(1.0, 1.15 * max(forecast.max(), outcome.max(), 1e-9))
+    axes.plot([0, limit], [0, limit], **_CHANCE)
     axes.plot(forecast, outcome, "o-", color=COLOURS[0], markersize=4.5, linewidth=1.4)
     axes.set(xlabel="Predicted probability", ylabel="Observed share")
 

@@ -7,7 +7,7 @@ import numpy as np
 from streamlin.design.naming import feature_names, public_positions
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import CONFIDENCE, Inference, inference_of
-from streamlin.reporting.effects import effects, leading, named, strongest
+from streamlin.reporting.effects import effect_rows, effects, named, strongest
 from streamlin.reporting.typesetting import fits, number, paragraph, shortened, table, visible
 
 _INTERCEPT = "(intercept)"
@@ -24,20 +24,16 @@ def _towards(fitted: Fitted) -> str:
 
 
 def leading_lines(fitted: Fitted, count: int) -> list[str]:
-    classes, found = fitted.layout.classes, leading(fitted, count)
-    if not found:
+    rows, sizes = effect_rows(fitted, count, _LABEL_WIDTH, digits=5)
+    if not sizes:
         return ["Every coefficient is 0."]
-    many = len(classes) > 2
-    rows = [["feature", *["class"] * many, "coef", "effect"]]
-    for name, output, coef, effect in found:
-        label = [shortened(visible(classes[output]), _LABEL_WIDTH)] if many else []
-        rows.append([visible(name), *label, number(coef), number(effect, 3)])
     return [*paragraph(f"Largest effects ({_EFFECT}){_towards(fitted)}:"), *table(rows)]
 
 
 def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
-    positions, outputs = public_positions(fitted.layout), fitted.theta.shape[1]
-    title, total = f"Coefficients{_towards(fitted)}", len(positions)
+    positions = public_positions(fitted.layout)
+    title = f"Coefficients{_towards(fitted)}"
+    total = len(positions)
     if top is not None and total > top:
         positions = strongest(fitted, top)
         names = named(fitted, positions)
@@ -46,30 +42,36 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
         names = feature_names(fitted.layout)
     names = list(map(visible, names))
     if fitted.options.intercept:
-        positions, names = np.append(0, positions), [_INTERCEPT, *names]
+        positions = np.append(0, positions)
+        names.insert(0, _INTERCEPT)
+    outputs = fitted.theta.shape[1]
     if top is not None and outputs > _MOST_CLASSES:
-        title, outputs = f"{title}, for the first {_MOST_CLASSES} classes", _MOST_CLASSES
-    heading, coef = paragraph(title + "."), fitted.raw_theta()[positions]
-    if tests := inference_of(fitted):
-        heading = heading if tests.odds_ratio is None else paragraph(f"{title}. OR is the odds ratio.")
+        outputs = _MOST_CLASSES
+        title += f", for the first {outputs} classes"
+    coef = fitted.raw_theta()[positions, :outputs]
+    tests = inference_of(fitted)
+    if tests and tests.odds_ratio is not None:
+        title += ". OR is the odds ratio"
+    heading = paragraph(f"{title}.")
+    if tests:
         if fitted.report.std_errors == "robust":
             heading += paragraph("Standard errors are robust (the HC0 sandwich), with weights as sampling weights.")
-        return [heading, *_tested(fitted, tests, positions, names, coef[:, :outputs])]
+        return [heading, *_inference_tables(fitted, tests, positions, names, coef)]
     reason = fitted.report.no_inference
-    closing = (
-        [paragraph(reason if "standard error" in reason.lower() else f"No standard errors. {reason}")] if reason else []
-    )
+    if reason and "standard error" not in reason.lower():
+        reason = f"No standard errors. {reason}"
+    closing = paragraph(reason or "")
     if fitted.theta.shape[1] > 1:
         labels = [shortened(visible(label), _LABEL_WIDTH) for label in fitted.layout.classes[:outputs]]
         columns = [[label, *map(number, values.tolist())] for label, values in zip(labels, coef.T, strict=False)]
-        return [heading, *_side_by_side(["feature", *names], columns), *closing]
+        return [heading, *_tables_by_class(["feature", *names], columns), closing]
     sizes = np.where(positions == 0, np.nan, effects(fitted, positions)[:, 0])
     cells = zip(names, map(number, coef[:, 0].tolist()), (number(size, 3) for size in sizes.tolist()), strict=True)
-    return [heading + table([("feature", "coef", "effect"), *cells]), *closing]
+    return [heading + table([("feature", "coef", "effect"), *cells]), closing]
 
 
-def _side_by_side(names: list[str], columns: list[list[str]]) -> list[list[str]]:
-    """As many tables as the columns need."""
+def _tables_by_class(names: list[str], columns: list[list[str]]) -> list[list[str]]:
+    """Spread the columns over as many tables as they need, each with the names of the features."""
     groups = [[names]]
     for column in columns:
         if len(groups[-1]) > 1 and not fits(list(zip(*groups[-1], column, strict=True)), _NAME_WIDTH):
@@ -82,25 +84,27 @@ def _p_value(value: float) -> str:
     return "-" if math.isnan(value) else "<1e-15" if value < 1e-15 else f"{value:.{'0e' if value < 1e-3 else '3f'}}"
 
 
-def _tested(
+def _inference_tables(
     fitted: Fitted, tests: Inference, positions: np.ndarray, names: list[str], coef: np.ndarray
 ) -> list[list[str]]:
-    classes, sections, tail = fitted.layout.classes, [], 50 * (1 - CONFIDENCE)
-    held = False
+    classes = fitted.layout.classes
+    percent = 50 * (1 - CONFIDENCE)
+    sections = []
+    any_fixed = False
     for output, values in enumerate(coef.T):
         if np.isnan(tests.std_error[:, output]).all() and len(classes) > 2:
             sections.append(paragraph(f"Class {visible(classes[output])} is the reference: its coefficients are 0."))
             continue
-        held |= bool(np.isnan(tests.std_error[positions, output]).any())
-        # Enough to tell an interval's ends apart.
+        any_fixed |= bool(np.isnan(tests.std_error[positions, output]).any())
+        # A narrow interval needs more digits to tell its ends apart.
         digits = (3 + np.searchsorted([30, 300, 3000], np.abs(tests.statistic[positions, output]))).tolist()
         columns = [
             ["coef", *map(number, values)],
             ["std err", *(number(value, 4) for value in tests.std_error[positions, output])],
             [tests.statistic_name, *map(_statistic, tests.statistic[positions, output])],
             ["p", *map(_p_value, tests.p_value[positions, output])],
-            [f"{tail:g}%", *map(number, tests.low[positions, output], digits)],
-            [f"{100 - tail:g}%", *map(number, tests.high[positions, output], digits)],
+            [f"{percent:g}%", *map(number, tests.low[positions, output], digits)],
+            [f"{100 - percent:g}%", *map(number, tests.high[positions, output], digits)],
         ]
         if tests.odds_ratio is not None:
             columns.append(["OR", *(number(value, 4) for value in tests.odds_ratio[positions, output])])
@@ -111,8 +115,10 @@ def _tested(
         if len(classes) > 2:
             tables[0][:0] = paragraph(f"Class {visible(classes[output])} against {visible(classes[-1])}:")
         sections += tables
-    note = "A coefficient with no standard error is held at 0: a reference level, or a redundant column."
-    return [*sections, paragraph(note) * held]
+    if any_fixed:
+        note = "A coefficient with no standard error is held at 0: a reference level, or a redundant column."
+        sections.append(paragraph(note))
+    return sections
 
 
 def _statistic(value: float) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamlin.model.fitted import Fitted
 from streamlin.reporting.description import fit_json, plain
-from streamlin.reporting.typesetting import joined, paragraph, share, table
+from streamlin.reporting.typesetting import joined, paragraphs, share, table
 from streamlin.wording import counted
 
 _COLUMNS = {"auc": "AUC", "accuracy": "accuracy", "log_loss": "log loss"}
@@ -16,12 +16,12 @@ def _holdout(model: Fitted) -> dict[str, Any]:
 
 
 def ranking_metric(models: Sequence[Fitted]) -> str:
-    """AUC where it is defined: for two classes that are both in the holdout."""
+    """Choose AUC where it is defined, which is for two classes that are both in the holdout."""
     return "auc" if all(_holdout(model).get("auc") is not None for model in models) else "accuracy"
 
 
 def ranked(models: Sequence[Fitted]) -> list[Fitted]:
-    """The best first: by AUC, and then by accuracy."""
+    """Sort the models from best to worst, by AUC and then by accuracy."""
 
     def merit(model: Fitted) -> list[float]:
         return [_holdout(model).get(key) or 0.0 for key in ("auc", "accuracy")]
@@ -44,7 +44,9 @@ def comparison_json(models: Sequence[Fitted]) -> dict[str, Any]:
 
 def comparison_text(models: Sequence[Fitted]) -> str:
     order = ranked(models)
-    report, holdout, metric = order[0].report, _holdout(order[0]), ranking_metric(models)
+    report = order[0].report
+    holdout = _holdout(order[0])
+    metric = ranking_metric(models)
     keys = [key for key in _COLUMNS if key != "auc" or metric == "auc"]
     rows = [["model", *(_COLUMNS[key] for key in keys)]]
     for rank, model in enumerate(order, 1):
@@ -58,4 +60,4 @@ def comparison_text(models: Sequence[Fitted]) -> str:
         f"trained on {counted(report.rows, 'row')} in {report.seconds:,.2f} s.",
         f"Ranked by {_COLUMNS[metric]} on {counted(holdout.get('rows', 0), 'held-out row')}.",
     ]
-    return joined([[line for sentence in sentences for line in paragraph(sentence, "  ")], table(rows)])
+    return joined([paragraphs(sentences), table(rows)])

@@ -9,6 +9,7 @@ import numpy as np
 from streamlin.design.naming import feature_names, public_positions
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import inference_of
+from streamlin.read_options import CELL_OPTIONS
 
 
 def plain(value: Any) -> Any:
@@ -35,6 +36,7 @@ def fit_json(fitted: Fitted) -> dict[str, Any]:
 def show_json(fitted: Fitted) -> dict[str, Any]:
     positions = public_positions(fitted.layout)
     content = fit_json(fitted) | {"options": plain(asdict(fitted.options))}
+    content["reading"] = {name: plain(getattr(fitted.design.reading, name)) for name in CELL_OPTIONS}
     content["features"] = feature_names(fitted.layout)
 
     def add(name: str, intercept_name: str, values: np.ndarray) -> None:

@@ -4,15 +4,16 @@ import numpy as np
 
 from streamlin.design.naming import names_at, public_positions
 from streamlin.model.fitted import Fitted
+from streamlin.reporting.typesetting import number, shortened, visible
 
 
 def effects(fitted: Fitted, positions: np.ndarray) -> np.ndarray:
-    """A row for each position and a column for each output."""
+    """Return the effects, with a row for each position and a column for each output."""
     return fitted.theta[positions] * fitted.spread[positions, None]
 
 
 def strongest(fitted: Fitted, count: int) -> np.ndarray:
-    """The positions of the `count` largest effects on any class, the largest first."""
+    """Return the positions of the `count` largest effects on any class, the largest first."""
     positions = public_positions(fitted.layout)
     sizes = np.abs(effects(fitted, positions)).max(axis=1)
     if 0 < count < len(sizes):  # sorting a million hash buckets would take longer than the rest of a summary
@@ -22,20 +23,23 @@ def strongest(fitted: Fitted, count: int) -> np.ndarray:
 
 
 def named(fitted: Fitted, positions: np.ndarray) -> list[str]:
-    """The names of these features, in the order given."""
+    """Return the names of the features at these positions, in the order given."""
     everything = public_positions(fitted.layout)
     in_public_order = everything[np.isin(everything, positions)].tolist()
     names = dict(zip(in_public_order, names_at(fitted.layout, in_public_order), strict=True))
     return [names[position] for position in positions.tolist()]
 
 
-def leading(fitted: Fitted, count: int) -> list[tuple[str, int, float, float]]:
-    """The largest effects that are not zero, as (feature, output, coefficient, effect)."""
+def effect_rows(fitted: Fitted, count: int, label_width: int, digits: int) -> tuple[list[list[str]], list[float]]:
+    """Return a table, with its heading, of the largest effects that are not zero, and those effects as numbers."""
+    classes = fitted.layout.classes
     positions = strongest(fitted, count)
-    found = effects(fitted, positions)
-    outputs = np.abs(found).argmax(axis=1).tolist()
-    return [
-        (name, output, float(fitted.theta[position, output]), float(row[output]))
-        for name, position, output, row in zip(named(fitted, positions), positions, outputs, found, strict=True)
-        if row[output]
-    ]
+    rows = [["feature", "class", "coef", "effect"] if len(classes) > 2 else ["feature", "coef", "effect"]]
+    sizes = []
+    for name, position, by_output in zip(named(fitted, positions), positions, effects(fitted, positions), strict=True):
+        output = int(np.abs(by_output).argmax())
+        if effect := float(by_output[output]):
+            label = [shortened(visible(classes[output]), label_width)] if len(classes) > 2 else []
+            rows.append([visible(name), *label, number(fitted.theta[position, output], digits), number(effect, 3)])
+            sizes.append(effect)
+    return rows, sizes

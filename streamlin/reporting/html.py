@@ -7,8 +7,6 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from streamlin.errors import UsageError
 from streamlin.files import PathLike, replacing
 from streamlin.metrics.curves import Curves, Scatter
@@ -16,15 +14,19 @@ from streamlin.metrics.sums import new_metrics
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import projector_of
-from streamlin.reporting.effects import leading
-from streamlin.reporting.text import extent_of, metric_rows
-from streamlin.reporting.typesetting import amount, number, share, shortened, visible
+from streamlin.reporting.effects import effect_rows
+from streamlin.reporting.evaluation import class_rows, extent_of, largest, metric_rows
+from streamlin.reporting.typesetting import amount, shortened, visible
 from streamlin.states.base import Many
 from streamlin.terms.primitives import Level
 from streamlin.wording import counted
 
-_CHARTED_CLASSES, _TABLED_CLASSES, _FEATURES, _HEADING_WIDTH = 12, 20, 15, 16
-_FEW_CLASSES = 5  # whose two tables share a panel
+_CHARTED_CLASSES = 12
+_TABLED_CLASSES = 20
+_FEATURES = 15
+_HEADING_WIDTH = 16
+# Up to this many classes, the confusion matrix and the table by class share a panel.
+_FEW_CLASSES = 5
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #f4f6f8; margin: 0 auto;
@@ -54,17 +56,13 @@ def require_matplotlib() -> None:
         raise UsageError("--report needs Matplotlib. Install the extra: pip install 'streamlin[report]'.")
 
 
-def _largest(amounts: Sequence[float] | np.ndarray, most: int) -> list[int]:
-    return sorted(np.argsort(-np.asarray(amounts), kind="stable")[:most].tolist())
-
-
-def gatherer(fitted: Fitted, scorer: Scorer) -> Callable[[], Many]:
-    """Makes the state of a scan for a report: the metrics, and what the charts need."""
+def state_factory(fitted: Fitted, scorer: Scorer) -> Callable[[], Many]:
+    """Return what makes the empty state of a scan for a report: the metrics, and then what the charts need."""
     starts: list[Callable[[], Any]] = [partial(new_metrics, scorer)]
     if fitted.design.numeric_target:
         starts.append(partial(Scatter.empty, scorer))
     else:
-        charted = [1] if len(scorer.classes) == 2 else _largest(fitted.class_shares, _CHARTED_CLASSES)
+        charted = [1] if len(scorer.classes) == 2 else largest(fitted.class_shares, _CHARTED_CLASSES)
         starts.append(partial(Curves.empty, scorer, tuple(charted)))
     if fitted.fisher is not None and fitted.fisher.shape[1]:
         starts.append(partial(Scatter.empty, projector_of(fitted, min(2, fitted.fisher.shape[1]))))
@@ -76,7 +74,7 @@ def _started(starts: Sequence[Callable[[], Any]]) -> Many:
 
 
 def write_report(path: PathLike, fitted: Fitted, data: str, results: Mapping[str, Any], state: Many) -> None:
-    """`data` names what was evaluated, and `state` is what `gatherer`'s became."""
+    """Write the page. `data` names what was evaluated, and `state` is the result of the scan."""
     title = _text(f"{fitted.options.method.title} of {fitted.design.target}")
     account = f"Evaluated on {data}: {extent_of(results)}. Trained on {counted(fitted.report.rows, 'row')}."
     warnings = [*results["warnings"], *(f"In training: {message}" for message in fitted.report.warnings)]
@@ -111,13 +109,15 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
         image = base64.b64encode(charts.svg(partial(draw, *data))).decode()
         return _section(title, note, f'<img alt="{title}" src="data:image/svg+xml;base64,{image}">')
 
-    classes, sample = fitted.layout.classes, state.parts[-1]
+    classes = fitted.layout.classes
+    sample = state.parts[-1]
     sampled = f"A sample of {counted(sample.points.shape[1], 'row')}." if isinstance(sample, Scatter) else ""
     if fitted.design.numeric_target:
         yield chart("Observed and predicted", sampled, charts.fit_to_target, sample)
         yield chart("Residuals", sampled, charts.residuals, sample)
     else:
-        curves, binary = state.parts[1], len(classes) == 2
+        curves = state.parts[1]
+        binary = len(classes) == 2
         each = "Each class" if len(classes) <= _CHARTED_CLASSES else f"Each of the {_CHARTED_CLASSES} largest classes"
         subject = f"For the class {visible(classes[1])}" if binary else f"{each} against the rest"
         if charts.drawable(curves):
@@ -134,7 +134,7 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
         yield from ["".join(tables)] if len(classes) <= _FEW_CLASSES else tables
     yield _coefficients(fitted)
     if sampled and classes:
-        charted = _largest(fitted.class_shares, _CHARTED_CLASSES)
+        charted = largest(fitted.class_shares, _CHARTED_CLASSES)
         yield chart("Fisher coordinates", sampled, charts.fisher, fitted, charted, sample)
     if len(fitted.report.curve) > 1:
         note = f"{counted(fitted.report.passes, 'pass')} of {fitted.report.solver}."
@@ -142,7 +142,7 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
 
 
 def _table(head: Sequence[str], rows: Sequence[tuple[Level, str]], kind: str = "") -> str:
-    """Each row is a name, and its other cells as HTML."""
+    """Each row is a pair of its name and the HTML of its other cells."""
     body = "".join(f"<tr><th>{_text(name)}</th>{cells}</tr>" for name, cells in rows)
     top = "".join(f"<th>{_text(name)}</th>" for name in head)
     return f'<table class="{kind}"><thead><tr>{top}</tr></thead><tbody>{body}</tbody></table>'
@@ -152,14 +152,13 @@ def _cells(*texts: str) -> str:
     return "".join(f"<td>{_text(text)}</td>" for text in texts)
 
 
-def _tabled(results: Mapping[str, Any]) -> tuple[list[int], str]:
-    """The classes that a table lists, and a note if there are others."""
-    others = len(results["classes"]) > _TABLED_CLASSES
-    return _largest(results["support"], _TABLED_CLASSES), f" Only the {_TABLED_CLASSES} largest classes." * others
+def _note_on_omitted(classes: Sequence[Level]) -> str:
+    return f" Only the {_TABLED_CLASSES} largest classes." if len(classes) > _TABLED_CLASSES else ""
 
 
 def _confusion(results: Mapping[str, Any]) -> str:
-    (codes, note), classes = _tabled(results), results["classes"]
+    classes = results["classes"]
+    codes = largest(results["support"], _TABLED_CLASSES)
 
     def cell(truth: int, decision: int) -> str:
         weight = results["confusion"][truth][decision]
@@ -170,33 +169,29 @@ def _confusion(results: Mapping[str, Any]) -> str:
 
     head = ["", *(shortened(visible(classes[code]), _HEADING_WIDTH) for code in codes)]
     rows = [(classes[truth], "".join(cell(truth, decision) for decision in codes)) for truth in codes]
-    note = "A row for each true class, a column for each predicted one; shaded by the share of the row." + note
+    note = "A row for each true class, a column for each predicted one; shaded by the share of the row."
+    note += _note_on_omitted(classes)
     return _section("Confusion", note, _table(head, rows, "matrix few" if len(codes) <= _FEW_CLASSES else "matrix"))
 
 
 def _by_class(results: Mapping[str, Any]) -> str:
-    codes, note = _tabled(results)
-    precision, recall, support = results["precision"], results["recall"], results["support"]
-    rows = [(results["classes"][k], _cells(share(precision[k]), share(recall[k]), amount(support[k]))) for k in codes]
-    head = ["class", "precision", "recall", "weight" if results["weight"] else "rows"]
-    return _section(
-        "By class",
-        f"Precision: how often a prediction of the class is right. Recall: how much of it is found.{note}",
-        _table(head, rows),
-    )
+    head, *rows = class_rows(list(map(visible, results["classes"])), results, _TABLED_CLASSES)
+    note = "Precision: how often a prediction of the class is right. Recall: how much of it is found."
+    note += _note_on_omitted(results["classes"])
+    return _section("By class", note, _table(head, [(label, _cells(*cells)) for label, *cells in rows]))
 
 
 def _coefficients(fitted: Fitted) -> str:
-    classes, found = fitted.layout.classes, leading(fitted, _FEATURES)
-    if not found:
+    classes = fitted.layout.classes
+    (head, *features), sizes = effect_rows(fitted, _FEATURES, _HEADING_WIDTH, digits=4)
+    if not sizes:
         return _section("Largest coefficients", "Every coefficient is 0.")
-    many, rows = len(classes) > 2, []
-    for name, output, coef, effect in found:
-        length = 50 * abs(effect / found[0][3])
+    rows = []
+    for (name, *cells), effect in zip(features, sizes, strict=True):
+        length = 50 * abs(effect / sizes[0])
         start, colour = (50.0, "#2166ac") if effect > 0 else (50 - length, "#d95f02")
         bar = f'<td class="bar"><div style="margin-left:{start:.1f}%;width:{length:.1f}%;background:{colour}">'
-        label = [shortened(visible(classes[output]), _HEADING_WIDTH)] if many else []
-        rows.append((name, f"{_cells(*label, number(coef, 4), number(effect, 3))}{bar}</div></td>"))
+        rows.append((name, f"{_cells(*cells)}{bar}</div></td>"))
     towards = f" Positive is towards {visible(classes[1])}." if len(classes) == 2 else ""
     note = f"By effect: the coefficient times the feature's standard deviation.{towards}"
-    return _section("Largest coefficients", note, _table(["feature", *["class"] * many, "coef", "effect", ""], rows))
+    return _section("Largest coefficients", note, _table([*head, ""], rows))

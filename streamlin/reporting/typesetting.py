@@ -1,4 +1,4 @@
-"""Plain text for 80 columns, in which users' own text is shown and never obeyed."""
+"""Plain text for a terminal of 80 columns, with the control characters in users' text escaped."""
 
 import math
 import textwrap
@@ -10,23 +10,25 @@ from streamlin.terms.primitives import Level
 
 WIDTH = 80
 _GAP = "  "
-# Controls, surrogates, and line and paragraph separators.
-_OBEYED = {"Cc", "Cs", "Zl", "Zp"}
+# These are Unicode's controls, surrogates, and line and paragraph separators.
+_CONTROL_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
 _DIRECTIONS = {*map(chr, range(0x202A, 0x202F)), *map(chr, range(0x2066, 0x206A))}
 _NOT_IN_XML = {"\ufffe", "\uffff"}
 _ESCAPED = _DIRECTIONS | _NOT_IN_XML
 
 
 def visible(value: Level) -> str:
-    """Control characters as Python writes them, so that a terminal or a chart shows them."""
+    """Escape control characters as Python writes them, so that a terminal or a chart shows them."""
     text = level_text(value)
     if text.isprintable():
         return text
-    return "".join(ascii(c)[1:-1] if c in _ESCAPED or unicodedata.category(c) in _OBEYED else c for c in text)
+    return "".join(
+        ascii(c)[1:-1] if c in _ESCAPED or unicodedata.category(c) in _CONTROL_CATEGORIES else c for c in text
+    )
 
 
 def width_of(text: str) -> int:
-    """In a terminal's cells."""
+    """Count the cells that the text takes in a terminal."""
     if text.isascii():
         return len(text)
     shown = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
@@ -34,7 +36,7 @@ def width_of(text: str) -> int:
 
 
 def shortened(text: str, most: int) -> str:
-    """Without its middle, since names tend to differ at both ends."""
+    """Cut out the middle of a long text, since names tend to differ at both ends."""
     kept = most
     while width_of(text) > most:
         kept -= 1
@@ -47,17 +49,18 @@ def number(value: float | None, digits: int = 5) -> str:
 
 
 def share(value: float | None, places: int = 4) -> str:
-    """For figures that are read down a column, such as accuracy and loss."""
+    """Format with fixed decimal places, for figures that are compared down a column, such as accuracy and loss."""
     return "-" if value is None else f"{value:.{places}f}" if abs(value) < 1e6 else number(value)
 
 
 def amount(value: float) -> str:
-    """A count of rows, or their weight."""
+    """Format a count of rows, or their weight."""
     return f"{value:,.0f}" if value == round(value) or value >= 1000 else number(value, 4)
 
 
 def paragraph(text: str, indent: str = "") -> list[str]:
-    text, width = visible(text), WIDTH
+    text = visible(text)
+    width = WIDTH
     while True:
         lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
         if all(width_of(line) <= WIDTH for line in lines):
@@ -65,12 +68,16 @@ def paragraph(text: str, indent: str = "") -> list[str]:
         width -= 1
 
 
+def paragraphs(texts: Iterable[str]) -> list[str]:
+    """Start each text on a new line, and indent the lines that continue it."""
+    return [line for text in texts for line in paragraph(text, _GAP)]
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Names to the left, the rest to the right. A name that is too long gets a line of its own."""
+    """Align the first column left and the others right. A name that is too long gets a line of its own."""
     first, *others = (max(map(width_of, column)) for column in zip(*rows, strict=True))
     room = max(WIDTH - sum(others) - len(_GAP) * len(others), 0)
-    if first > room:
-        first = room
+    first = min(first, room)
     lines = []
     for name, *cells in rows:
         if width_of(name) > first:
@@ -82,7 +89,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def fits(rows: Sequence[Sequence[str]], first: int | None = None) -> bool:
-    """Whether a table has room for its names, or at least for `first` cells of them."""
+    """Tell whether a table has room for its names, or at least for `first` cells of them."""
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     widths[0] = min(widths[0], first or WIDTH)
     return sum(widths) + len(_GAP) * (len(widths) - 1) <= WIDTH

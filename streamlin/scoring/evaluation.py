@@ -46,11 +46,11 @@ def evaluate(
     scorer = scorer_of(fitted, threshold)
     start: Any = partial(new_metrics, scorer)
     if report is not None:
-        from streamlin.reporting import html as page
+        from streamlin.reporting import html
 
-        page.require_matplotlib()
+        html.require_matplotlib()
         check_writable(report, source.paths())
-        start = page.gatherer(fitted, scorer)
+        start = html.state_factory(fitted, scorer)
     encoder, warnings = _encoder(fitted, source, target)
     encoder, source = bind(encoder, source)
     warnings += time_warnings(fitted.design, source)
@@ -74,7 +74,7 @@ def evaluate(
     if threshold is not None:
         results["threshold"] = float(threshold)
     if report is not None:
-        page.write_report(report, fitted, source.name, results, scanned.state)
+        html.write_report(report, fitted, source.name, results, scanned.state)
     return results
 
 

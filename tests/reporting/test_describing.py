@@ -9,7 +9,8 @@ import streamlin
 from streamlin.design.design import Design
 from streamlin.reporting.comparison import comparison_json, comparison_text
 from streamlin.reporting.description import fit_json
-from streamlin.reporting.text import evaluation_text, fit_text, show_text
+from streamlin.reporting.evaluation import evaluation_text
+from streamlin.reporting.text import fit_text, show_text
 from streamlin.reporting.typesetting import table as tabulated
 from streamlin.reporting.typesetting import width_of
 from streamlin.terms.primitives import Column
@@ -132,3 +133,11 @@ def test_a_comparison_ranks_by_auc_or_else_accuracy(aucs, order):
     assert (found["best"], found["baseline"]) == (order[0], baseline)
     assert [line_of(comparison_text(models), rank)[1] for rank in ("1.", "2.")] == order
     assert comparison_text(models).splitlines()[-1].split()[-2:] == ["0.5000", "0.6900"]
+
+
+def test_the_json_gives_the_remembered_reading_options(tmp_path):
+    path = tmp_path / "shares.csv"
+    path.write_text("x;y\n" + "".join(f"{row}%;{row % 2}\n" for row in range(20)))
+    found = streamlin.fit(path, model="lda", na="-999", units="%", delimiter=";").to_dict()
+    unset = dict.fromkeys(["decimal", "date_format", "quote", "escape"])
+    assert found["reading"] == {"na": ["-999"], "units": "%", **unset}
