@@ -1,0 +1,1 @@
+from tests.model.fixtures import churn, plans, spending, table  # noqa: F401
