@@ -22,11 +22,11 @@ def fit(data: Any, y: Any = None, **options: Any) -> Model:
     refuse_leftovers(options, "fit")
     with open_source(data, y, read=read) as source:
         (fitted,) = train(source, fit_options, run, SILENT)
-    return announced(fitted)
+    return warn_and_wrap(fitted)
 
 
-def announced(fitted: Fitted) -> Model:
-    """The model, after its warnings have been raised at the line that called our caller."""
+def warn_and_wrap(fitted: Fitted) -> Model:
+    """Raise the fit's warnings at the line that called our caller, and return its public model."""
     for message in fitted.report.warnings:
         warnings.warn(message, StreamlinWarning, stacklevel=3)
     return Model(fitted)

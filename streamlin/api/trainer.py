@@ -4,15 +4,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
-from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from streamlin import storage
-from streamlin.api.functions import announced
+from streamlin.api.functions import warn_and_wrap
 from streamlin.api.model import Model
 from streamlin.design.design import Design
-from streamlin.design.roles import assign_roles, choose_features
-from streamlin.encoding.binding import bind
+from streamlin.design.roles import assign_roles
+from streamlin.encoding.binding import bind, time_warnings
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.padding import PaddedSource
 from streamlin.encoding.tally import Tally
@@ -20,13 +19,14 @@ from streamlin.errors import DataError, UsageError
 from streamlin.files import PathLike
 from streamlin.learners.advice import model_advice
 from streamlin.learners.job import check_trainable
-from streamlin.learners.moments import learner as one_pass
+from streamlin.learners.late_columns import can_be_null, is_wanted, joining_from, terms_of, why_left_out
+from streamlin.learners.moments.learner import solve
 from streamlin.learners.moments.merging import design_difference
-from streamlin.learners.online import solution as online_model
+from streamlin.learners.online import solution
 from streamlin.learners.online.state import Online
 from streamlin.learners.retyping import has_values, retyped, with_blank_columns
 from streamlin.learners.sampling import Sample, extended, sample_rows
-from streamlin.methods import one_pass_models
+from streamlin.methods import METHODS, one_pass_models
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, flag, refuse_leftovers, take
 from streamlin.read_options import ReadOptions
@@ -36,7 +36,6 @@ from streamlin.runners.mixing import Mixer, Plan
 from streamlin.sources import Source, is_index, open_source
 from streamlin.states.moments import Moments
 from streamlin.terms.base import Term
-from streamlin.terms.primitives import Entries
 from streamlin.wording import counted, listed
 
 _NAME = "The data so far"
@@ -50,6 +49,8 @@ _REFUSED = {
 
 @dataclass(frozen=True)
 class _Learnt:
+    """All that a trainer knows, and all that its file holds. Learning on a changed copy leaves this one as it is."""
+
     options: FitOptions
     tally: Tally
     # These three come with the first row that is used.
@@ -71,7 +72,7 @@ class _Learnt:
                 raise ValueError("the state does not match the design")
 
     def with_late(self, names: Sequence[str]) -> "_Learnt":
-        """With further columns, as if they had been null so far. Learning leaves this one unchanged."""
+        """Add columns, as if they had been null so far."""
         assert self.design and self.state
         if not names:
             return self
@@ -87,7 +88,7 @@ class _Learnt:
         return replace(self, left_out=(*self.left_out, *reasons), warnings=(*self.warnings, *warnings))
 
     def with_terms(self, found: Iterable[Term]) -> "_Learnt":
-        """With the kinds that blank columns have turned out to be. Learning leaves this one unchanged."""
+        """Give blank columns the terms that they have turned out to be."""
         assert self.design and self.state
         settled = {term.name: term for term in found if term.name in self.blank}
         terms = tuple(settled.get(term.name, term) for term in self.design.terms)
@@ -104,19 +105,21 @@ class Trainer:
     """
 
     def __init__(self, **options: Any) -> None:
-        if options.get("model") in (None, "logistic"):
-            if options.get("solver") in ("newton", "lbfgs", "gd"):
-                raise UsageError(
-                    f"Trainer fits logistic regression by SGD, as solver={options['solver']!r} reads the "
-                    "rows more than once. Give streamlin.fit the batches, or a function that returns them."
-                )
-            options["solver"] = "sgd" if options.get("solver") in (None, "auto") else options["solver"]
+        # A model that is no key of the table has a choice of solvers.
+        if options.get("model") not in list(METHODS) and options.get("solver") in (None, "auto"):
+            options["solver"] = "sgd"
         for name, reason in _REFUSED.items():
             if options.get(name) is not None:
                 raise UsageError(f"Trainer cannot honour {name}: {reason}.")
-        if options.get("alpha") == "auto":
+        chosen = take(FitOptions, options)
+        if not (chosen.method.is_one_pass or chosen.method.is_online):
+            raise UsageError(
+                f"Trainer fits logistic regression by SGD, as solver={chosen.solver!r} reads the "
+                "rows more than once. Give streamlin.fit the batches, or a function that returns them."
+            )
+        if chosen.penalty.by_validation:
             raise UsageError("Trainer cannot honour alpha='auto'. Give a number, or use streamlin.fit.")
-        self._learnt = _Learnt(take(FitOptions, options), Tally())
+        self._learnt = _Learnt(chosen, Tally())
         refuse_leftovers(options, "Trainer")
 
     def __repr__(self) -> str:
@@ -127,29 +130,31 @@ class Trainer:
         if sample_weight is not None and self._learnt.options.weight is not None:
             raise UsageError("The weights were given twice: as the weight column, and as sample_weight.")
         extra = None if sample_weight is None else {_SAMPLE_WEIGHT: sample_weight}
-        with open_source(data, y, read=ReadOptions(), extra=extra) as source, one_blas_thread():
+        design = self._learnt.design
+        read = ReadOptions() if design is None else ReadOptions(trained=design.reading)
+        with open_source(data, y, read=read, extra=extra) as source, one_blas_thread():
             if source.rows != 0:
-                self._learnt = _after(self._learnt, source, weighted=extra is not None)
+                self._learnt = _after_batch(self._learnt, source, weighted=extra is not None)
         return self
 
     def model(self) -> Model:
-        """The model of the rows so far. Training can go on, and does not change it."""
+        """Return the model of the rows so far. Training can go on, and does not change it."""
         learnt = self._learnt
         if learnt.design is None:
             raise DataError("The trainer has no rows yet. Call partial_fit first.")
         check_trainable(_NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ())
         with one_blas_thread():
             if isinstance(learnt.state, Online):
-                fitted = online_model.solve(learnt.state, learnt.tally, learnt.design)
+                fitted = solution.solve(learnt.state, learnt.tally, learnt.design)
             else:
                 assert learnt.state
-                fitted = one_pass.solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
+                fitted = solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
         warnings = (*learnt.warnings, *model_advice(fitted, learnt.sample), *fitted.report.warnings)
         notes = [*learnt.notes, *fitted.report.notes]
         if learnt.late:
             notes.append(f"Absent from some batches, and counted as null there: {listed(learnt.late)}.")
         report = replace(fitted.report, notes=tuple(notes), warnings=tuple(dict.fromkeys(warnings)))
-        return announced(replace(fitted, report=report))
+        return warn_and_wrap(replace(fitted, report=report))
 
     def merge(self, other: "Trainer") -> Self:
         """Take in, exactly, the rows that another trainer has seen. The other is unchanged."""
@@ -181,19 +186,19 @@ class Trainer:
 
 
 def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
-    """A trainer that goes on from a fit, given the state that the fit ended in."""
+    """Return a trainer that goes on from a fit, given the state that the fit ended in."""
     trainer, tally = Trainer(), Tally(fitted.report.rows, weightless=fitted.report.skipped_rows)
     trainer._learnt = _Learnt(fitted.options, tally, fitted.design, state)
     return trainer
 
 
-def _begun(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
+def _started(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     options = learnt.options
     roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False)
     design = replace(roles.design, weight=None) if weighted else roles.design
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.method.is_one_pass else Online(options, layout)
-    blank = tuple(term.name for term in design.terms if _can_be_null(term))
+    blank = tuple(term.name for term in design.terms if can_be_null(term))
     notes, warnings = tuple(roles.notes), tuple(roles.warnings)
     return _Learnt(options, learnt.tally, design, state, blank, notes, warnings, left_out=tuple(roles.left_out))
 
@@ -205,19 +210,13 @@ def _bound(learnt: _Learnt, source: Source, weighted: bool) -> tuple[Encoder, So
     return bind(Encoder(design=reading, layout=learnt.state.layout, batch_rows=1), padded)
 
 
-def _is_chosen(name: str, patterns: Sequence[str]) -> bool:
-    return any(name.lower() == pattern.lower() or fnmatchcase(name, pattern) for pattern in patterns)
-
-
 def _new_names(learnt: _Learnt, source: Source, weighted: bool) -> list[str]:
-    """The batch's columns that the options would make features, and that no earlier batch had."""
+    """Return the batch's columns that the options would make features, and that no earlier batch had."""
     assert learnt.design
-    options = learnt.options
     known = {*learnt.design.kinds(), *learnt.left_out, source.label_column}
     if weighted:
         known.add(_SAMPLE_WEIGHT)
-    names = [name for name in source.schema.names if name not in known and not _is_chosen(name, options.exclude)]
-    names = [name for name in names if not options.features or _is_chosen(name, options.features)]
+    names = [name for name in source.schema.names if name not in known and is_wanted(name, learnt.options)]
     if not names:
         return []
     # A known column may have come in another letter case, or in an array, which has no names of its own.
@@ -226,50 +225,35 @@ def _new_names(learnt: _Learnt, source: Source, weighted: bool) -> list[str]:
     return [name for name in names if name in spare and not is_index(source.schema.field(name))]
 
 
-def _widened(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
+def _with_new_columns(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     """Columns that first come in this batch join the features, or are named in a warning."""
     assert learnt.design
     if not (names := _new_names(learnt, source, weighted)):
         return learnt
-    terms, reasons = _terms_of(names, learnt.options, source)
-    for term in terms:
-        if learnt.design.nulls != "impute":
-            reasons[term.name] = f"earlier batches lack it, and --nulls {learnt.design.nulls} allows no null"
-        elif not _can_be_null(term) or (term.is_hashed and not learnt.design.hash_bits):
-            reasons[term.name] = f"a {term.role} column must be in the first batch"
+    reasons = why_left_out(names, learnt.design, learnt.options, source)
     return learnt.leaving_out(reasons).with_late([name for name in names if name not in reasons])
 
 
-def _can_be_null(term: Term) -> bool:
-    """A sparse row without entries is all zeros."""
-    return not any(isinstance(primitive, Entries) for primitive in term.primitives)
-
-
-def _terms_of(names: Sequence[str], options: FitOptions, source: Source) -> tuple[Sequence[Term], dict[str, str]]:
-    """These columns as this batch has them, and the reason for each that cannot be a feature."""
-    categorical, hashed = (
-        tuple(name for name in names if _is_chosen(name, patterns)) for patterns in (options.categorical, options.hash)
-    )
-    kinds = replace(options, features=(), exclude=(), categorical=categorical, hash=hashed)
-    terms, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, judge=False)
-    return terms, reasons
-
-
-def _typed(learnt: _Learnt, source: Source) -> _Learnt:
+def _with_blanks_typed(learnt: _Learnt, source: Source) -> _Learnt:
     """Blank columns take the kind that this batch gives them."""
     present = set(source.schema.names)
     if not learnt.design or not (names := tuple(name for name in learnt.blank if name in present)):
         return learnt
-    terms, _ = _terms_of(names, learnt.options, source)
-    return learnt.with_terms(filter(_can_be_null, terms))
+    terms, _ = terms_of(names, learnt.options, source)
+    return learnt.with_terms(filter(can_be_null, terms))
 
 
-def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
+def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
     """A batch of one buffer can only fail before the state changes. A larger one is learnt by a copy."""
-    learnt = _typed(_widened(before, source, weighted), source) if before.state else _begun(before, source, weighted)
+    learnt = (
+        _with_blanks_typed(_with_new_columns(before, source, weighted), source)
+        if before.state
+        else _started(before, source, weighted)
+    )
     state, tally, blank, sample = learnt.state, learnt.tally, learnt.blank, learnt.sample
     assert state
     encoder, source = _bound(learnt, source, weighted)
+    warnings = tuple(dict.fromkeys((*learnt.warnings, *time_warnings(encoder.design, source))))
     mixed = isinstance(state, Online) and learnt.options.shuffle
     plan = Plan.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
     with closing(Mixer(plan, encoder)) as mixer:
@@ -287,11 +271,16 @@ def _after(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
             tally = tally.merge(buffer.tally)
             blank = tuple(name for name in blank if not any(has_values(block, name) for block in buffer.blocks))
     # Rows that were all skipped say too little to fix the roles and the labels' type.
-    return replace(learnt, state=state if tally.used else None, tally=tally, blank=blank, sample=sample)
+    return replace(
+        learnt, state=state if tally.used else None, tally=tally, blank=blank, sample=sample, warnings=warnings
+    )
 
 
 def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
-    ours, theirs = _with_columns_of(theirs, ours), _with_columns_of(ours, theirs)
+    assert ours.design and theirs.design
+    from_theirs = joining_from(theirs.design, ours.design, ours.left_out)
+    theirs = theirs.with_late(joining_from(ours.design, theirs.design, theirs.left_out))
+    ours = ours.with_late(from_theirs)
     assert ours.design and theirs.design
     ours = ours.with_terms(theirs.design.terms)
     assert ours.design
@@ -309,14 +298,3 @@ def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
         left_out=tuple(dict.fromkeys((*ours.left_out, *theirs.left_out))),
         sample=max(ours.sample, theirs.sample, key=sample_rows),
     )
-
-
-def _with_columns_of(other: _Learnt, learnt: _Learnt) -> _Learnt:
-    """With the columns that only the other has, where they can count as null. The merge refuses any that are left."""
-    assert learnt.design and other.design
-    if learnt.design.nulls != "impute" or learnt.design.hash_bits != other.design.hash_bits:
-        return learnt
-    # A name that differs in letter case alone is a mistake, not another column.
-    known = {name.lower() for name in (*learnt.design.kinds(), *learnt.left_out)}
-    lone = [term for term in other.design.terms if term.name.lower() not in known]
-    return learnt.with_late([term.name for term in lone if _can_be_null(term)])

@@ -25,12 +25,12 @@ _PHRASE_CHARACTERS = 12
 
 
 def folded(text: str) -> str:
-    """Equal for texts that differ only in letter case or Unicode form."""
+    """Return a form that is equal for texts that differ only in letter case or Unicode form."""
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
 
 
 def alike(levels: Iterable[Level], key: Callable[[str], str] = folded) -> list[list[str]]:
-    """The groups of two or more texts that have the same key."""
+    """Return the groups of two or more texts that have the same key."""
     groups: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):
@@ -39,7 +39,7 @@ def alike(levels: Iterable[Level], key: Callable[[str], str] = folded) -> list[l
 
 
 def told_apart(texts: list[str]) -> str:
-    """The texts for a message, with escapes where they would otherwise print the same."""
+    """List the texts for a message, with escapes where they would otherwise print the same."""
     print_alike = len({unicodedata.normalize("NFKC", text) for text in texts}) < len(texts)
     return ", ".join(map(ascii if print_alike else repr, texts[:8]))
 
@@ -53,7 +53,7 @@ def is_fold_name(name: str) -> bool:
 
 
 def are_codes(name: str, values: np.ndarray) -> bool:
-    """Whether a column of whole numbers names things: its values recur, and it is called so or they are long."""
+    """Say whether a column of whole numbers names things: its values recur, and it is called so or they are long."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < _FEWEST_CODES or counts[counts > 1].sum() < _REPEATED_SHARE * len(values):
         return False
@@ -68,7 +68,7 @@ def are_codes(name: str, values: np.ndarray) -> bool:
 
 
 def is_free_text(levels: Collection[Level], rows: float) -> bool:
-    """Whether the distinct values of so many rows are phrases, and so many that most rows have their own."""
+    """Say whether the distinct values of so many rows are phrases, and so many that most rows have their own."""
     if len(levels) < max(rows / 2, _FEWEST_TEXTS):
         return False
     return 2 * sum(isinstance(level, str) and _is_phrase(level) for level in levels) > len(levels)

@@ -5,7 +5,6 @@ power law, the heaviest that ordinary data has, so log-normal amounts and Pareto
 """
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,20 +19,12 @@ _TAIL_VALUES = (5, 50)
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
 
-@dataclass(frozen=True)
-class Unexplained:
-    """Variance that a sample does not account for, and that must therefore come from far values in other rows."""
-
-    distance: float  # how far out those lie, at least
-    chance: float  # that a value as rare as the sample's furthest would lie there
-
-
 def number_text(value: float) -> str:
     return f"{value:.15g}"
 
 
 def may_be_flattened(samples: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-    """A quick screen of many columns, a row of `samples` each: those with a wide gap, or with too little variance."""
+    """Screen many columns, a row of `samples` each, for a wide gap or for too little variance."""
     ordered = np.sort(samples, axis=1)
     ranges = np.fmax.reduce(ordered, axis=1) - ordered[:, 0]
     gaps = np.fmax.reduce(np.diff(ordered, axis=1), axis=1, initial=0.0)
@@ -45,7 +36,7 @@ def may_be_flattened(samples: np.ndarray, spreads: np.ndarray) -> np.ndarray:
 
 
 def sentinels_in(values: np.ndarray, spread: float) -> list[float]:
-    """The sentinels among a column's sampled values. `spread` is its standard deviation over all the rows."""
+    """Return the sentinels among a column's sampled values. `spread` is its standard deviation over all the rows."""
     distinct, counts, distances = _furthest_first(values)
     for far in range(min(_MOST_SENTINELS, (len(distinct) - 1) // 2), 0, -1):
         ratio = distances[far - 1] / distances[far]
@@ -59,8 +50,8 @@ def sentinels_in(values: np.ndarray, spread: float) -> list[float]:
     return []
 
 
-def unexplained_by(values: np.ndarray, mean: float, spread: float) -> Unexplained | None:
-    """Compare a sample with the mean and standard deviation of all the rows."""
+def unseen_distance(values: np.ndarray, mean: float, spread: float, rows: int) -> float | None:
+    """Return how far out, at least, sentinels must lie that a sample lacks, given the mean and spread of all `rows`."""
     deviation, shift = values.std(), abs(mean - values.mean())
     # A mean that has moved by more than the spread shows that the sample is not of the bulk of the rows.
     if not 0 < FLATTENING * deviation < spread or shift > spread:
@@ -70,11 +61,13 @@ def unexplained_by(values: np.ndarray, mean: float, spread: float) -> Unexplaine
     distances = _furthest_first(values)[2]
     if distance < GAP * distances[0]:
         return None
-    return Unexplained(distance, _chance_of_gap(distances, distance / distances[0], 1.0))
+    # All the rows have that many more chances than the sample to reach far out.
+    allowed = FALSE_ALARMS * len(values) / rows
+    return float(distance) if _chance_of_gap(distances, distance / distances[0], 1.0) < allowed else None
 
 
 def is_steady(values: np.ndarray) -> bool:
-    """Whether the two halves of a sample lie alike, as they do not where the rows are sorted by the column."""
+    """Say whether the two halves of a sample lie alike, as they do not where the rows are sorted by the column."""
     if len(values) < 2:
         return False
     first, second = np.array_split(values, 2)
@@ -83,7 +76,7 @@ def is_steady(values: np.ndarray) -> bool:
 
 
 def _furthest_first(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct values, their counts and their distances from their median, which no common sentinel can move."""
+    """Return the distinct values, their counts and their distances from their median, which no sentinel moves."""
     distinct, counts = np.unique(values, return_counts=True)
     distances = np.abs(distinct - np.median(distinct))
     order = np.argsort(-distances, kind="stable")
@@ -91,7 +84,7 @@ def _furthest_first(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def _chance_of_gap(distances: np.ndarray, ratio: float, beyond: float) -> float:
-    """The chance that `beyond` values lie `ratio` times further out than the first of these falling distances.
+    """Return the chance that `beyond` values lie `ratio` times further out than the first of these distances.
 
     Under a power law, k·log(x_k / x_k+1) has the same exponential distribution for every rank k (Rényi). Hill's
     estimate of its mean makes this an F test. With too few values for that, the tail is taken to be Cauchy's.

@@ -1,7 +1,6 @@
 """Warnings about a fit that stands, but is probably not the one that its user meant."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,17 +10,13 @@ from streamlin.design.layout import Layout
 from streamlin.design.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
 from streamlin.design.targets import near_duplicates
 from streamlin.learners.job import Job
-from streamlin.learners.sampling import Sample, across, can_look_again, first_rows, sample_rows
+from streamlin.learners.sampling import Sample, first_rows, read_column, sample_rows
 from streamlin.model.fitted import Fitted
 from streamlin.rules import Rule
 from streamlin.sources import Source
 from streamlin.wording import counted, listed
 
-# Given a column's name: more of its values, and whether they include the last rows.
-SecondLook = Callable[[str], tuple[np.ndarray, bool]]
-
-_SECOND_LOOKS = 8
-_WORTH_A_LOOK = 0.05
+_MOST_COLUMNS_READ = 8
 _SHOWN = 4
 # The log loss curves by at most 1/4, so at this total weight the default penalty takes 4% or more off a coefficient.
 _SMALL_TOTAL_WEIGHT = 100
@@ -29,19 +24,20 @@ _SMALL_MEAN_WEIGHT = 0.1
 _TEXT_ROWS = 200
 
 
-def advice(job: Job, model: Fitted, sample: Sample | None = None) -> Iterator[str]:
-    """`sample` holds the first rows of a stream, which cannot be read again."""
-    source = job.source if can_look_again(job.source) else None
-    if sample is None:
-        sample = {} if source is None else first_rows(source, model.design)
-    yield from model_advice(model, sample, source)
+def advice(job: Job, model: Fitted, sample: Sample) -> Iterator[str]:
+    """Yield the warnings for a job's model. `sample` is of the rows that this process encoded."""
+    is_even = bool(sample) and not (job.runner.remote or job.checkpoint.resumed)
+    if not is_even and job.source.repeatable and model.layout.plain_numbers.columns:
+        sample = first_rows(job.source, model.design)
+    # The user's generator, query or task graph is not run again for a closer look.
+    can_read = job.source.repeatable and (job.source.parsed or job.source.rows is not None)
+    yield from model_advice(model, sample, is_even, job.source if can_read else None)
     if job.options.hash_bits is not None and not job.design.hash_bits:
         yield "--hash-bits had no effect, since no column needed hashing. Name columns with --hash."
 
 
-def model_advice(model: Fitted, sample: Sample, source: Source | None = None) -> Iterator[str]:
-    """What the model and its first rows show. Where the source is at hand, a doubt is settled by a few more rows."""
-    second_look = None if source is None else partial(across, source, model.design)
+def model_advice(model: Fitted, sample: Sample, is_even: bool = False, source: Source | None = None) -> Iterator[str]:
+    """Yield the warnings for a model. The sample is spread evenly over its rows, or else holds the first of them."""
     sample = {name: values for name, values in sample.items() if name in model.layout.dense_starts}
     yield from near_duplicates(model.layout.classes)
     yield from _alike_levels(model.layout)
@@ -51,7 +47,7 @@ def model_advice(model: Fitted, sample: Sample, source: Source | None = None) ->
     if sample_rows(sample):
         matrix = np.array(list(sample.values()))
         yield from _codes(list(sample), matrix)
-        yield from _flattened(model, list(sample), matrix, second_look)
+        yield from _flattened(model, list(sample), matrix, is_even, source)
 
 
 def _alike_levels(layout: Layout) -> Iterator[str]:
@@ -138,30 +134,14 @@ def _codes(names: list[str], matrix: np.ndarray) -> Iterator[str]:
         )
 
 
-def _flattened(model: Fitted, names: list[str], matrix: np.ndarray, second_look: SecondLook | None) -> Iterator[str]:
-    positions = np.array([model.layout.dense_starts[name] for name in names])
-    means, spreads = model.centre[positions - 1], model.spread[positions]
+def _flattened(
+    model: Fitted, names: list[str], matrix: np.ndarray, is_even: bool, source: Source | None
+) -> Iterator[str]:
+    spreads = model.spread[[model.layout.dense_starts[name] for name in names]]
     findings: dict[str, str] = {}
-    looks = 0
     for index in np.flatnonzero(sentinels.may_be_flattened(matrix, spreads)).tolist():
-        name, mean, spread = names[index], means[index], spreads[index]
-        values = matrix[index][~np.isnan(matrix[index])]
-        if model.options.method.is_online:
-            # Its spread is that of the rows that set the scaling, which may have missed what the sample holds.
-            spread = max(spread, values.std())
-        finding, reaches_end = _seen_sentinels(values, spread), False
-        doubt = None if finding else sentinels.unexplained_by(values, mean, spread)
-        if doubt and doubt.chance < _WORTH_A_LOOK and second_look and looks < _SECOND_LOOKS:
-            looks += 1
-            more, reaches_end = second_look(name)
-            if len(more):
-                values = more
-                finding, doubt = _seen_sentinels(values, spread), sentinels.unexplained_by(values, mean, spread)
-        # All the rows have that many more chances than the sample to reach far out.
-        allowed = sentinels.FALSE_ALARMS * len(values) / model.report.rows
-        if not finding and doubt and doubt.chance < allowed and (reaches_end or sentinels.is_steady(values)):
-            finding = f"values some {doubt.distance:.2g} or more from its usual {_span(values)}"
-        if finding:
+        name, values = names[index], matrix[index][~np.isnan(matrix[index])]
+        if finding := _far_values(model, name, values, is_even, source if len(findings) < _MOST_COLUMNS_READ else None):
             findings[name] = f"{name!r} holds {finding}"
     if findings:
         shown, rest = list(findings.values())[:_SHOWN], list(findings)[_SHOWN:]
@@ -172,12 +152,49 @@ def _flattened(model: Fitted, names: list[str], matrix: np.ndarray, second_look:
         )
 
 
-def _seen_sentinels(values: np.ndarray, spread: float) -> str | None:
+def _far_values(model: Fitted, name: str, values: np.ndarray, is_even: bool, source: Source | None) -> str | None:
+    """Describe the values that flatten a column. It is read again, to name them, only once its sample proves some."""
+    position = model.layout.dense_starts[name]
+    mean, spread = model.centre[position - 1], model.spread[position]
+    if model.options.method.is_online:
+        # Its spread is that of the rows that set the scaling, which may have missed what the sample holds.
+        spread = max(spread, values.std())
     found = sentinels.sentinels_in(values, spread)
+    distance = None
     if not found:
+        distance = sentinels.unseen_distance(values, mean, spread, model.report.rows)
+        if distance is None or not (is_even or sentinels.is_steady(values)):
+            return None
+    targets = None
+    if source is not None:
+        more, their_targets = read_column(source, model.design, model.layout, name)
+        if len(more) and (named := sentinels.sentinels_in(more, spread)):
+            values, targets, found = more, their_targets, named
+    is_far = np.isin(values, found)
+    usual = values[~is_far]
+    offsets = values[is_far] - usual.mean() if found else np.array([distance])
+    if _are_harmless(model, position, offsets, None if targets is None else targets[is_far], usual.std()):
         return None
-    others = values[~np.isin(values, found)]
-    return f"{' and '.join(map(sentinels.number_text, found))} beside its usual {_span(others)}"
+    if found:
+        return f"{' and '.join(map(sentinels.number_text, found))} beside its usual {_span(usual)}"
+    return f"values some {distance:.2g} or more from its usual {_span(usual)}"
+
+
+def _are_harmless(model: Fitted, position: int, offsets: np.ndarray, targets: np.ndarray | None, usual: float) -> bool:
+    """Say whether far rows lie so far on their own class's side that the log loss ignores them.
+
+    Such a row pulls on the coefficient by offset · exp(−margin), and an ordinary row by about the `usual` deviation.
+    A penalty on the standardised column flattens it all the same. Rows of unknown class are taken to be on their side.
+    """
+    method = model.options.method
+    if not method.fits_log_loss or method.is_online or (model.options.standardize and model.report.alpha):
+        return False
+    slopes = model.theta[position]
+    scores = np.outer(offsets, slopes if len(slopes) > 1 else [0, slopes[0]])
+    if targets is not None and (scores.argmax(axis=1) != targets).any():
+        return False
+    ranked = np.sort(scores, axis=1)
+    return bool((np.abs(offsets) * np.exp(ranked[:, -2] - ranked[:, -1]) < usual).all())
 
 
 def _span(values: np.ndarray) -> str:

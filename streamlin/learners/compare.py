@@ -7,8 +7,8 @@ from typing import Any
 from streamlin.errors import DataError, LimitError, UsageError
 from streamlin.learners.compare_options import COMPARE_OPTIONS, DEFAULT_HOLDOUT
 from streamlin.learners.job import Job
-from streamlin.learners.moments import learner as one_pass
-from streamlin.learners.online import solution as online_model
+from streamlin.learners.moments.learner import moments_start, solve
+from streamlin.learners.online import solution
 from streamlin.learners.online.learner import follow
 from streamlin.learners.training import train
 from streamlin.listener import Listener
@@ -25,7 +25,7 @@ def compare(
     listener: Listener,
     deliver: Callable[[list[Fitted]], None] = lambda models: None,
 ) -> list[Fitted]:
-    """The models, best first. `keywords` are those of FitOptions that all four honour."""
+    """Return the models, best first. `keywords` are those of FitOptions that all four honour."""
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in (option.name for option in fields(FitOptions)):
         if name in given and name not in COMPARE_OPTIONS:
@@ -44,19 +44,19 @@ def _learn(job: Job) -> list[Fitted]:
     shared = replace(job.options, hash_bits=job.design.hash_bits or job.options.hash_bits)
     moments, refusal = None, None
     try:
-        moments = one_pass.moments_start(job)()
+        moments = moments_start(job)()
     except LimitError as error:
         refusal = str(error)
     online = replace(shared, model="logistic", solver="sgd"), replace(shared, model="perceptron")
     progress = follow(job, online, moments)
-    models = [online_model.solve(state, progress.tally, job.design, progress.passes) for state in progress.states]
+    models = [solution.solve(state, progress.tally, job.design, progress.passes) for state in progress.states]
     if progress.moments is None:
         job.warn(f"Left out lda and least-squares. {refusal or progress.no_moments}")
         return models
     for name in ("lda", "least-squares"):
         try:
             options = replace(shared, model=name)
-            models.append(one_pass.solve(progress.moments, progress.tally, job.design, options, job.source.name))
+            models.append(solve(progress.moments, progress.tally, job.design, options, job.source.name))
         except DataError as error:
             job.warn(f"Left out {name}. {error}")
     return models

@@ -29,7 +29,7 @@ def _start(scorers: Sequence[Scorer]) -> Many:
 
 
 def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
-    """Each model's results, from one scan. A fault in the holdout is only a warning: the models stand."""
+    """Return each model's results, from one scan. A fault in the holdout is only a warning: the models stand."""
     layout = reduce(Layout.union, (model.layout for model in models))
     encoder = replace(
         job.encoder,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from streamlin.design.design import Design, column_of
 from streamlin.encoding.encoder import Encoder
@@ -41,19 +41,24 @@ class Job:
             self.listener.warn(message)
 
     def scan(self, activity: str, start: Callable[[], State], encoder: Encoder | None = None) -> Scanned:
-        """One pass. Each needs an `activity` of its own, and its outcome belongs in the checkpoint before the next."""
+        """Make one pass. Each needs its own `activity`, and its outcome belongs in the checkpoint before the next."""
         scan = Scan(encoder or self.encoder, start)
         return self.runner.scan(self.source, scan, activity, self.listener, self.checkpoint)
 
     def needs(self) -> Needs:
-        """Those of reading alone."""
+        """Return the memory that reading and encoding take, apart from any learner's."""
         return Needs.of(self.source, self.encoder)
 
+    def repeatable(self) -> "Job":
+        """Return a job that can read its rows again: text or a stream is first copied to a temporary Arrow file."""
+        if self.source.repeatable and not (self.source.parsed and self.runner.can_read_spool()):
+            return self
+        self.listener.begin("Reading", self.source.rows)
+        copy = self.cleanup.enter_context(spool(self.source, self.encoder.inputs, self.listener.advance))
+        return replace(self, source=copy)
+
     def make_repeatable(self) -> None:
-        """Before a second read: parse text or drain a stream once, into a temporary Arrow file."""
-        if not self.source.repeatable or (self.source.parsed and self.runner.can_read_spool()):
-            self.listener.begin("Reading", self.source.rows)
-            self.source = self.cleanup.enter_context(spool(self.source, self.encoder.inputs, self.listener.advance))
+        self.source = self.repeatable().source
 
 
 def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[Level]) -> None:

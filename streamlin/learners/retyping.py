@@ -27,7 +27,7 @@ def has_values(block: Block, name: str) -> bool:
 
 
 def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments | Online:
-    """A state with further columns, categories for now, that were null in all its rows. The old one is used up."""
+    """Add columns, as categories, that were null in all the rows so far. The state that is given is used up."""
     old = state.layout
     keyed = old.extended([(name, MISSING, None) for name in names])
     layout = replace(keyed, terms=(*old.terms, *(Category(Column(name, "category")) for name in names)))
@@ -48,8 +48,8 @@ def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments
     return replace(state, layout=layout, held=held)
 
 
-class _Move:
-    """From a layout to the one with other kinds of the same columns, in the same order."""
+class _LayoutChange:
+    """Carries arrays over to a layout that has the same columns, in the same order, as other kinds."""
 
     def __init__(self, old: Layout, terms: tuple[Term, ...]) -> None:
         self.layout = new = replace(old, terms=terms)
@@ -83,10 +83,10 @@ class _Move:
 
 
 def retyped(state: Moments | Online, terms: tuple[Term, ...]) -> Moments | Online:
-    """A state with these terms. It may share arrays, which learning changes, with the old one."""
+    """Return a state with these terms. It may share arrays, which learning changes, with the old one."""
     if terms == state.layout.terms:
         return state
-    move = _Move(state.layout, terms)
+    move = _LayoutChange(state.layout, terms)
     if isinstance(state, Moments):
         return state.rearranged(move.layout, move.sources, move.dense(state.centre), move.dense(state.present))
     if state.chain is None:

@@ -1,34 +1,86 @@
-"""A bounded sample of the numeric columns, by which a finished fit is judged."""
+"""Bounded samples of the numeric columns, against which a finished fit is checked."""
 
-from collections.abc import Iterator
+import threading
 from dataclasses import replace
 
 import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.design.design import Design
+from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.runners.scan import encoded, pieces
-from streamlin.sources import Source, Split
-from streamlin.terms.base import Term
+from streamlin.sources import Source
 
 # Values by column, all of one length, with NaN for a missing one.
 Sample = dict[str, np.ndarray]
 
-_ROWS = (256, 2048)
+_FEWEST_ROWS, _MOST_ROWS = 256, 2048
 _CELLS = 1 << 18
 _PLACES = 8
 _LAST_SPLIT_ROWS = 1 << 20
+# Multiples of 2⁶⁴ divided by the golden ratio spread evenly, and follow no period that data could share.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _numbers(design: Design) -> tuple[Term, ...]:
-    others = design.empty_layout().plain_numbers.other_terms
-    names = {term.name for term in others}
-    return tuple(term for term in design.terms if term.name not in names)
+class Sampler:
+    """An encoder's observer that keeps an even sample of all the training rows.
+
+    Each row's position gives it a key, and the rows with the least keys are kept. So the sample does not depend on
+    the size or the order of the blocks, or on how often they come.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._names: list[str] = []
+        self._keys: list[np.ndarray] = []
+        self._values: list[np.ndarray] = []
+        self._bound = np.uint64(2**64 - 1)
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A copy on a worker would never be read, so the worker gets None."""
+        return type(None), ()
+
+    def __call__(self, block: Block, part: int, row_numbers: np.ndarray) -> None:
+        keys = (row_numbers.astype(np.int64, copy=False) + (part << 40)).view(np.uint64)
+        keys *= _GOLDEN
+        rows = np.flatnonzero(keys < self._bound)
+        if not len(rows) or not (columns := _numeric_columns(block)):
+            return
+        size = _sample_size(len(columns))
+        if len(rows) > size:
+            rows = rows[np.argpartition(keys[rows], size)[:size]]
+        values = np.array([column[rows] for column in columns.values()], np.float64)
+        with self._lock:
+            self._names = list(columns)
+            self._keys.append(keys[rows])
+            self._values.append(values)
+            if sum(map(len, self._keys)) >= 2 * size:
+                self._trim()
+
+    def sample(self) -> Sample:
+        if not self._keys:
+            return {}
+        self._trim()
+        return dict(zip(self._names, self._values[0], strict=True))
+
+    def _trim(self) -> None:
+        size = _sample_size(len(self._names))
+        keys, places = np.unique(np.concatenate(self._keys), return_index=True)
+        self._keys = [keys[:size]]
+        self._values = [np.hstack(self._values).take(places[:size], axis=1)]
+        if len(keys) >= size:
+            self._bound = keys[size - 1]
 
 
-def _quota(columns: int) -> int:
-    return min(max(_CELLS // max(columns, 1), _ROWS[0]), _ROWS[1])
+def _numeric_columns(block: Block) -> Sample:
+    numbers, places, _ = block.layout.plain_numbers
+    names = [block.layout.columns[index].name for index in numbers]
+    return {name: block.columns[place] for name, place in zip(names, places.tolist(), strict=True)}
+
+
+def _sample_size(columns: int) -> int:
+    return min(max(_CELLS // max(columns, 1), _FEWEST_ROWS), _MOST_ROWS)
 
 
 def sample_rows(sample: Sample) -> int:
@@ -36,70 +88,50 @@ def sample_rows(sample: Sample) -> int:
 
 
 def extended(sample: Sample, block: Block) -> Sample:
-    """The sample with as many of the block's rows as it has room for. The one given is unchanged."""
-    layout, rows = block.layout, sample_rows(sample)
-    numbers, places, _ = layout.plain_numbers
-    room = _quota(len(numbers)) - rows
+    """Return the sample with as many of the block's first rows as it has room for."""
+    rows = sample_rows(sample)
+    room = _sample_size(len(block.layout.plain_numbers.columns)) - rows
     if room <= 0:
         return sample
     absent = np.full(rows, np.nan)
-    names = [layout.columns[index].name for index in numbers]
-    return {
-        name: np.concatenate([sample.get(name, absent), block.columns[place][:room]])
-        for name, place in zip(names, places.tolist(), strict=True)
-    }
-
-
-def can_look_again(source: Source) -> bool:
-    """Whether a few rows can be read without running the user's generator, query or task graph again."""
-    return source.repeatable and (source.parsed or source.rows is not None)
+    columns = _numeric_columns(block)
+    return {name: np.concatenate([sample.get(name, absent), values[:room]]) for name, values in columns.items()}
 
 
 def first_rows(source: Source, design: Design) -> Sample:
-    """The training rows among the first of the source. A stream can give them only before it is read."""
-    terms = _numbers(design)
-    if not terms:
-        return {}
-    encoder = _encoder(design, terms)
+    """Read the first training rows again, for a fit whose blocks were encoded by other processes."""
+    encoder = Encoder.for_training(design)
     sample: Sample = {}
-    for block, _ in encoded(_head(source, encoder, _quota(len(terms))), encoder):
+    first_row = 0
+    for batch in source.head(encoder.inputs, _sample_size(encoder.layout.dense)):
+        block, _ = encoder.encode(Piece(batch, source.name, 0, first_row))
+        first_row += batch.num_rows
         if block is not None:
             sample = extended(sample, block)
     return sample
 
 
-def across(source: Source, design: Design, name: str) -> tuple[np.ndarray, bool]:
-    """One column's values from places across the data, and whether they include its last rows.
+def read_column(source: Source, design: Design, layout: Layout, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Read one column's values at places across the data, and their rows' targets in the codes of `layout`.
 
     A sort by the column puts its extremes at the two ends, so the last split is read whole unless it is large.
     """
-    encoder = _encoder(design, tuple(term for term in design.terms if term.name == name))
+    terms = tuple(term for term in design.terms if term.name == name)
+    encoder = Encoder.for_training(replace(design, terms=terms, hash_bits=0))
     splits = [split for split in source.splits if split.rows != 0]
-    reaches_end = splits[-1].rows is not None and splits[-1].rows <= _LAST_SPLIT_ROWS
-    parts = [np.zeros(0)]
+    values, targets = [np.zeros(0)], [np.zeros(0, np.int32)]
     for place in np.unique(np.linspace(0, len(splits) - 1, _PLACES).round().astype(int)).tolist():
-        is_last = place == len(splits) - 1
-        parts += _values(splits[place], encoder, _LAST_SPLIT_ROWS if is_last and reaches_end else _ROWS[1])
-    values = np.concatenate(parts)
-    return values[~np.isnan(values)], reaches_end
-
-
-def _encoder(design: Design, terms: tuple[Term, ...]) -> Encoder:
-    return Encoder.for_training(replace(design, terms=terms, hash_bits=0))
-
-
-def _head(source: Source, encoder: Encoder, rows: int) -> Iterator[Piece]:
-    first_row = 0
-    for batch in source.head(encoder.inputs, rows):
-        yield Piece(batch, source.name, 0, first_row)
-        first_row += batch.num_rows
-
-
-def _values(split: Split, encoder: Encoder, rows: int) -> Iterator[np.ndarray]:
-    encoder = replace(encoder, batch_rows=min(encoder.batch_rows, rows))
-    for block, tally in encoded(pieces([split], encoder), encoder):
-        if block is not None:
-            yield block.columns[0].astype(np.float64)
-        rows -= tally.read
-        if rows <= 0:
-            return
+        split, rows = splits[place], _MOST_ROWS
+        if split is splits[-1] and split.rows is not None and split.rows <= _LAST_SPLIT_ROWS:
+            rows = split.rows
+        reader = replace(encoder, batch_rows=min(encoder.batch_rows, rows))
+        for block, tally in encoded(pieces([split], reader), reader):
+            if block is not None:
+                present = ~np.isnan(block.columns[0])
+                codes = np.array([layout.class_codes.get(label, 0) for label in block.layout.classes])
+                values.append(block.columns[0][present])
+                targets.append(codes[block.target[present]] if len(codes) else block.target[present])
+            rows -= tally.read
+            if rows <= 0:
+                break
+    return np.concatenate(values), np.concatenate(targets)

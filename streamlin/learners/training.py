@@ -18,7 +18,8 @@ from streamlin.encoding.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
-from streamlin.learners.sampling import Sample, can_look_again, first_rows
+from streamlin.learners.late_columns import is_wanted
+from streamlin.learners.sampling import Sampler
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions
@@ -26,14 +27,18 @@ from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
 from streamlin.sources import BAD_ROWS, Source, Split
+from streamlin.sources.streams import late_columns
 from streamlin.states.moments import TooWide
 from streamlin.states.summary import Summary
+from streamlin.wording import listed
 
 Learner = Callable[[Job], Sequence[Fitted]]
+# The key under which checkpoints list the categories that were hashed for their number of levels.
+_HASHED = "crowded"
 
 
 def learn(job: Job) -> list[Fitted]:
-    """The one model that the options ask for. Only its learner is imported."""
+    """Fit the one model that the options ask for. Only its learner is imported."""
     return [import_module(f"streamlin.learners.{job.options.method.family}.learner").fit(job)]
 
 
@@ -43,84 +48,90 @@ def train(
     run: RunOptions,
     listener: Listener,
     learner: Learner = learn,
-    judge: bool = True,
+    screen_columns: bool = True,
     deliver: Callable[[list[Fitted]], None] = lambda models: None,
     command: str = "fit",
 ) -> list[Fitted]:
-    """The learner's models, finished. The checkpoint goes only once `deliver`, which may save them, is done.
+    """Assign the columns their roles, run the learner, and complete the reports of its models.
 
-    Without `judge`, no column is left out or hashed for its content. A checkpoint resumes only the `command` that
-    wrote it.
+    The checkpoint is removed only once `deliver`, which may save the models, is done. It resumes only the `command`
+    that wrote it. Without `screen_columns`, no column is left out or hashed for its content.
     """
     started = time.perf_counter()
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
         checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source, command))
-        assigned = assign_roles(source, options, judge)
+        roles = assign_roles(source, options, screen_columns)
         job = Job(
-            source=assigned.source,
-            encoder=Encoder.for_training(assigned.design),
+            source=roles.source,
+            encoder=Encoder.for_training(roles.design),
             options=options,
             runner=runner,
             checkpoint=checkpoint,
             listener=listener,
             cleanup=cleanup,
         )
-        sample = None if can_look_again(source) else first_rows(assigned.source, assigned.design)
-        models = _finished(job, _learnt(job, assigned, learner, judge), sample, assigned.notes, started)
+        sampler = Sampler()
+        # A category that proves to have too many levels is hashed, and the fit starts again.
+        while True:
+            hashed = checkpoint.recall(_HASHED, ())
+            job = _prepared(job, roles.hashing(hashed, options), sampler)
+            try:
+                if options.class_weight:
+                    job = balanced(job)
+                models = learner(job)
+                break
+            except (TooManyLevels, TooWide) as error:
+                if not (screen_columns and job.source.repeatable and (names := _past_level_limit(job, error))):
+                    raise
+                checkpoint.start_over(**{_HASHED: (*hashed, *names)})
+            gc.collect()  # the error, its futures and the readers that it stopped hold each other
+        if late := [name for name in late_columns(source) if is_wanted(name, options)]:
+            job.warn(f"Left out {listed(late)}: the first batch lacks it. Add it there, as nulls, or use a Trainer.")
+        for warning in advice(job, models[0], sampler.sample()):
+            job.warn(warning)
+        models = _finished(job, models, roles.notes, started)
         deliver(models)
     checkpoint.remove()
     return models
 
 
-def _learnt(job: Job, assigned: Roles, learner: Learner, may_hash: bool) -> Sequence[Fitted]:
-    """A category that proves to have too many levels is hashed, and the fit starts again."""
-    while True:
-        crowded = job.checkpoint.recall("crowded", ())
-        roles = assigned.hashing(crowded, job.options)
-        job.encoder = Encoder.for_training(roles.design)
-        job.warnings = [warning for warning in job.warnings if warning in roles.warnings]  # drop a failed attempt's
-        for warning in roles.warnings:
-            job.warn(warning)
-        counts_in_stream = job.design.reading.skip_bad_rows and not job.source.repeatable
-        if job.design.holdout is not None or job.options.class_weight or counts_in_stream:
-            job.make_repeatable()
-        try:
-            if job.options.class_weight:
-                job.encoder = balanced(job)
-            return _learnt_unless_crowded(job, learner, may_hash)
-        except TooManyLevels as error:
-            if not (may_hash and job.source.repeatable):
-                raise
-            job.checkpoint.start_over(crowded=(*crowded, *error.columns))
-        gc.collect()  # the error, its futures and the readers that it stopped hold each other
+def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
+    """Return the job for an attempt with these roles, without the warnings of a failed attempt."""
+    encoder = replace(Encoder.for_training(roles.design), observer=sampler)
+    job = replace(job, encoder=encoder, warnings=[warning for warning in job.warnings if warning in roles.warnings])
+    for warning in roles.warnings:
+        job.warn(warning)
+    counts_in_stream = job.design.reading.skip_bad_rows and not job.source.repeatable
+    if job.design.holdout is not None or job.options.class_weight or counts_in_stream:
+        return job.repeatable()
+    return job
 
 
-def _learnt_unless_crowded(job: Job, learner: Learner, may_hash: bool) -> Sequence[Fitted]:
-    """A matrix runs out of room before a category reaches the limit on levels, so the large ones are counted."""
-    try:
-        return learner(job)
-    except TooWide as error:
-        if may_hash and job.source.repeatable and error.large_categories:
-            _check_levels(job, error.large_categories)
-        raise
-
-
-def _check_levels(job: Job, names: Sequence[str]) -> None:
-    """Scan these categories, which raises TooManyLevels if one is past the limit."""
-    terms = tuple(term for term in job.design.terms if term.name in names or job.design.nulls == "drop")
+def _past_level_limit(job: Job, error: TooManyLevels | TooWide) -> Sequence[str]:
+    """Return the categories with too many levels. A matrix runs out of room first, so then they are counted."""
+    if isinstance(error, TooManyLevels):
+        return error.columns
+    if not error.large_categories:
+        return ()
+    terms = tuple(
+        term for term in job.design.terms if term.name in error.large_categories or job.design.nulls == "drop"
+    )
     encoder = Encoder.for_training(replace(job.design, terms=terms))
-    job.runner.scan(job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener)
+    try:
+        job.runner.scan(
+            job.source, Scan(encoder, partial(Summary.empty, encoder.layout)), "Counting levels", job.listener
+        )
+    except TooManyLevels as found:
+        return found.columns
+    return ()
 
 
-def _finished(
-    job: Job, models: Sequence[Fitted], sample: Sample | None, notes: Sequence[str], started: float
-) -> list[Fitted]:
-    for warning in advice(job, models[0], sample):
-        job.warn(warning)
-    for warning in (warning for model in models for warning in model.report.warnings):
-        job.warn(warning)
+def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started: float) -> list[Fitted]:
+    for model in models:
+        for warning in model.report.warnings:
+            job.warn(warning)
     models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
     if job.design.reading.skip_bad_rows:
         models = _with_bad_rows_counted(job, models)

@@ -12,13 +12,13 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from streamlin.api.functions import announced
+from streamlin.api.functions import warn_and_wrap
 from streamlin.api.model import Model
 from streamlin.api.trainer import Trainer, continuing
 from streamlin.errors import DataError, StreamlinWarning, UsageError
 from streamlin.learners.job import Job
-from streamlin.learners.online import learner as online
-from streamlin.learners.online import solution as online_model
+from streamlin.learners.online.learner import follow
+from streamlin.learners.online.solution import solve
 from streamlin.learners.online.state import Online
 from streamlin.learners.training import learn, train
 from streamlin.listener import SILENT
@@ -34,7 +34,7 @@ _FOR_FIT_ONLY = ("passes", "tol")
 
 
 @dataclass
-class _Learning:
+class _Training:
     """Where training stands. After `partial_fit` the model is solved only when it is first needed."""
 
     parameters: dict[str, Any]
@@ -52,7 +52,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     _model: ClassVar[str]
     class_weight: Any
     threads: int | None
-    _learning: _Learning
+    _training: _Training
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -60,20 +60,20 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_learning")
+        return hasattr(self, "_training")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn afresh from an array, a sparse matrix or a data frame, which may hold text and nulls."""
         if self.__sklearn_is_fitted__():
-            del self._learning
+            del self._training
         X = checked_features(self, X, None, reset=True)
         y, names, parameters = checked_labels(self, X, y), _names_of(X), self._parameters()
         weights = checked_weights(y, sample_weight, self.class_weight, np.unique(y))
         extra = {} if weights is None else {unique_name("sample_weight", set(names or ())): weights}
         options = FitOptions(**parameters, seed=self._seed(), weight=next(iter(extra), None))
         fitted, trainer = _trained(X, y, extra, options, RunOptions(threads=self.threads))
-        self._learning = _Learning(_for_batches(parameters), names, trainer)
-        self._learning.model = announced(fitted)
+        self._training = _Training(_for_batches(parameters), names, trainer)
+        self._training.model = warn_and_wrap(fitted)
         self.classes_ = np.array(fitted.layout.classes, dtype=y.dtype)
         return self
 
@@ -83,7 +83,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         Without `classes`, a new class may come in any batch. With them, outputs have a column for each from
         the start, and any other label is an error.
         """
-        before, parameters = vars(self).get("_learning"), _for_batches(self._parameters())
+        before, parameters = vars(self).get("_training"), _for_batches(self._parameters())
         X = checked_features(self, X, before and before.names, reset=before is None)
         y, names = checked_labels(self, X, y), before.names if before else _names_of(X)
         checked = Trainer(**parameters, seed=self._seed())
@@ -96,11 +96,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         known, declared = self._classes_after(before, y, classes)
         weights = checked_weights(y, sample_weight, self.class_weight, known)
         trainer = (before.trainer if before else checked).partial_fit(X, y, weights)
-        self._learning, self.classes_ = _Learning(parameters, names, trainer, declared), known
+        self._training, self.classes_ = _Training(parameters, names, trainer, declared), known
         return self
 
-    def _classes_after(self, before: _Learning | None, y: np.ndarray, classes: Any) -> tuple[np.ndarray, bool]:
-        """The classes once this batch is learnt, and whether they are declared."""
+    def _classes_after(self, before: _Training | None, y: np.ndarray, classes: Any) -> tuple[np.ndarray, bool]:
+        """Return the classes once this batch is learnt, and whether they are declared."""
         found = np.union1d(self.classes_, y) if before else np.unique(y)
         if classes is None and not (before and before.declared):
             return found, False
@@ -125,7 +125,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def model_(self) -> Model:
         """The streamlin model, to summarise, save or export."""
         check_is_fitted(self)
-        return self._learning.model
+        return self._training.model
 
     @property
     def coef_(self) -> np.ndarray:
@@ -137,21 +137,21 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self._by_class(self.model_.intercept_[None], -np.inf)[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._answer(Model.predict, X).astype(self.classes_.dtype)
+        return self._apply(Model.predict, X).astype(self.classes_.dtype)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score towards the second of two classes; for more classes, a column each."""
-        scores = self._answer(Model.decision_function, X)
+        scores = self._apply(Model.decision_function, X)
         scores = self._by_class(scores[:, None] if scores.ndim == 1 else scores, -np.inf)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def _answer(self, method: Any, X: Any, *arguments: Any) -> np.ndarray:
+    def _apply(self, method: Any, X: Any, *arguments: Any) -> np.ndarray:
         model = self.model_
-        X = checked_features(self, X, self._learning.names, reset=False)
+        X = checked_features(self, X, self._training.names, reset=False)
         return method(model, X, *arguments, threads=self.threads)
 
     def _by_class(self, values: np.ndarray, unseen: float) -> np.ndarray:
-        """The model's columns, with `unseen` for the classes that have had no row yet."""
+        """Return the model's columns, with `unseen` for the classes that have had no row yet."""
         seen = np.isin(self.classes_, self.model_.classes_)
         if seen.all():
             return values
@@ -162,7 +162,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 class ProbabilisticClassifier(LinearClassifier):
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._by_class(self._answer(Model.predict_proba, X), 0.0)
+        return self._by_class(self._apply(Model.predict_proba, X), 0.0)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """From the scores, so that it stays finite where a probability rounds to 0."""
@@ -183,17 +183,17 @@ def _for_batches(parameters: dict[str, Any]) -> dict[str, Any]:
 def _trained(
     X: Any, y: np.ndarray, extra: dict[str, Any], options: FitOptions, run: RunOptions
 ) -> tuple[Fitted, Trainer | None]:
-    """The model, and a trainer that goes on from it."""
+    """Return the model, and a trainer that goes on from it."""
     states: list[Online] = []
 
     def learn_online(job: Job) -> list[Fitted]:
-        progress = online.follow(job, [options])
+        progress = follow(job, [options])
         states.extend(progress.states)
-        return [online_model.solve(states[0], progress.tally, job.design, progress.passes)]
+        return [solve(states[0], progress.tally, job.design, progress.passes)]
 
     with open_source(X, y, extra=extra) as source:
         learner = learn_online if options.method.is_online else learn
-        (fitted,) = train(source, options, run, SILENT, learner, judge=False)
+        (fitted,) = train(source, options, run, SILENT, learner, screen_columns=False)
     unweighted = replace(fitted, design=replace(fitted.design, weight=None), options=replace(options, weight=None))
     state = states[0] if states else deepcopy(fitted.moments)
     return fitted, None if state is None else continuing(unweighted, state)

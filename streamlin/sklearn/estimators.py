@@ -70,7 +70,7 @@ class LinearDiscriminantAnalysis(TransformerMixin, ProbabilisticClassifier):
         self.class_weight, self.threads = class_weight, threads
 
     def transform(self, X: Any) -> np.ndarray:
-        return self._answer(Model.transform, X, self.n_components)
+        return self._apply(Model.transform, X, self.n_components)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """`ld1`, `ld2`, ..., as `streamlin transform` names them."""

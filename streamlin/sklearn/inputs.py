@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
-    _check_sample_weight,
     assert_all_finite,
+    check_array,
     check_consistent_length,
     column_or_1d,
     validate_data,
@@ -48,11 +48,18 @@ def checked_labels(estimator: Any, X: Any, y: Any) -> np.ndarray:
     return labels
 
 
+def _row_weights(given: Any, rows: int) -> np.ndarray:
+    if np.isscalar(given):
+        given = np.full(rows, given)
+    weights: np.ndarray = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but must hold one weight for each of {rows} rows.")
+    return weights
+
+
 def checked_weights(labels: np.ndarray, sample_weight: Any, class_weight: Any, classes: np.ndarray) -> Any:
-    """Row weights times those of a dict of class weights, or None. The engine does "balanced" itself."""
-    weights = None
-    if sample_weight is not None:
-        weights = _check_sample_weight(sample_weight, labels, dtype=np.float64)
+    """Return the row weights times those of a dict of class weights, or None. The engine does "balanced" itself."""
+    weights = None if sample_weight is None else _row_weights(sample_weight, len(labels))
     if not isinstance(class_weight, dict):
         return weights
     seen, codes = np.unique(labels, return_inverse=True)

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import Kind, Source, Split
-from streamlin.sources.columns import conform, require_columns
+from streamlin.sources.columns import conform, is_index, require_columns
 from streamlin.sources.combined import stream_type, unify
 from streamlin.sources.matrices import BARE_WIDTH_KEY
+from streamlin.sources.wrapper import WrappedSource
 
 # How far to read ahead for the type of a column that starts with nulls only.
 _LOOKAHEAD_ROWS = 65_536
@@ -86,6 +87,8 @@ class StreamSource(Source):
         self.repeatable = repeatable
         self._feed = _Feed(name, start, repeatable)
         self._kinds: tuple[Mapping[str, Kind], str | None] | None = None
+        # The columns that reading has met and the schema lacks, in order. Copies of this source share them.
+        self.late_columns: dict[str, None] = {}
         self._describe()
 
     def _typed(self, batch: Source) -> Source:
@@ -107,12 +110,16 @@ class StreamSource(Source):
         self.splits = [StreamSplit(origin=self.name, part=0, first_row=0, rows=None, batches=self._read)]
 
     def _bind(self, batch: Source, number: int, columns: Sequence[str]) -> dict[str, pa.DataType]:
-        """The types to convert this batch's columns to. A number may be wider than the first ones were."""
+        """Return the types to convert this batch's columns to. A number may be wider than the first ones were."""
         if batch.schema.equals(self.schema, check_metadata=True):
             return {}
         known, found = ((each.schema.metadata or {}).get(BARE_WIDTH_KEY) for each in (self, batch))
         if known and found and known != found:
             raise DataError(f"X has {int(found)} columns in batch {number}, but {int(known)} in the first.")
+        names = set(self.schema.names)
+        self.late_columns.update(
+            {each.name: None for each in batch.schema if each.name not in names and not is_index(each)}
+        )
         require_columns(columns, batch.schema.names, f"Batch {number} of {self.name}")
         return {
             name: stream_type(self.schema.field(name), batch.schema.field(name), f"batch {number}") for name in columns
@@ -151,3 +158,10 @@ class StreamSource(Source):
 
     def close(self) -> None:
         self._feed.close()
+
+
+def late_columns(source: Source) -> list[str]:
+    """Return the columns that a stream's later batches have had, and its first ones lack."""
+    while isinstance(source, WrappedSource):
+        source = source.inner
+    return list(source.late_columns) if isinstance(source, StreamSource) else []

@@ -192,3 +192,36 @@ def test_public_tables_get_only_the_warnings_that_are_true_of_them(shared, path,
     warnings = told(shared / path, **options)
     assert len(warnings) == len(expected), warnings
     assert all(map(str.startswith, warnings, expected)), warnings
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0}, {"standardize": False}])
+@pytest.mark.parametrize("value", [999, 1e9])
+def test_a_far_row_is_named_only_where_it_flattens(options, value):
+    table = doses(3000)
+    table["dose"][7], table["y"][7] = value, 1
+    model = streamlin.fit(table, **options)
+    assert model.coef_[0, 0] == pytest.approx(2, abs=0.2)
+    assert not model.to_dict()["warnings"]
+    table["y"][7] = 0
+    assert "'dose'" in only(told(table, **options), "Far values")
+
+
+def test_sorted_heavy_tails_are_not_read_again(monkeypatch):
+    for name in ("first_rows", "read_column"):
+        monkeypatch.setattr(f"streamlin.learners.advice.{name}", lambda *_: pytest.fail("Rows were read again."))
+    table = doses(50_000) | {"paid": np.sort(np.random.default_rng(0).lognormal(0, 2, 50_000))}
+    assert not told(table, target="y", model="lda")
+
+
+def test_a_column_that_an_iterator_brings_late_is_named():
+    batches = [pa.table(doses(100)), pa.table(doses(100) | {"extra": np.arange(100.0)})]
+    assert "'extra'" in only(told(iter(batches), target="y", model="lda"), "the first batch lacks")
+    assert not told(iter(batches), target="y", model="lda", features="dose")
+
+
+def test_a_trainer_names_times_that_lose_their_zone():
+    times = pa.array(np.arange(100) * 3600, pa.timestamp("s"))
+    trainer = streamlin.Trainer(model="lda", target="y")
+    trainer.partial_fit(doses(100) | {"at": times.cast(pa.timestamp("s", "Europe/Oslo"))})
+    trainer.partial_fit(doses(100) | {"at": times})
+    assert "'at'" in only(trainer.model().to_dict()["warnings"], "has no time zone")
