@@ -76,11 +76,20 @@ def test_a_sentinel_that_is_not_trained_on_is_not_named():
     assert not told({**table, "w": np.arange(3000) != 7}, weight="w", solver="sgd")
 
 
-@pytest.mark.parametrize(("model", "row"), [("lda", 7), ("lda", 5000), ("logistic", 7), ("logistic", 5000)])
+@pytest.mark.parametrize(("model", "row"), [("lda", 7), ("lda", 5000), ("logistic", 7)])
 def test_a_trainer_names_a_sentinel(model, row):
     table = doses(6000)
     table["dose"][row] = 99999
     assert "'dose'" in only(told_by_trainer(table, model=model), "Far values")
+
+
+def test_a_late_sentinel_does_not_flatten_a_trainer_that_takes_steps():
+    table = doses(6000)
+    table["dose"][5000] = 99999
+    trainer = streamlin.Trainer()
+    for batch in pa.table(table).to_batches(700):
+        trainer.partial_fit(batch)
+    assert trainer.model().coef_[0, 0] == pytest.approx(2, abs=0.2)
 
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs", "gd", "sgd"])
