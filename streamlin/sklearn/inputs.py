@@ -54,6 +54,8 @@ def _row_weights(given: Any, rows: int) -> np.ndarray:
     weights: np.ndarray = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but must hold one weight for each of {rows} rows.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, so there is no row to learn from.")
     return weights
 
 
