@@ -183,7 +183,7 @@ class Block:
                 self._add_gram(centre, sides[0], found.gram, sums[:, 0], half)
         return loss
 
-    def add_sums(self, centre: np.ndarray, sides: np.ndarray, sums: np.ndarray) -> None:
+    def add_transpose_matvec(self, centre: np.ndarray, sides: np.ndarray, sums: np.ndarray) -> None:
         """sums += Zᵀ sidesᵀ."""
         sums[: 1 + len(self.columns)] += self._dense_products(centre, sides).sums()
         self._add_tail_sums(sides, sums)

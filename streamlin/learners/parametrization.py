@@ -44,8 +44,8 @@ class Parametrization:
     spread: np.ndarray  # of every coordinate
     free: np.ndarray  # positions; the intercept's comes first
     sizes: np.ndarray  # the penalty acts on coefficient × size
-    # Without an intercept theta[0] is through @ coefficients, which cancels the centring.
-    through: np.ndarray | None
+    # Without an intercept theta[0] is intercept_row @ coefficients, which cancels the centring.
+    intercept_row: np.ndarray | None
     constants: np.ndarray
 
     @classmethod
@@ -76,28 +76,34 @@ class Parametrization:
         return cls(layout, spread, free, sizes[free], None if options.intercept else offsets[free], positions[~varies])
 
     def without(self, dropped: np.ndarray) -> Self:
-        through = None if self.through is None else self.through[~dropped]
-        return replace(self, free=self.free[~dropped], sizes=self.sizes[~dropped], through=through)
+        intercept_row = None if self.intercept_row is None else self.intercept_row[~dropped]
+        return replace(self, free=self.free[~dropped], sizes=self.sizes[~dropped], intercept_row=intercept_row)
 
     def theta(self, coefficients: np.ndarray) -> np.ndarray:
         theta = np.zeros((self.layout.width, coefficients.shape[1]))
         theta[self.free] = coefficients
-        if self.through is not None:
-            theta[0] = self.through @ coefficients
+        if self.intercept_row is not None:
+            theta[0] = self.intercept_row @ coefficients
         return theta
 
-    def pull(self, sums: np.ndarray) -> np.ndarray:
+    def free_sums(self, sums: np.ndarray) -> np.ndarray:
         """Sums over the coordinates of Z, as sums over the free columns."""
-        return sums[self.free] if self.through is None else sums[self.free] + np.multiply.outer(self.through, sums[0])
+        return (
+            sums[self.free]
+            if self.intercept_row is None
+            else sums[self.free] + np.multiply.outer(self.intercept_row, sums[0])
+        )
 
     def gram(self, gram: np.ndarray) -> np.ndarray:
-        return gram[np.ix_(self.free, self.free)] if self.through is None else self.pull(self.pull(gram).T)
+        return (
+            gram[np.ix_(self.free, self.free)] if self.intercept_row is None else self.free_sums(self.free_sums(gram).T)
+        )
 
     def std_error(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Of the raw coefficients, from rows R with covariance RᵀR; NaN for those that are not free."""
         errors = np.full(self.layout.width, np.nan)
         errors[self.free] = np.sqrt(np.einsum("ij,ij->j", root, root))
-        if self.through is None:
+        if self.intercept_row is None:
             raw = np.zeros(self.layout.width)
             raw[0], raw[1 : 1 + len(centre)] = 1, -centre
             errors[0] = np.linalg.norm(root @ raw[self.free])

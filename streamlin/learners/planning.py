@@ -29,7 +29,7 @@ _LEVEL_IN_A_STATE, _LEVEL_IN_THE_MODEL = 100, 300
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitPlan:
     solver: str
     needs: Needs
     side_limit: int = 0  # how wide the layout may grow while its matrices still fit
@@ -37,7 +37,7 @@ class Plan:
 
 def plan_fit(
     options: FitOptions, layout: Layout, rows: int | None, tail_entries: float, needs: Needs, budget: Budget
-) -> Plan:
+) -> FitPlan:
     """`needs` are those of reading alone. `tail_entries` is the mean number in a row."""
     plan = _plan(options, layout, rows, tail_entries, needs, budget)
     if budget.fits(plan.needs):
@@ -63,7 +63,7 @@ def _way_out(options: FitOptions, layout: Layout, rows: int | None, needs: Needs
 
 def _plan(
     options: FitOptions, layout: Layout, rows: int | None, tail_entries: float, needs: Needs, budget: Budget
-) -> Plan:
+) -> FitPlan:
     width, classes = layout.width, len(layout.classes)
     outputs = classes if classes > 2 else 1
     vector, validating = 8 * width * outputs, options.penalty.by_validation
@@ -71,7 +71,7 @@ def _plan(
         needs = replace(needs, state=vector, solver=_MATRIX_COPIES * vector)
         return _with_matrices("direct", layout, FOLDS if validating else 1, 1, needs, budget, insist=True)
     if options.method.is_online:
-        return Plan(options.method.solver, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
+        return FitPlan(options.method.solver, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
     candidates = PATH_CANDIDATES if validating else 1
     needs = replace(needs, state=(2 * candidates + 2) * vector, solver=pilot_bytes(layout, rows))
     if options.solver in ("auto", "newton"):
@@ -88,12 +88,14 @@ def _plan(
     factors = gram * (_MATRIX_COPIES + 2 * candidates * (outputs if options.l1_ratio else 1))
     levels = len(layout.keys)
     state = needs.state + gram + _LEVEL_IN_A_STATE * levels
-    return Plan(solver, replace(needs, state=state, solver=vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels))
+    return FitPlan(
+        solver, replace(needs, state=state, solver=vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels)
+    )
 
 
 def _with_matrices(
     solver: str, layout: Layout, matrices: int, outputs: int, needs: Needs, budget: Budget, insist: bool
-) -> Plan:
+) -> FitPlan:
     """For a state of so many matrices as wide as the layout, and a solve on one `outputs` times as wide."""
     width, limit = layout.width, (MAX_MATRIX_SIDE if insist else _AUTO_SIDE) // outputs
     if insist:
@@ -101,4 +103,4 @@ def _with_matrices(
     solving = _MATRIX_COPIES * outputs**2
     room = max(budget.memory - needs.total(1), 0) / (8 * (matrices * needs.copies(1) + solving))
     needs = replace(needs, state=needs.state + 8 * matrices * width**2, solver=needs.solver + 8 * solving * width**2)
-    return Plan(solver, needs, min(limit, math.isqrt(int(room))))
+    return FitPlan(solver, needs, min(limit, math.isqrt(int(room))))

@@ -16,8 +16,8 @@ HISTORY = 10
 # The distance is an estimate, so it must be small this many times in a row.
 _END_SIGNS = 2
 # Moves this short in standard errors that still change some log-odds this much are on their way to infinity.
-_FAINT, _LARGE_SWING = 1e-4, 0.25
-# Once the log of a coordinate's stretch has changed this much, the history describes another curvature.
+_FAINT, _LARGE_CHANGE = 1e-4, 0.25
+# Once the log of a coordinate's step_scale has changed this much, the history describes another curvature.
 _STALE = 0.4
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -37,17 +37,19 @@ class Descent:
         if search.point is not None:
             history = (*history, (point - search.point, gradient - search.gradient))
             history = history[-HISTORY if self.quasi_newton else -1 :]
-        pull = pseudo_gradient(point, gradient, problem.l1) if problem.l1.any() else gradient
-        stretch = self._stretch(problem, found)
-        if search.stretch is not None and stretch is not None:
-            if np.abs(np.log(stretch / search.stretch)).max(initial=0) < _STALE:
-                stretch = search.stretch
+        subgradient = pseudo_gradient(point, gradient, problem.l1) if problem.l1.any() else gradient
+        step_scale = self._step_scale(problem, found)
+        if search.step_scale is not None and step_scale is not None:
+            if np.abs(np.log(step_scale / search.step_scale)).max(initial=0) < _STALE:
+                step_scale = search.step_scale
             else:
                 history = ()
-        search = replace(search, stretch=stretch)
-        direction, plain_slope = self._direction(point, pull, history, problem.l1, 1.0 if stretch is None else stretch)
-        slope = float(pull @ direction)
-        distance = max(float(np.sqrt(max(-slope, -plain_slope, 0))), problem.hidden_distance(pull))
+        search = replace(search, step_scale=step_scale)
+        direction, plain_slope = self._direction(
+            point, subgradient, history, problem.l1, 1.0 if step_scale is None else step_scale
+        )
+        slope = float(subgradient @ direction)
+        distance = max(float(np.sqrt(max(-slope, -plain_slope, 0))), problem.hidden_distance(subgradient))
         end_signs = search.end_signs + 1 if distance <= problem.tolerance else 0
         search = replace(
             search, point=point, value=value, gradient=gradient, direction=direction, slope=slope, history=history
@@ -58,44 +60,53 @@ class Descent:
         if end_signs < _END_SIGNS:
             return _within_orthant(search, problem)
         drifting = not problem.penalised and distance < _FAINT
-        swings = [problem.swing(move) for move, _ in history[-_END_SIGNS:]] if found.swing is None else [found.swing]
-        drifting = drifting and any(swing > _LARGE_SWING for swing in swings)
+        changes = (
+            [problem.bound_log_odds_change(move) for move, _ in history[-_END_SIGNS:]]
+            if found.log_odds_change is None
+            else [found.log_odds_change]
+        )
+        drifting = drifting and any(log_odds_change > _LARGE_CHANGE for log_odds_change in changes)
         return replace(search, trial=point, status="separated" if drifting else "converged", history=())
 
-    def _stretch(self, problem: Problem, found: Evaluation) -> np.ndarray | None:
+    def _step_scale(self, problem: Problem, found: Evaluation) -> np.ndarray | None:
         """How much longer each coordinate's steps must be than the preconditioner makes them."""
-        if found.stiffness is None:
+        if found.curvature_share is None:
             return None
         assumed = self.preconditioner.diagonal.ravel()
-        return np.sqrt(assumed / (found.stiffness * np.maximum(assumed - problem.l2, 0) + problem.l2))
+        return np.sqrt(assumed / (found.curvature_share * np.maximum(assumed - problem.l2, 0) + problem.l2))
 
     def _direction(
-        self, point: np.ndarray, pull: np.ndarray, history: Sequence[Pair], l1: np.ndarray, stretch: np.ndarray | float
+        self,
+        point: np.ndarray,
+        subgradient: np.ndarray,
+        history: Sequence[Pair],
+        l1: np.ndarray,
+        step_scale: np.ndarray | float,
     ) -> tuple[np.ndarray, float]:
         """The direction, and the slope along the one that gradient descent would take."""
         shape, free = self.preconditioner.diagonal.shape, None
         if l1.any():
             # One about to reach zero goes straight there; coupled to the others it would jam the line search.
-            leaving = (l1 > 0) & (point * pull > 0)
-            leaving &= np.abs(point) * self.preconditioner.diagonal.ravel() <= np.abs(pull) * stretch**2
-            free = ((point != 0) | (pull != 0) | (l1 == 0)) & ~leaving
-            history, pull = [(move * free, change * free) for move, change in history], pull * free
+            leaving = (l1 > 0) & (point * subgradient > 0)
+            leaving &= np.abs(point) * self.preconditioner.diagonal.ravel() <= np.abs(subgradient) * step_scale**2
+            free = ((point != 0) | (subgradient != 0) | (l1 == 0)) & ~leaving
+            history, subgradient = [(move * free, change * free) for move, change in history], subgradient * free
         history = [(move, change) for move, change in history if move @ change > 0]
 
         def guess(vector: np.ndarray) -> np.ndarray:
             mask = None if free is None else free.reshape(shape)
-            return stretch * self.preconditioner.solve((stretch * vector).reshape(shape), mask).ravel()
+            return step_scale * self.preconditioner.solve((step_scale * vector).reshape(shape), mask).ravel()
 
         size = 1.0
         if history:
             move, change = history[-1]
             size = (move @ change) / (change @ guess(change))
-        plain = -size * guess(pull)
-        direction = -_two_loops(pull, history, lambda v: size * guess(v)) if self.quasi_newton else plain
+        plain = -size * guess(subgradient)
+        direction = -_two_loops(subgradient, history, lambda v: size * guess(v)) if self.quasi_newton else plain
         if free is not None:
-            direction[(point == 0) & (l1 > 0) & (direction * pull >= 0)] = 0
+            direction[(point == 0) & (l1 > 0) & (direction * subgradient >= 0)] = 0
             direction[leaving] = -point[leaving]
-        return direction, float(pull @ plain)
+        return direction, float(subgradient @ plain)
 
 
 def _two_loops(vector: np.ndarray, history: Sequence[Pair], guess: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

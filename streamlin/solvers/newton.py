@@ -17,7 +17,7 @@ from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import factor
 from streamlin.solvers.search import Evaluation, Problem, Search, backtracked, stepped
 
-_SMALL_SWING = 0.5
+_SMALL_CHANGE = 0.5
 # Below this length, a step that no longer shrinks is made of rounding errors.
 _NOISE = 1e-6
 _NEGLIGIBLE = 1e-10
@@ -46,13 +46,13 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
         return float(np.sqrt(max(move @ hessian @ move, 0)))
 
     direction = direction_for(gradient)
-    decrement, swing = length(direction), problem.swing(direction)
-    distance = decrement * min(swing, 2) / 2
+    decrement, log_odds_change = length(direction), problem.bound_log_odds_change(direction)
+    distance = decrement * min(log_odds_change, 2) / 2
     unsolved = lasso.pseudo_gradient(point + direction, gradient + hessian @ direction, problem.l1)
     after_full_step = search.point is not None and search.step == 1
     at_floor = after_full_step and search.decrement / 2 < decrement < _NOISE
-    arrived = swing < _SMALL_SWING and (distance <= problem.tolerance or at_floor)
-    confirmed = after_full_step and found.swing is not None and found.swing < _SMALL_SWING
+    arrived = log_odds_change < _SMALL_CHANGE and (distance <= problem.tolerance or at_floor)
+    confirmed = after_full_step and found.log_odds_change is not None and found.log_odds_change < _SMALL_CHANGE
     if confirmed and not arrived and (decrement <= problem.tolerance or at_floor):
         # The answer is this point, because a further step might put a far row on the wrong side unseen.
         arrived, distance, direction = True, decrement, np.zeros_like(direction)

@@ -28,8 +28,8 @@ class Evaluation:
     gradient: np.ndarray
     hessian: np.ndarray | None = None
     # These two are measured only on data with extreme rows, and leave out the rows of which the model is certain.
-    swing: float | None = None  # the largest change in a row's log-odds on the way here from the best point
-    stiffness: np.ndarray | None = None  # each coordinate's curvature, as a share of the null model's
+    log_odds_change: float | None = None  # the largest change in a row's log-odds on the way here from the best point
+    curvature_share: np.ndarray | None = None  # each coordinate's curvature, as a share of the null model's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,8 @@ class Problem:
     l1: np.ndarray
     l2: np.ndarray
     tolerance: float
-    swing: Callable[[np.ndarray], float]  # bounds how much a move changes any row's log-odds
-    is_offset: np.ndarray  # which coordinates are log-odds themselves: intercepts and indicators
+    bound_log_odds_change: Callable[[np.ndarray], float]  # bounds how much a move changes any row's log-odds
+    is_log_odds: np.ndarray  # which coordinates are log-odds themselves: intercepts and indicators
     # Extreme rows can make a step look short though the other rows are far from their optimum.
     leverage: float = 1.0  # at most how many times harder one row pulls than ordinary rows do
     usual_curvature: np.ndarray | None = None  # from ordinary rows alone; infinite where there are no others
@@ -48,11 +48,11 @@ class Problem:
     def penalised(self) -> bool:
         return bool(self.l1.any() or self.l2.any())
 
-    def hidden_distance(self, pull: np.ndarray) -> float:
+    def hidden_distance(self, subgradient: np.ndarray) -> float:
         """How far a (sub)gradient would move the fit if extreme rows gave no curvature; 0 if that is tolerable."""
         if self.usual_curvature is None:
             return 0.0
-        distance = float(np.max(np.abs(pull) / np.sqrt(self.usual_curvature + self.l2), initial=0))
+        distance = float(np.max(np.abs(subgradient) / np.sqrt(self.usual_curvature + self.l2), initial=0))
         return distance if distance > self.usual_tolerance else 0.0
 
     def value(self, point: np.ndarray, loss: float) -> float:
@@ -75,7 +75,7 @@ class Search:
     end_signs: int = 0  # successive signs that the search is over
     history: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # moves, each with its change of gradient
     hessian: np.ndarray | None = None  # kept at an unpenalised optimum
-    stretch: np.ndarray | None = None  # of each coordinate's steps, where far values mislead the preconditioner
+    step_scale: np.ndarray | None = None  # of each coordinate's steps, where far values mislead the preconditioner
 
     def accepts(self, value: float) -> bool:
         slack = _SUFFICIENT_DECREASE * self.step * self.slope + _ROUNDING * abs(self.value)
@@ -89,7 +89,7 @@ class Search:
 def stepped(search: Search, problem: Problem, step: float = 1.0) -> Search:
     """The trial along the direction. Where a rare level has next to no curvature, a full step would be wild."""
     assert search.point is not None and search.direction is not None
-    largest, radius = step * np.abs(search.direction[problem.is_offset]).max(initial=0), search.radius
+    largest, radius = step * np.abs(search.direction[problem.is_log_odds]).max(initial=0), search.radius
     if largest > radius:
         step, radius = step * radius / largest, 2 * radius
     return replace(search, trial=search.point + step * search.direction, step=step, radius=radius)

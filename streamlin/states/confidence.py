@@ -38,7 +38,7 @@ class Saturation:
     at: Coefficients
     before: Coefficients  # where the step began
     squares: np.ndarray  # the diagonal of ZᵀZ, with each row weighted by its curvature
-    swing: float = 0.0  # the largest change in a row's log-odds between classes that are not ruled out
+    log_odds_change: float = 0.0  # the largest change in a row's log-odds between classes that are not ruled out
 
     def __post_init__(self) -> None:
         check_shape(self.squares, self.at.layout.width)
@@ -55,7 +55,7 @@ class Saturation:
         possible, changes = np.maximum(logs, earlier) > _RULED_OUT, logs - earlier
         highest = changes.max(axis=0, where=possible, initial=-np.inf)
         lowest = changes.min(axis=0, where=possible, initial=np.inf)
-        self.swing = max(self.swing, float((highest - lowest).max()))
+        self.log_odds_change = max(self.log_odds_change, float((highest - lowest).max()))
         # Summed over pairs of classes, because 1 − p loses every digit where p is near 1.
         shares = np.exp(logs)
         curvatures = (shares[1:] * np.cumsum(shares[:-1], axis=0)).sum(axis=0)
@@ -68,7 +68,9 @@ class Saturation:
         return self.at.agrees_with(start.at) and self.before.agrees_with(start.before)
 
     def merge(self, other: Saturation) -> Saturation:
-        return replace(self, squares=self.squares + other.squares, swing=max(self.swing, other.swing))
+        return replace(
+            self, squares=self.squares + other.squares, log_odds_change=max(self.log_odds_change, other.log_odds_change)
+        )
 
 
 @dataclass(eq=False)
@@ -80,11 +82,11 @@ class ScoreProducts:
     """
 
     at: Coefficients
-    halves: np.ndarray
+    half_grams: np.ndarray
 
     def __post_init__(self) -> None:
         width, outputs = self.at.theta.shape
-        check_shape(self.halves, count_pairs(outputs), width, width)
+        check_shape(self.half_grams, count_pairs(outputs), width, width)
 
     @classmethod
     def empty(cls, at: Coefficients) -> ScoreProducts:
@@ -100,7 +102,7 @@ class ScoreProducts:
         residuals[own] = 0
         residuals[own] = -residuals.sum(axis=0)
         residuals *= block.weights
-        for half, (first, second) in zip(self.halves, combinations(residuals, 2), strict=True):
+        for half, (first, second) in zip(self.half_grams, combinations(residuals, 2), strict=True):
             products = -first * second
             # A Gram matrix takes no negative weights.
             block.add_gram(self.at.centre, np.maximum(products, 0), half)
@@ -113,4 +115,4 @@ class ScoreProducts:
         return self.at.agrees_with(start.at)
 
     def merge(self, other: ScoreProducts) -> ScoreProducts:
-        return replace(self, halves=self.halves + other.halves)
+        return replace(self, half_grams=self.half_grams + other.half_grams)

@@ -61,7 +61,7 @@ class Derivatives:
     loss: float
     weight: float
     gradient: np.ndarray | None
-    halves: np.ndarray | None  # for each pair of classes, half of its Gram matrix, as `Moments` keeps one
+    half_grams: np.ndarray | None  # for each pair of classes, half of its Gram matrix, as `Moments` keeps one
     side_limit: int = 0  # a wider layout ends the Hessian
     insist: bool = False  # or, if this is set, the scan
 
@@ -69,15 +69,15 @@ class Derivatives:
         width, outputs = self.at.theta.shape
         if self.gradient is not None:
             check_shape(self.gradient, width, outputs)
-        if self.halves is not None:
-            check_shape(self.halves, count_pairs(outputs), width, width)
+        if self.half_grams is not None:
+            check_shape(self.half_grams, count_pairs(outputs), width, width)
 
     @classmethod
     def empty(cls, at: Coefficients, order: int, side_limit: int = 0, insist: bool = False) -> Derivatives:
         """`order` is 0 for the loss alone, 1 for the gradient too, 2 for the Hessian too."""
         width, outputs = at.theta.shape
-        halves = np.zeros((count_pairs(outputs), width, width)) if order > 1 else None
-        return cls(at, 0.0, 0.0, np.zeros((width, outputs)) if order else None, halves, side_limit, insist)
+        half_grams = np.zeros((count_pairs(outputs), width, width)) if order > 1 else None
+        return cls(at, 0.0, 0.0, np.zeros((width, outputs)) if order else None, half_grams, side_limit, insist)
 
     @property
     def complete(self) -> bool:
@@ -93,7 +93,7 @@ class Derivatives:
             block = block.take(np.flatnonzero(block.target < max(theta.shape[1], 2)))
         self.weight += block.weight
         if len(block) and theta.shape[1] == 1:
-            half = None if self.halves is None else self.halves[0]
+            half = None if self.half_grams is None else self.half_grams[0]
             self.loss += block.binary_loss(centre, theta, self.gradient, half)
         elif len(block):
             self._add_softmax(block, block.scores(centre, theta))
@@ -107,24 +107,24 @@ class Derivatives:
         if self.gradient is None:
             return
         residuals = shares * (block.weights / totals)
-        if self.halves is not None:
+        if self.half_grams is not None:
             shares /= totals
-            for half, (first, second) in zip(self.halves, combinations(range(len(shares)), 2), strict=True):
+            for half, (first, second) in zip(self.half_grams, combinations(range(len(shares)), 2), strict=True):
                 block.add_gram(self.at.centre, residuals[first] * shares[second], half)
         residuals.ravel()[own] -= block.weights
-        block.add_sums(self.at.centre, residuals, self.gradient)
+        block.add_transpose_matvec(self.at.centre, residuals, self.gradient)
 
     def continues(self, start: Derivatives) -> bool:
         has_gradient = self.gradient is not None or start.gradient is None
-        has_hessian = self.halves is not None or start.halves is None or self.at.layout.width > start.side_limit
+        has_hessian = self.half_grams is not None or start.half_grams is None or self.at.layout.width > start.side_limit
         return self.at.agrees_with(start.at) and has_gradient and has_hessian
 
     def merge(self, other: Derivatives) -> Derivatives:
         layout = self.at.layout.union(other.at.layout)
         a, b = (each.about(each.at.centre, layout) for each in (self, other))
         gradient = None if a.gradient is None else a.gradient + b.gradient
-        halves = None if a.halves is None or b.halves is None else a.halves + b.halves
-        return replace(a, loss=a.loss + b.loss, weight=a.weight + b.weight, gradient=gradient, halves=halves)
+        half_grams = None if a.half_grams is None or b.half_grams is None else a.half_grams + b.half_grams
+        return replace(a, loss=a.loss + b.loss, weight=a.weight + b.weight, gradient=gradient, half_grams=half_grams)
 
     def about(self, centre: np.ndarray, wider: Layout) -> Derivatives:
         """In other coordinates; itself if they are the same. The classes must keep their order."""
@@ -135,9 +135,9 @@ class Derivatives:
             check_side(wider, self.side_limit)
         gradient = None if self.gradient is None else layout.moved(self.gradient, wider, "f-")
         outgrown = wider.width > max(self.side_limit, layout.width)
-        halves = None if self.halves is None or outgrown else layout.moved(self.halves, wider, "-ff")
+        half_grams = None if self.half_grams is None or outgrown else layout.moved(self.half_grams, wider, "-ff")
         if shift.any():
-            for sums in (gradient, *(() if halves is None else (*halves, *halves.transpose(0, 2, 1)))):
+            for sums in (gradient, *(() if half_grams is None else (*half_grams, *half_grams.transpose(0, 2, 1)))):
                 if sums is not None:
                     wider.recentre(sums, shift)
-        return replace(self, at=self.at.about(centre, wider), gradient=gradient, halves=halves)
+        return replace(self, at=self.at.about(centre, wider), gradient=gradient, half_grams=half_grams)

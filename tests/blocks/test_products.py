@@ -33,7 +33,7 @@ def test_products_equal_numpy(rows, dense, outputs):
     weighted = matrix.T * block.weights
 
     half, (sums, class_sums) = np.zeros((layout.width,) * 2), np.zeros((2, layout.width, outputs))
-    block.add_sums(centre, sides, sums)
+    block.add_transpose_matvec(centre, sides, sums)
     block.add_moments(centre, half, class_sums)
     for found, expected in [
         (block.scores(centre, coef), (matrix @ coef).T),

@@ -40,7 +40,7 @@ def test_gradient_and_hessian_by_finite_differences(classes, basis):
     np.testing.assert_allclose(here.hessian @ direction, (ahead.gradient - behind.gradient) / 2e-5, atol=1e-6)
     change = matrix_of(rows, at.layout, at.centre) @ likelihood.coefficients(direction).theta
     largest = np.abs(change).max() if classes == 2 else np.ptp(change, axis=1).max()
-    assert largest <= likelihood._swing(direction) < 5 * largest
+    assert largest <= likelihood.bound_log_odds_change(direction) < 5 * largest
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -60,11 +60,11 @@ def test_the_vector_loss_is_exact_to_rounding_from_tiny_scores_to_huge():
     scores = np.concatenate([sizes, -sizes])
     for label, sign in enumerate([1, -1]):
         row = Block(Layout(()), [], Tail.empty(1), np.array([label], np.int32), np.ones(1))
-        gradients, halves = np.zeros((2, len(scores), 1, 1))
+        gradients, half_grams = np.zeros((2, len(scores), 1, 1))
         losses = [
             row.binary_loss(np.zeros(0), np.array([[score]]), gradient, half)
-            for score, gradient, half in zip(scores, gradients, halves, strict=True)
+            for score, gradient, half in zip(scores, gradients, half_grams, strict=True)
         ]
-        np.testing.assert_allclose(2 * halves.ravel(), expit(scores) * expit(-scores), rtol=2e-15)
+        np.testing.assert_allclose(2 * half_grams.ravel(), expit(scores) * expit(-scores), rtol=2e-15)
         np.testing.assert_allclose(gradients.ravel(), sign * expit(sign * scores), rtol=2e-15)
         np.testing.assert_allclose(losses, np.logaddexp(0, sign * scores), rtol=2e-15)

@@ -38,7 +38,7 @@ def summary_values(state):
 
 def derivatives_values(state):
     state = state.about(CENTRE, WHOLE)
-    return [state.loss, state.weight, state.gradient, state.halves + state.halves.transpose(0, 2, 1)]
+    return [state.loss, state.weight, state.gradient, state.half_grams + state.half_grams.transpose(0, 2, 1)]
 
 
 STATES = {

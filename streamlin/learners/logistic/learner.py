@@ -13,13 +13,13 @@ from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError, UsageError
 from streamlin.learners.alpha_path import Path, alphas_below, best_of
 from streamlin.learners.job import Job, check_trainable
+from streamlin.learners.logistic.convergence import fitted_model
 from streamlin.learners.logistic.extremes import thinned, without_far_rows
 from streamlin.learners.logistic.likelihood import Likelihood, Penalty
-from streamlin.learners.logistic.passes import Passes, Standing
+from streamlin.learners.logistic.minimiser import FitProgress, Passes
 from streamlin.learners.logistic.pilot import PILOT_ROWS, draw_pilot
 from streamlin.learners.logistic.std_errors import with_std_errors
-from streamlin.learners.logistic.verdict import judged
-from streamlin.learners.planning import PATH_CANDIDATES, Plan, plan_fit
+from streamlin.learners.planning import PATH_CANDIDATES, FitPlan, plan_fit
 from streamlin.model.fitted import Fitted
 from streamlin.runners.block_cache import least_encoded_bytes
 from streamlin.runners.budget import SMALL_DATA
@@ -77,22 +77,22 @@ class _Fit:
             self._plan_for(start.layout)
         else:
             alpha, starts = options.alpha, self._pilot_starts([options.alpha or 0.0])
-        standing, likelihood = self._run_passes("fit", [alpha], starts, spent)
-        enough = options.tol or self._close_enough(standing.solver)
-        fitted = judged(standing, likelihood, self._job.design, options, enough, spent)
-        fitted = with_std_errors(fitted, standing, likelihood, self._job)
-        alpha = 1 / standing.summary.weight if alpha is None else alpha
+        progress, likelihood = self._run_passes("fit", [alpha], starts, spent)
+        enough = options.tol or self._close_enough(progress.solver)
+        fitted = fitted_model(progress, likelihood, self._job.design, options, enough, spent)
+        fitted = with_std_errors(fitted, progress, likelihood, self._job)
+        alpha = 1 / progress.summary.weight if alpha is None else alpha
         return replace(fitted, report=replace(fitted.report, alpha=alpha, path=path))
 
     def _choose_alpha(self) -> tuple[float | None, Path, int, Coefficients]:
         """Every candidate trains on four fifths of the rows, in the same passes, and is judged on the rest."""
         alphas, spent = self._candidates(), int(self._pilot is None)
-        standing, likelihood = self._run_passes("candidates", alphas, self._pilot_starts(alphas), spent)
-        if not np.isfinite(standing.losses).all():
+        progress, likelihood = self._run_passes("candidates", alphas, self._pilot_starts(alphas), spent)
+        if not np.isfinite(progress.losses).all():
             raise UsageError("--passes leaves too few to judge the candidates of --alpha auto; allow more.")
-        found = [likelihood.coefficients(search.answer()) for search in standing.searches]
-        alpha, path = best_of(alphas, standing.losses, (each.theta for each in found))
-        return alpha, path, spent + standing.passes, found[alphas.index(alpha)]
+        found = [likelihood.coefficients(search.answer()) for search in progress.searches]
+        alpha, path = best_of(alphas, progress.losses, (each.theta for each in found))
+        return alpha, path, spent + progress.passes, found[alphas.index(alpha)]
 
     def _candidates(self) -> list[float]:
         job, start = self._job, partial(Summary.empty, self._layout, dense_by_class=True)
@@ -103,7 +103,7 @@ class _Fit:
             scanned = _scan_block(self._pilot, 0, start, self._layout)
         summary = scanned.state.settled()
         null = Likelihood(summary, self._options, penalised=True, sparse=False)
-        gradient = null.parametrization.pull(null.null_gradient()) / summary.weight
+        gradient = null.parametrization.free_sums(null.null_gradient()) / summary.weight
         weight = (self._rows or summary.rows) / null.scale
         return alphas_below(gradient, null.parametrization, self._options.l1_ratio, weight, PATH_CANDIDATES)
 
@@ -126,19 +126,19 @@ class _Fit:
             penalties=lambda _: [replace(penalty, l2=max(penalty.l2, 1 / len(pilot)))],
             limits=lambda *_: _PILOT_LIMITS,
         )
-        standing, likelihood = passes.run(self._layout, self._plan, start)
-        return likelihood.coefficients(standing.searches[0].answer())
+        progress, likelihood = passes.run(self._layout, self._plan, start)
+        return likelihood.coefficients(progress.searches[0].answer())
 
     def _run_passes(
         self, name: str, alphas: Sequence[float | None], starts: Sequence[Coefficients], spent: int
-    ) -> tuple[Standing, Likelihood]:
+    ) -> tuple[FitProgress, Likelihood]:
         job, options, validating = self._job, self._options, len(alphas) > 1
 
         def scan(number: int, start: Callable[[], State], layout: Layout) -> Scanned:
             encoder = replace(job.encoder, layout=layout, folds=_PATH_FOLDS * validating)
             return job.scan(f"Pass {spent + number}", start, encoder)
 
-        def plan(summary: Summary, tally: Tally, newton: bool) -> Plan:
+        def plan(summary: Summary, tally: Tally, newton: bool) -> FitPlan:
             check_trainable(job.source.name, job.design, tally, summary.layout.classes)
             if not (summary.class_sums[0] > 0).all():
                 raise DataError("A class has too few rows to choose --alpha by validation. Give a number.")
@@ -170,7 +170,7 @@ class _Fit:
         sampling_error = float(np.sqrt(self._layout.width * (len(self._layout.classes) - 1)))
         return max(_CLOSE_ENOUGH, _SHARE_OF_SAMPLING_ERROR * sampling_error * (solver != "newton"))
 
-    def _plan_for(self, layout: Layout, newton: bool = True) -> Plan:
+    def _plan_for(self, layout: Layout, newton: bool = True) -> FitPlan:
         options, budget = self._options, self._job.runner.budget
         if options.solver == "auto" and not newton:
             options = replace(options, solver="lbfgs")

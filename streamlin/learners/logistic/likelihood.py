@@ -93,14 +93,14 @@ class Likelihood:
 
     def problem(self, penalty: Penalty, tolerance: float) -> Problem:
         sizes, rows = np.tile(self.parametrization.sizes, self.basis.shape[1]), self.summary.rows
-        is_offset = ~is_scaled(self.layout)
-        is_offset[self.layout.sparse_start : self.layout.keys_start] = False
+        is_log_odds = ~is_scaled(self.layout)
+        is_log_odds[self.layout.sparse_start : self.layout.keys_start] = False
         return Problem(
             l1=rows * penalty.l1 * sizes,
             l2=rows * penalty.l2 * sizes**2,
             tolerance=self.scaled_tolerance(tolerance),
-            swing=self._swing,
-            is_offset=np.tile(is_offset[self.parametrization.free], self.basis.shape[1]),
+            bound_log_odds_change=self.bound_log_odds_change,
+            is_log_odds=np.tile(is_log_odds[self.parametrization.free], self.basis.shape[1]),
             leverage=self.extremes.leverage,
             usual_curvature=self._usual_curvature(),
             usual_tolerance=max(tolerance, _LEAST_USUAL_TOLERANCE) / np.sqrt(self.extremes.heaviness),
@@ -117,25 +117,29 @@ class Likelihood:
         free = theta[self.parametrization.free]
         exact = np.count_nonzero(theta[1:]) == np.count_nonzero(free[self.parametrization.free > 0])
         if self._factored is not None and not (exact and self.extremes.present):
-            free = self._factored.solve(self._whole_parametrization.pull(self._gram @ theta))[~self._factored.dependent]
+            free = self._factored.solve(self._whole_parametrization.free_sums(self._gram @ theta))[
+                ~self._factored.dependent
+            ]
             exact = not self.extremes.present
         return (free @ self.basis).T.ravel(), exact
 
     def evaluation(self, found: Derivatives, saturation: Saturation | None = None) -> Evaluation:
         """`found` is in this layout, about this centre."""
         assert found.gradient is not None
-        hessian = None if found.halves is None else self.matrix(found.halves, self.scale)
+        hessian = None if found.half_grams is None else self.matrix(found.half_grams, self.scale)
         evaluation = Evaluation(self.scale * found.loss, self._flat(found.gradient), hessian)
         if saturation is None:
             return evaluation
         measurable = max(self.summary.reach.max(initial=0), self.summary.tail_reach) < LARGEST_RULED_OUT_VALUE
         return replace(
-            evaluation, swing=saturation.swing if measurable else None, stiffness=self._stiffness(saturation)
+            evaluation,
+            log_odds_change=saturation.log_odds_change if measurable else None,
+            curvature_share=self._curvature_share(saturation),
         )
 
-    def matrix(self, halves: np.ndarray, scale: float = 1.0) -> np.ndarray:
+    def matrix(self, half_grams: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """The matrix over the free coefficients, from half a Gram matrix for each pair of classes."""
-        grams = np.array([self.parametrization.gram(half + half.T) for half in halves])
+        grams = np.array([self.parametrization.gram(half + half.T) for half in half_grams])
         mixed = contrasts(len(self.basis)) @ self.basis
         blocks = np.tensordot(scale * mixed[:, :, None] * mixed[:, None, :], grams, (0, 0))
         return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.parametrization.free),))
@@ -143,7 +147,11 @@ class Likelihood:
     @cached_property
     def null_shares(self) -> np.ndarray:
         """The probabilities of the model that has no slopes."""
-        return self.shares if self.parametrization.through is None else np.full(len(self.shares), 1 / len(self.shares))
+        return (
+            self.shares
+            if self.parametrization.intercept_row is None
+            else np.full(len(self.shares), 1 / len(self.shares))
+        )
 
     @property
     def null_loss(self) -> float:
@@ -174,10 +182,10 @@ class Likelihood:
         if self._gram is not None:
             return FullPreconditioner(curvature, self._free_gram, ridge)
         means, variances = (
-            parametrization.pull(self.summary.sums) / self.summary.weight,
+            parametrization.free_sums(self.summary.sums) / self.summary.weight,
             parametrization.spread[parametrization.free] ** 2,
         )
-        if parametrization.through is None:
+        if parametrization.intercept_row is None:
             variances[0], means[0] = 1, 0
         else:
             variances, means = variances + means**2, np.zeros_like(means)
@@ -211,7 +219,7 @@ class Likelihood:
         )
         return np.outer(curvature, squares).ravel() * self.summary.rows / extremes.heaviness
 
-    def _stiffness(self, saturation: Saturation) -> np.ndarray:
+    def _curvature_share(self, saturation: Saturation) -> np.ndarray:
         """The share of each far column's mean square that is left when the rows are weighted by their curvature."""
         far, shares = self.extremes.far, np.ones(self.layout.width)
         if saturation.squares[0] > 0:
@@ -220,9 +228,9 @@ class Likelihood:
         return np.tile(shares[self.parametrization.free], self.basis.shape[1])
 
     def _flat(self, gradient: np.ndarray) -> np.ndarray:
-        return self.scale * (self.parametrization.pull(gradient) @ self.basis).T.ravel()
+        return self.scale * (self.parametrization.free_sums(gradient) @ self.basis).T.ravel()
 
-    def _swing(self, move: np.ndarray) -> float:
+    def bound_log_odds_change(self, move: np.ndarray) -> float:
         theta, dense = self.coefficients(move).theta, self.layout.dense
         sizes = np.abs(theta[:, 0]) if theta.shape[1] == 1 else np.ptp(theta, axis=1)
         tail = self.summary.tail_reach * sizes[1 + dense :].max(initial=0)

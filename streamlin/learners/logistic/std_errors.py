@@ -8,24 +8,24 @@ import numpy as np
 from streamlin.errors import DataError
 from streamlin.learners.job import Job
 from streamlin.learners.logistic.likelihood import Likelihood
-from streamlin.learners.logistic.passes import Standing
+from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.model.fitted import Fitted
 from streamlin.solvers.cholesky import factor
 from streamlin.states.confidence import ScoreProducts
 
 
-def with_std_errors(fitted: Fitted, standing: Standing, likelihood: Likelihood, job: Job) -> Fitted:
+def with_std_errors(fitted: Fitted, progress: FitProgress, likelihood: Likelihood, job: Job) -> Fitted:
     """The model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
-    (search,), report, limit = standing.searches, fitted.report, job.options.passes
+    (search,), report, limit = progress.searches, fitted.report, job.options.passes
     if search.hessian is None or not report.converged:
-        return _without(fitted, _why_no_inference(likelihood.penalised, standing.solver))
+        return _without(fitted, _why_no_inference(likelihood.penalised, progress.solver))
     # Each kind of error is given by rows R, for which RᵀR is the covariance of the free coefficients.
     root = factor(search.hessian / likelihood.scale, np.inf).root
     if likelihood.error_kind == "robust":
         if limit is not None and report.passes >= limit:
             return _without(fitted, "Under --class-weight they take one more pass; raise --passes.")
         report = replace(report, passes=report.passes + 1)
-        root = _sandwich_root(root, _score_products(standing, likelihood, job, report.passes))
+        root = _sandwich_root(root, _score_products(progress, likelihood, job, report.passes))
     report = replace(report, std_errors=likelihood.error_kind)
     return replace(fitted, report=report, std_error=likelihood.std_error(root))
 
@@ -40,14 +40,14 @@ def _why_no_inference(penalised: bool, solver: str) -> str:
     return "The fit did not converge." if solver == "newton" else "They need the Hessian; fit with --solver newton."
 
 
-def _score_products(standing: Standing, likelihood: Likelihood, job: Job, number: int) -> np.ndarray:
+def _score_products(progress: FitProgress, likelihood: Likelihood, job: Job, number: int) -> np.ndarray:
     """Σ ssᵀ over independent units, which are the rows, for the gradient s of a unit's loss at the optimum."""
-    start = partial(ScoreProducts.empty, likelihood.coefficients(standing.searches[0].answer()))
+    start = partial(ScoreProducts.empty, likelihood.coefficients(progress.searches[0].answer()))
     encoder = replace(job.encoder, layout=likelihood.layout)
     scanned = job.checkpoint.once("score products", lambda: job.scan(f"Pass {number}", start, encoder))
-    if scanned.tally != standing.tally:
+    if scanned.tally != progress.tally:
         raise DataError("The data changed between passes. Fit a copy that stays as it is.")
-    return likelihood.matrix(scanned.state.halves)
+    return likelihood.matrix(scanned.state.half_grams)
 
 
 def _sandwich_root(root: np.ndarray, products: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     parametrization = parametrization.without(
         (parametrization.free == 0) | (factored is not None and factored.dependent)
     )
-    overall, sums = parametrization.pull(gram[0]) / moments.weight, parametrization.pull(moments.class_sums)
+    overall, sums = parametrization.free_sums(gram[0]) / moments.weight, parametrization.free_sums(moments.class_sums)
     means = sums / counts - overall[:, None]
     freedom = moments.weight - len(counts)
     within = (parametrization.gram(gram) - (sums / counts) @ sums.T) / freedom

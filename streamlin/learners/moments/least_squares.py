@@ -36,11 +36,11 @@ class NormalEquations:
         if moments.target is None:
             products, self.squares = moments.class_sums, moments.weight
         else:
-            if parametrization.through is None:
+            if parametrization.intercept_row is None:
                 self.target_centre = moments.target.centre if target_centre is None else target_centre
             target = moments.target.about(self.target_centre, moments.sums)
             products, self.squares = target.products[:, None], target.squares
-        self.gram, self.right = parametrization.gram(moments.gram()), parametrization.pull(products)
+        self.gram, self.right = parametrization.gram(moments.gram()), parametrization.free_sums(products)
 
     @classmethod
     def of(cls, moments: Moments, options: FitOptions, penalised: bool) -> "NormalEquations":
@@ -84,7 +84,9 @@ class NormalEquations:
 
     def null_gradient(self) -> np.ndarray:
         """Of the mean loss, where only the intercept is fitted."""
-        fitted = 0 if self.parametrization.through is not None else np.outer(self.gram[0], self.right[0] / self.weight)
+        fitted = (
+            0 if self.parametrization.intercept_row is not None else np.outer(self.gram[0], self.right[0] / self.weight)
+        )
         return (fitted - self.right) / self.weight
 
 

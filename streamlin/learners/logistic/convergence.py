@@ -6,7 +6,7 @@ import numpy as np
 
 from streamlin.design.design import Design
 from streamlin.learners.logistic.likelihood import Likelihood
-from streamlin.learners.logistic.passes import Standing
+from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.solvers.search import Search
@@ -23,11 +23,11 @@ _DOUBT = 10
 _FAR_MEAN = 1e6
 
 
-def judged(
-    standing: Standing, likelihood: Likelihood, design: Design, options: FitOptions, enough: float, spent: int
+def fitted_model(
+    progress: FitProgress, likelihood: Likelihood, design: Design, options: FitOptions, enough: float, spent: int
 ) -> Fitted:
     """`enough` is the distance that counts as converged; `spent` passes came before these."""
-    (search,), summary, passes = standing.searches, standing.summary, spent + standing.passes
+    (search,), summary, passes = progress.searches, progress.summary, spent + progress.passes
     answer = _about_means(likelihood.coefficients(search.answer()), summary)
     theta, extremes = answer.theta, likelihood.extremes
     if likelihood.penalised and options.intercept and theta.shape[1] > 1:
@@ -37,7 +37,7 @@ def judged(
     separation = None if likelihood.penalised else _separation(search, likelihood, options)
     # A search that aimed lower than it had to may have been cut off when it was close enough.
     close = search.distance <= likelihood.scaled_tolerance(enough) / (_DOUBT if extremes.present else 1)
-    if standing.solver == "newton":
+    if progress.solver == "newton":
         close = close and likelihood.penalised and not extremes.present
     masked = likelihood.masked_columns()
     converged = separation is None and not len(masked) and (search.status == "converged" or close)
@@ -52,18 +52,18 @@ def judged(
     elif not converged:
         warnings.append(f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search, likelihood)}")
     report = Report(
-        solver=standing.solver,
-        rows=standing.tally.used,
-        skipped_rows=standing.tally.skipped,
-        held_out_rows=standing.tally.other_side,
+        solver=progress.solver,
+        rows=progress.tally.used,
+        skipped_rows=progress.tally.skipped,
+        held_out_rows=progress.tally.other_side,
         passes=passes,
         converged=converged,
         l1_ratio=options.l1_ratio,
-        objective=standing.curve[-1],
+        objective=progress.curve[-1],
         distance=None
         if separation or len(masked) or search.distance == np.inf
         else search.distance / likelihood.error_unit,
-        curve=tuple((float(number), value) for number, value in enumerate(standing.curve, spent + 1)),
+        curve=tuple((float(number), value) for number, value in enumerate(progress.curve, spent + 1)),
         warnings=tuple(warnings),
     )
     return Fitted(

@@ -14,7 +14,7 @@ from streamlin.errors import DataError
 from streamlin.learners.logistic.extremes import centred_on_ordinary_rows
 from streamlin.learners.logistic.likelihood import Likelihood, Penalty
 from streamlin.learners.parametrization import constant_within_classes
-from streamlin.learners.planning import GRAM_WIDTH, Plan
+from streamlin.learners.planning import GRAM_WIDTH, FitPlan
 from streamlin.options import FitOptions
 from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.scan import Scanned
@@ -33,7 +33,7 @@ _LEAK_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Standing:
+class FitProgress:
     """All that is known between two passes."""
 
     summary: Summary
@@ -50,7 +50,7 @@ class Passes:
     name: str  # its key in the checkpoint
     options: FitOptions
     scan: Callable[[int, Callable[[], State], Layout], Scanned]  # given the number of the pass
-    plan: Callable[[Summary, Tally, bool], Plan]  # given the survey, and whether a Hessian is still possible
+    plan: Callable[[Summary, Tally, bool], FitPlan]  # given the survey, and whether a Hessian is still possible
     penalties: Callable[[float], Sequence[Penalty]]  # given the total weight
     limits: Callable[[str, bool], tuple[float, int]]  # tolerance and most passes, given solver and extreme rows
     sample: Block | None = None  # a few rows, to tell the ordinary from the extreme
@@ -58,22 +58,22 @@ class Passes:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     def run(
-        self, layout: Layout, plan: Plan, starts: Sequence[Coefficients] = (), pilot: Block | None = None
-    ) -> tuple[Standing, Likelihood]:
+        self, layout: Layout, plan: FitPlan, starts: Sequence[Coefficients] = (), pilot: Block | None = None
+    ) -> tuple[FitProgress, Likelihood]:
         """From one start for each penalty, else from the null model. The pilot improves Newton's first step."""
-        standing = self.checkpoint.recall(self.name)
-        if standing is None:
-            standing = self._first_pass(layout, plan, starts, pilot)
-            self.checkpoint.remember(self.name, standing)
+        progress = self.checkpoint.recall(self.name)
+        if progress is None:
+            progress = self._first_pass(layout, plan, starts, pilot)
+            self.checkpoint.remember(self.name, progress)
         else:
             self._prepare(
-                standing.summary, self.plan(standing.summary, standing.tally, standing.solver == "newton").solver
+                progress.summary, self.plan(progress.summary, progress.tally, progress.solver == "newton").solver
             )
-        most_passes = self.limits(standing.solver, self._likelihood.extremes.present)[1]
-        while standing.passes < most_passes and _running(standing):
-            standing = self._further_pass(standing)
-            self.checkpoint.remember(self.name, standing)
-        return standing, self._likelihood
+        most_passes = self.limits(progress.solver, self._likelihood.extremes.present)[1]
+        while progress.passes < most_passes and _running(progress):
+            progress = self._further_pass(progress)
+            self.checkpoint.remember(self.name, progress)
+        return progress, self._likelihood
 
     def _prepare(self, summary: Summary, solver: str) -> None:
         penalties = self.penalties(summary.weight)
@@ -106,7 +106,9 @@ class Passes:
             raise DataError("There are too few rows to choose --alpha by validation. Give a number.")
         return trained.parts, [each.loss / each.weight for each in tested.parts], scanned.tally
 
-    def _first_pass(self, layout: Layout, plan: Plan, starts: Sequence[Coefficients], pilot: Block | None) -> Standing:
+    def _first_pass(
+        self, layout: Layout, plan: FitPlan, starts: Sequence[Coefficients], pilot: Block | None
+    ) -> FitProgress:
         by_newton, insist = plan.solver == "newton", self.options.solver == "newton"
         needs_moments = not (by_newton and starts) or self.penalties(1.0)[0] == Penalty(0, 0)
         width = (plan.side_limit if by_newton else GRAM_WIDTH) * needs_moments
@@ -122,7 +124,7 @@ class Passes:
             for index in range(len(self._problems))
         ]
         losses = losses or [np.inf] * len(searches)
-        return Standing(summary, tally, solver, tuple(searches), tuple(losses), curve=self._curve((), searches[0]))
+        return FitProgress(summary, tally, solver, tuple(searches), tuple(losses), curve=self._curve((), searches[0]))
 
     def _first_step(self, index: int, by_newton: bool, found: Derivatives | None, pilot: Block | None) -> Search:
         """The step from the start, if that beats the null model, and without one where the evaluation is unusable."""
@@ -145,34 +147,34 @@ class Passes:
             return newton.advance(Search(point), problem, evaluation, partial(_remainder, likelihood, pilot))
         return advance(Search(point), problem, evaluation)
 
-    def _further_pass(self, standing: Standing) -> Standing:
-        running, likelihood = _running(standing), self._likelihood
-        points = [likelihood.coefficients(standing.searches[index].trial) for index in running]
+    def _further_pass(self, progress: FitProgress) -> FitProgress:
+        running, likelihood = _running(progress), self._likelihood
+        points = [likelihood.coefficients(progress.searches[index].trial) for index in running]
         derive: list[Callable[[], State]] = [
-            partial(Derivatives.empty, p, 1 + (standing.solver == "newton")) for p in points
+            partial(Derivatives.empty, p, 1 + (progress.solver == "newton")) for p in points
         ]
         if likelihood.extremes.present:
             for index, point in zip(running, points, strict=True):
-                best = standing.searches[index].point
+                best = progress.searches[index].point
                 derive.append(
                     partial(Saturation.empty, point, point if best is None else likelihood.coefficients(best))
                 )
-        states, tested, tally = self._gather(standing.passes + 1, likelihood.layout, derive, points)
+        states, tested, tally = self._gather(progress.passes + 1, likelihood.layout, derive, points)
         found, saturations = states[: len(points)], states[len(points) :] or [None] * len(points)
-        if tally != standing.tally or found[0].at.layout.width != likelihood.layout.width or not found[0].complete:
+        if tally != progress.tally or found[0].at.layout.width != likelihood.layout.width or not found[0].complete:
             raise DataError(
-                f"The data changed between passes: the first had {standing.tally.used:,} usable rows, and pass "
-                f"{standing.passes + 1} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
+                f"The data changed between passes: the first had {progress.tally.used:,} usable rows, and pass "
+                f"{progress.passes + 1} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
             )
-        searches, losses = list(standing.searches), list(standing.losses)
+        searches, losses = list(progress.searches), list(progress.losses)
         for index, derivatives, saturation, loss in zip(running, found, saturations, tested, strict=True):
             before, evaluation = searches[index], likelihood.evaluation(derivatives, saturation)
             searches[index] = self._advances[index](before, self._problems[index], evaluation)
             if searches[index].point is before.trial:
                 losses[index] = loss
-        curve = self._curve(standing.curve, searches[0])
+        curve = self._curve(progress.curve, searches[0])
         return replace(
-            standing, searches=tuple(searches), losses=tuple(losses), passes=standing.passes + 1, curve=curve
+            progress, searches=tuple(searches), losses=tuple(losses), passes=progress.passes + 1, curve=curve
         )
 
     def _curve(self, earlier: tuple[float, ...], search: Search) -> tuple[float, ...]:
@@ -189,8 +191,8 @@ def _may_leak(pilot: Block | None) -> bool:
     return bool(constant_within_classes(few.squares, few.class_sums)[1 : 1 + few.layout.dense].any())
 
 
-def _running(standing: Standing) -> list[int]:
-    return [index for index, search in enumerate(standing.searches) if search.status == "running"]
+def _running(progress: FitProgress) -> list[int]:
+    return [index for index, search in enumerate(progress.searches) if search.status == "running"]
 
 
 def _remainder(likelihood: Likelihood, pilot: Block, point: np.ndarray, move: np.ndarray) -> np.ndarray:
