@@ -1,6 +1,6 @@
 """The penalty of a fit: what the options ask for, and the strengths that this comes to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from streamlin.methods import Method
@@ -20,6 +20,9 @@ class Penalty:
     @property
     def l2(self) -> float:
         return self.alpha * (1 - self.l1_ratio)
+
+    def with_ridge_of_at_least(self, l2: float) -> "Penalty":
+        return self if self.l2 >= l2 else Penalty(self.l1 + l2, self.l1 / (self.l1 + l2))
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class PenaltyChoice:
     @property
     def by_validation(self) -> bool:
         return self.way == "validation"
+
+    def fixed_at(self, alpha: float) -> Self:
+        return replace(self, way="fixed", alpha=alpha)
 
     def at(self, weight: float) -> Penalty:
         """Return the penalty for rows of this total weight. One chosen by validation is not known beforehand."""

@@ -1,10 +1,13 @@
-"""Encoded rows, and the three products through which every exact method sees them: Zv, Zᵀs and ZᵀDZ.
+"""Encoded rows, and their products: Zv (matvec), Zᵀv (transpose matvec) and ZᵀDZ (a weighted Gram matrix).
 
-Z has a row (1, dense − centre, tail) for each row of data, in the coordinates of the block's layout.
-A missing dense value is NaN here and counts as the centre.
+Z has a row (1, dense − centre, tail) for each row of data, in the coordinates of the block's layout. The tail is the
+sparse part. A missing dense value is NaN here and counts as the centre.
+
+A Gram matrix is accumulated as a `half_gram`: any matrix A for which it equals A + Aᵀ. That lets a kernel add the
+product of two features once, on whichever side of the diagonal it falls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -14,7 +17,7 @@ import numpy as np
 from streamlin.blocks.dense_columns import addresses_of
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
-from streamlin.kernels import dense, logistic, sparse, tiles
+from streamlin.kernels import dense, sparse, tiles
 
 Value = TypeVar("Value")
 
@@ -26,7 +29,7 @@ _ONES.flags.writeable = False
 
 
 def unit_weights(rows: int) -> np.ndarray:
-    """Ones that a block recognises without reading them."""
+    """Return ones that a block recognises without reading them."""
     return _ONES[:rows] if rows <= len(_ONES) else np.ones(rows)
 
 
@@ -38,18 +41,21 @@ class _cached(cached_property[Value]):
 
 
 class _Products:
-    """Where a kernel adds the products of some sides with the dense columns, and perhaps their Gram matrix."""
+    """Where a kernel adds the products of some vectors with the dense columns, and perhaps their Gram matrix."""
 
-    def __init__(self, columns: int, sides: int, with_gram: bool) -> None:
-        self._columns, padded = columns, tiles.padded(columns)
-        self._totals, self._cross = np.zeros(sides), np.zeros((sides + sides % 2, padded))
-        self.gram = np.zeros((padded * with_gram,) * 2)
+    def __init__(self, columns: int, vectors: int, with_gram: bool) -> None:
+        padded = tiles.padded(columns)
+        self._columns = columns
+        self._totals = np.zeros(vectors)
+        self._cross = np.zeros((vectors + vectors % 2, padded))
+        self.gram = np.zeros((padded, padded) if with_gram else (0, 0))
         self.arrays = self._totals, self._cross, self.gram
 
     def sums(self) -> np.ndarray:
-        """The constant's and the dense rows of Zᵀ sidesᵀ."""
+        """Return the rows of Zᵀ vectorsᵀ that belong to the constant and the dense columns."""
         sums = np.empty((1 + self._columns, len(self._totals)))
-        sums[0], sums[1:] = self._totals, self._cross[: len(self._totals), : self._columns].T
+        sums[0] = self._totals
+        sums[1:] = self._cross[: len(self._totals), : self._columns].T
         return sums
 
 
@@ -90,7 +96,7 @@ class Block:
         return sums
 
     def observed(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each dense column, the weight of the rows that have a value, and their mean."""
+        """Return for each dense column the weight of the rows that have a value, and their mean."""
         sums, weights = self.sums.copy(), np.full(len(self.columns), self.weight)
         if (gappy := np.isnan(sums)).any():
             found = np.empty((2, np.count_nonzero(gappy)))
@@ -104,7 +110,7 @@ class Block:
         return changed
 
     def within(self, wider: Layout) -> Self:
-        """The same rows in the coordinates of a layout that has all their features and classes."""
+        """Return the same rows in the coordinates of a layout that has all their features and classes."""
         if wider is self.layout:
             return self
         tail = self.tail.moved(*self.layout.moves_to(wider))
@@ -135,99 +141,118 @@ class Block:
         )
 
     def centred(self, centre: np.ndarray) -> np.ndarray:
-        """The dense part as float64, a row per column."""
+        """Return the dense part as float64, a row per column."""
         out = np.empty((len(self.columns), len(self)))
         dense.centred(self.addresses, centre, out)
         return out
 
     def spread(self, centre: np.ndarray) -> np.ndarray:
-        """For the dense columns about their centres: a row of weighted sums, of squares, and of furthest values."""
+        """Return the dense columns' weighted sums, sums of squares and largest sizes, all about their centres."""
         out = np.empty((3, len(self.columns)))
         dense.spread(self.addresses, centre, self.weights, self.weighted, tiles.new_tile(1), out)
         return out
 
     def scores(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        """(Z coef)ᵀ: a row per column of `coef`."""
+        """Return the linear predictor, which is the matvec plus the offset."""
+        product = self.matvec(centre, coef)
+        return product if self.offset is None else product + self.offset
+
+    def matvec(self, centre: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """Return (Z coef)ᵀ, which has a row for each column of `coef`."""
         count, outputs = len(self.columns), coef.shape[1]
         if outputs == 1:
-            out = self._scores_but_dense(coef, 1)[:, : len(self)]
+            out = self._matvec_without_dense(coef, 1)[:, : len(self)]
             dense.add_score(self.addresses, centre, coef[1 : 1 + count, 0].copy(), out[0])
             return out
         slopes = np.zeros((count, tiles.padded(outputs)))
         slopes[:, :outputs] = coef[1 : 1 + count]
-        out = self._scores_but_dense(coef, slopes.shape[1])
+        out = self._matvec_without_dense(coef, slopes.shape[1])
         dense.add_scores(self.addresses, centre, len(self), slopes, tiles.new_tile(count), out)
         return out[:outputs, : len(self)]
 
-    def _scores_but_dense(self, coef: np.ndarray, room: int) -> np.ndarray:
-        """The constant's and the tail's part of the scores, in the first of `room` rows padded to whole tiles."""
+    def _matvec_without_dense(self, coef: np.ndarray, room: int) -> np.ndarray:
+        """Return the constant's and the tail's part of the product, in the first of `room` rows of whole tiles."""
         out = np.empty((room, -(-len(self) // tiles.TILE_ROWS) * tiles.TILE_ROWS))
         out[: coef.shape[1]], out[coef.shape[1] :] = coef[0][:, None], 0
         if self.tail.entries:
             sparse.add_scores(*self.tail.arrays, coef, out)
         return out
 
-    def binary_loss(
-        self, centre: np.ndarray, coef: np.ndarray, gradient: np.ndarray | None, half: np.ndarray | None
+    def fused_products(
+        self,
+        kernel: Callable[..., float],
+        centre: np.ndarray,
+        coef: np.ndarray,
+        gradient: np.ndarray | None,
+        half_gram: np.ndarray | None,
     ) -> float:
-        """The log loss of two classes. Its gradient and Hessian, kept as by `add_gram`, are added to those given."""
-        count, sides = len(self.columns), self._scores_but_dense(coef, 2)
-        found = _Products(count, 0 if gradient is None else 2, half is not None)
+        """Return the sum of a function of each row's one score, and add its gradient and Hessian to those given.
+
+        `kernel` holds the function, and forms all three products while a tile of rows is in the processor's cache.
+        It replaces the partial scores by their second and first derivatives, as `kernels.logistic.binary_pass` does.
+        """
+        count = len(self.columns)
+        by_row = self._matvec_without_dense(coef, 2)
+        if self.offset is not None:
+            by_row[0, : len(self)] += self.offset
+        found = _Products(count, 0 if gradient is None else 2, half_gram is not None)
         rows = self.addresses, centre, coef[1 : 1 + count], self.target, self.weights
-        loss: float = logistic.binary_pass(*rows, tiles.new_tile(count), tiles.new_tile(2), *found.arrays, sides)
+        total = kernel(*rows, tiles.new_tile(count), tiles.new_tile(2), *found.arrays, by_row)
         if gradient is not None:
             sums = found.sums()
             gradient[: 1 + count] += sums[:, 1:]
-            self._add_tail_sums(sides[1:], gradient)
-            if half is not None:
-                self._add_gram(centre, sides[0], found.gram, sums[:, 0], half)
-        return loss
+            self._add_tail_sums(by_row[1:], gradient)
+            if half_gram is not None:
+                self._add_gram(centre, by_row[0], found.gram, sums[:, 0], half_gram)
+        return total
 
-    def add_transpose_matvec(self, centre: np.ndarray, sides: np.ndarray, sums: np.ndarray) -> None:
-        """sums += Zᵀ sidesᵀ."""
-        sums[: 1 + len(self.columns)] += self._dense_products(centre, sides).sums()
-        self._add_tail_sums(sides, sums)
+    def add_transpose_matvec(self, centre: np.ndarray, vectors: np.ndarray, sums: np.ndarray) -> None:
+        """Add Zᵀ vectorsᵀ to `sums`. Each vector has a value for each row."""
+        sums[: 1 + len(self.columns)] += self._dense_products(centre, vectors).sums()
+        self._add_tail_sums(vectors, sums)
 
-    def _add_tail_sums(self, sides: np.ndarray, sums: np.ndarray) -> None:
+    def _add_tail_sums(self, vectors: np.ndarray, sums: np.ndarray) -> None:
         if self.tail.entries:
-            sparse.add_sums(*self.tail.arrays, sides, sums)
+            sparse.add_sums(*self.tail.arrays, vectors, sums)
 
-    def add_gram(self, centre: np.ndarray, weights: np.ndarray, half: np.ndarray) -> None:
-        """half + halfᵀ grows by Zᵀ diag(weights) Z."""
+    def add_gram(self, centre: np.ndarray, weights: np.ndarray, half_gram: np.ndarray) -> None:
+        """Add Zᵀ diag(weights) Z, for weights that are not negative."""
         found = self._dense_products(centre, weights[None], with_gram=True)
-        self._add_gram(centre, weights, found.gram, found.sums()[:, 0], half)
+        self._add_gram(centre, weights, found.gram, found.sums()[:, 0], half_gram)
 
     def _add_gram(
-        self, centre: np.ndarray, weights: np.ndarray, gram: np.ndarray, sums: np.ndarray, half: np.ndarray
+        self, centre: np.ndarray, weights: np.ndarray, gram: np.ndarray, sums: np.ndarray, half_gram: np.ndarray
     ) -> None:
-        dense.add_half(gram, np.ascontiguousarray(sums), half)
+        dense.add_half(gram, np.ascontiguousarray(sums), half_gram)
         if self.tail.entries:
-            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), weights, np.empty(len(sums)), half)
+            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), weights, np.empty(len(sums)), half_gram)
 
-    def add_moments(self, centre: np.ndarray, half: np.ndarray, class_sums: np.ndarray) -> None:
-        """The weighted Gram matrix, as `add_gram` keeps it, and the weighted sum of Z in each class."""
+    def add_moments(self, centre: np.ndarray, half_gram: np.ndarray, class_sums: np.ndarray) -> None:
+        """Add the weighted Gram matrix and the weighted sum of Z in each class, in one visit to the rows."""
         classes = class_sums.shape[1]
         few = classes if classes <= _FEW_CLASSES else 0
         found = self._dense_products(centre, None, few, with_gram=True)
         sums = found.sums()
-        self._add_gram(centre, self.weights, found.gram, sums.sum(axis=1), half)
+        self._add_gram(centre, self.weights, found.gram, sums.sum(axis=1), half_gram)
         if few:
             class_sums[: len(sums)] += sums
             self._add_tail_class_sums(class_sums)
         else:
             self.add_class_sums(centre, class_sums)
 
-    def add_normal_equations(self, centre: np.ndarray, y: np.ndarray, half: np.ndarray, products: np.ndarray) -> None:
-        """The weighted Gram matrix, as `add_gram` keeps it, and the weighted Zᵀy, in one visit to the rows."""
-        sides = np.stack([self.weights, self.weights * y])
-        found = self._dense_products(centre, sides, with_gram=True, weighted=self.weighted)
+    def add_normal_equations(
+        self, centre: np.ndarray, y: np.ndarray, half_gram: np.ndarray, products: np.ndarray
+    ) -> None:
+        """Add the weighted Gram matrix and the weighted Zᵀy, in one visit to the rows."""
+        vectors = np.stack([self.weights, self.weights * y])
+        found = self._dense_products(centre, vectors, with_gram=True, weighted=self.weighted)
         sums = found.sums()
-        self._add_gram(centre, self.weights, found.gram, sums[:, 0], half)
+        self._add_gram(centre, self.weights, found.gram, sums[:, 0], half_gram)
         products[: len(sums)] += sums[:, 1]
-        self._add_tail_sums(sides[1:], products[:, None])
+        self._add_tail_sums(vectors[1:], products[:, None])
 
     def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
-        """The weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
+        """Add the weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
         classes, block = class_sums.shape[1], replace(self, columns=[]) if centre is None else self
         centre = np.zeros(0) if centre is None else centre
         if 0 < classes <= _FEW_CLASSES:
@@ -249,15 +274,18 @@ class Block:
     def _dense_products(
         self,
         centre: np.ndarray,
-        sides: np.ndarray | None,
+        vectors: np.ndarray | None,
         classes: int = 0,
         with_gram: bool = False,
         weighted: bool = True,
     ) -> _Products:
-        """Without `sides`, the one side is the weights; given `classes`, the weights within each class."""
-        sides, weighted = (self.weights[None], self.weighted) if sides is None else (sides, weighted)
-        count, found = len(self.columns), _Products(len(self.columns), classes or len(sides), with_gram)
+        """Without `vectors`, the one vector is the weights or, given `classes`, there is one for each class."""
+        if vectors is None:
+            vectors = self.weights[None]
+            weighted = self.weighted
+        count = len(self.columns)
+        found = _Products(count, classes or len(vectors), with_gram)
         labels = self.target if classes else _NO_LABELS
-        room = tiles.new_tile(count), tiles.new_tile(classes or len(sides)), np.zeros(tiles.TILE_ROWS)
-        dense.products(self.addresses, centre, sides, labels, weighted, *room, *found.arrays)
+        room = tiles.new_tile(count), tiles.new_tile(classes or len(vectors)), np.zeros(tiles.TILE_ROWS)
+        dense.products(self.addresses, centre, vectors, labels, weighted, *room, *found.arrays)
         return found

@@ -6,6 +6,9 @@ import numpy as np
 
 from streamlin.learners.parametrization import Parametrization
 
+FOLDS = 5
+LEAST_SQUARES_CANDIDATES = 30
+LOGISTIC_CANDIDATES = 20
 # A ridge zeroes nothing, so its path starts where it shrinks everything about a hundredfold.
 _LEAST_L1_RATIO = 0.01
 _LEAST_SPAN = 1e3
@@ -16,7 +19,7 @@ Path = tuple[dict[str, float], ...]
 def alphas_below(
     gradient: np.ndarray, parametrization: Parametrization, l1_ratio: float, weight: float, count: int
 ) -> list[float]:
-    """From the alpha at which the null model, with this mean gradient, is optimal, to one that hardly matters."""
+    """Return alphas from the one at which the null model, with this mean gradient, is optimal, to a negligible one."""
     penalised = parametrization.sizes > 0
     steepest = np.abs(gradient[penalised] / parametrization.sizes[penalised, None]).max(initial=0) or 1.0
     top = steepest / max(l1_ratio, _LEAST_L1_RATIO)

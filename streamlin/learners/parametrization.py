@@ -10,6 +10,8 @@ from streamlin.design.layout import Layout
 from streamlin.design.naming import is_scaled, names_at, public_positions, reference_positions
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import ILL_CONDITIONED, Factor
+from streamlin.states.moments import Moments
+from streamlin.states.summary import Summary
 from streamlin.wording import listed
 
 _ROUNDING = 4 * np.finfo(float).eps
@@ -18,7 +20,7 @@ _TAIL_ROUNDING = 1e-11
 
 
 def deviations(layout: Layout, centre: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Each coordinate's standard deviation, exactly 0 for a constant. `sums` and `squares` are about the centre."""
+    """Return each coordinate's standard deviation, exactly 0 for a constant, from sums about the centre."""
     means, mean_squares = sums / squares[0], squares / squares[0]
     variances, noise = mean_squares - means**2, _TAIL_ROUNDING * mean_squares
     noise[1 : 1 + layout.dense] += (_ROUNDING * centre) ** 2
@@ -31,7 +33,7 @@ def constant_warnings(layout: Layout, positions: Iterable[int]) -> list[str]:
 
 
 def constant_within_classes(squares: np.ndarray, class_sums: np.ndarray) -> np.ndarray:
-    """For each coordinate, whether the class means account for all of its sum of squares."""
+    """Tell for each coordinate whether the class means account for all of its sum of squares."""
     seen = class_sums[:, class_sums[0] > 0]
     return squares - seen**2 @ (1 / seen[0]) <= _TAIL_ROUNDING * squares
 
@@ -41,25 +43,20 @@ class Parametrization:
     """A linear map from the free coefficients, in raw units and in the order of their columns, to theta."""
 
     layout: Layout
-    spread: np.ndarray  # of every coordinate
+    spread: np.ndarray  # the standard deviation of every coordinate
     free: np.ndarray  # positions; the intercept's comes first
     sizes: np.ndarray  # the penalty acts on coefficient × size
     # Without an intercept theta[0] is intercept_row @ coefficients, which cancels the centring.
     intercept_row: np.ndarray | None
-    constants: np.ndarray
+    constants: np.ndarray  # the positions of the constant columns
 
     @classmethod
-    def of(
-        cls,
-        layout: Layout,
-        centre: np.ndarray,
-        sums: np.ndarray,
-        squares: np.ndarray,
-        options: FitOptions,
-        penalised: bool,
-    ) -> Self:
-        spread, offsets = deviations(layout, centre, sums, squares), np.zeros(layout.width)
-        offsets[1 : 1 + layout.dense] = centre
+    def of(cls, moments: Moments | Summary, options: FitOptions, penalised: bool) -> Self:
+        """Free all but the constant columns and, without a penalty, the first level of each category."""
+        layout = moments.layout
+        spread = deviations(layout, moments.centre, moments.sums, moments.squares)
+        centres = np.zeros(layout.width)
+        centres[1 : 1 + layout.dense] = moments.centre
         positions = public_positions(layout)
         references = [] if penalised else reference_positions(layout)
         if options.intercept:
@@ -69,11 +66,11 @@ class Parametrization:
         else:
             # A first level is needed unless the rest determine it, so it goes last, where that shows.
             positions = positions[np.argsort(np.isin(positions, references), kind="stable")]
-            varies = (spread[positions] > 0) | (offsets + sums / squares[0] != 0)[positions]
+            varies = (spread[positions] > 0) | (centres + moments.sums / moments.weight != 0)[positions]
             free = positions[varies]
         sizes = np.where(is_scaled(layout) & (spread > 0) & options.standardize, spread, 1.0)
         sizes[0] = 0
-        return cls(layout, spread, free, sizes[free], None if options.intercept else offsets[free], positions[~varies])
+        return cls(layout, spread, free, sizes[free], None if options.intercept else centres[free], positions[~varies])
 
     def without(self, dropped: np.ndarray) -> Self:
         intercept_row = None if self.intercept_row is None else self.intercept_row[~dropped]
@@ -87,20 +84,18 @@ class Parametrization:
         return theta
 
     def free_sums(self, sums: np.ndarray) -> np.ndarray:
-        """Sums over the coordinates of Z, as sums over the free columns."""
-        return (
-            sums[self.free]
-            if self.intercept_row is None
-            else sums[self.free] + np.multiply.outer(self.intercept_row, sums[0])
-        )
+        """Turn sums by coordinate, such as a gradient, into sums by free coefficient. It is `theta` transposed."""
+        if self.intercept_row is None:
+            return sums[self.free]
+        return sums[self.free] + np.multiply.outer(self.intercept_row, sums[0])
 
     def gram(self, gram: np.ndarray) -> np.ndarray:
-        return (
-            gram[np.ix_(self.free, self.free)] if self.intercept_row is None else self.free_sums(self.free_sums(gram).T)
-        )
+        if self.intercept_row is None:
+            return gram[np.ix_(self.free, self.free)]
+        return self.free_sums(self.free_sums(gram).T)
 
     def std_error(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Of the raw coefficients, from rows R with covariance RᵀR; NaN for those that are not free."""
+        """Return the errors of the raw coefficients, NaN where they are fixed, from the covariance rootᵀ root."""
         errors = np.full(self.layout.width, np.nan)
         errors[self.free] = np.sqrt(np.einsum("ij,ij->j", root, root))
         if self.intercept_row is None:
@@ -121,7 +116,7 @@ class Parametrization:
         ]
 
     def warnings(self, factored: Factor | None = None) -> list[str]:
-        """About constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""
+        """Warn of constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""
         # Hash buckets and sparse indices that no row uses are no news.
         constants = self.constants[(self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)]
         messages = constant_warnings(self.layout, constants)

@@ -4,16 +4,15 @@ import math
 from dataclasses import dataclass, replace
 
 from streamlin.design.layout import Layout
+from streamlin.learners.alpha_path import FOLDS, LOGISTIC_CANDIDATES
 from streamlin.learners.logistic.pilot import pilot_bytes
-from streamlin.learners.moments.least_squares import FOLDS
 from streamlin.limits import MAX_MATRIX_SIDE
+from streamlin.losses import count_pairs
 from streamlin.options import FitOptions
 from streamlin.runners.budget import Budget, Needs
-from streamlin.solvers.descent import HISTORY
-from streamlin.states.derivatives import count_pairs
+from streamlin.solvers.optimisers import optimiser_for
 from streamlin.states.moments import check_side, fewer_features
 
-PATH_CANDIDATES = 20
 # Up to this width, L-BFGS is preconditioned by the whole Gram matrix.
 GRAM_WIDTH = 1200
 # Newton takes about a tenth of the passes of L-BFGS, so it wins while a row's Hessian costs less than ten
@@ -38,7 +37,7 @@ class FitPlan:
 def plan_fit(
     options: FitOptions, layout: Layout, rows: int | None, tail_entries: float, needs: Needs, budget: Budget
 ) -> FitPlan:
-    """`needs` are those of reading alone. `tail_entries` is the mean number in a row."""
+    """Add the fit's own memory to the `needs` of reading. A row has `tail_entries` sparse values on average."""
     plan = _plan(options, layout, rows, tail_entries, needs, budget)
     if budget.fits(plan.needs):
         return plan
@@ -47,10 +46,10 @@ def plan_fit(
 
 
 def _way_out(options: FitOptions, layout: Layout, rows: int | None, needs: Needs, budget: Budget, refused: str) -> str:
-    """Advice for a job that does not fit. It names another solver only if that one does."""
-    solvers = (
-        [] if options.method.has_numeric_target else ["lbfgs"] if options.penalty.by_validation else ["lbfgs", "sgd"]
-    )
+    """Return advice for a job that does not fit. It names another solver only if that one does."""
+    solvers = ["lbfgs"] if options.penalty.by_validation else ["lbfgs", "sgd"]
+    if options.method.has_numeric_target:
+        solvers = []
     fitting = []
     for solver in solvers:
         other = FitOptions(solver=solver, alpha="auto" if options.penalty.by_validation else None)
@@ -72,31 +71,32 @@ def _plan(
         return _with_matrices("direct", layout, FOLDS if validating else 1, 1, needs, budget, insist=True)
     if options.method.is_online:
         return FitPlan(options.method.solver, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
-    candidates = PATH_CANDIDATES if validating else 1
+    candidates = LOGISTIC_CANDIDATES if validating else 1
     needs = replace(needs, state=(2 * candidates + 2) * vector, solver=pilot_bytes(layout, rows))
-    if options.solver in ("auto", "newton"):
-        pairs, insist = count_pairs(outputs), options.solver == "newton"
-        matrices = candidates * pairs + options.penalty.is_zero
-        newton = _with_matrices("newton", layout, matrices, outputs, needs, budget, insist)
+    optimiser = optimiser_for(options.solver, hessian_is_affordable=True)
+    if optimiser.uses_hessian:
+        pairs = count_pairs(outputs)
+        insist = options.method.holds_matrix
+        matrices = candidates * pairs + (1 if options.penalty.is_zero else 0)
+        newton = _with_matrices(optimiser.name, layout, matrices, outputs, needs, budget, insist)
         row_work = pairs * (layout.dense + tail_entries) ** 2 / 2
         cheap = row_work <= _ROW_WORK or row_work * (rows or math.inf) <= _PASS_WORK
         if insist or (cheap and width <= newton.side_limit and budget.fits(newton.needs)):
             return newton
-    solver = "gd" if options.solver == "gd" else "lbfgs"
-    vectors = candidates * (_VECTOR_COPIES + 2 * (HISTORY if solver == "lbfgs" else 1))
+    optimiser = optimiser_for(options.solver, hessian_is_affordable=False)
+    vectors = candidates * (_VECTOR_COPIES + 2 * optimiser.history)
     gram = 8 * width**2 if width <= GRAM_WIDTH else 0
     factors = gram * (_MATRIX_COPIES + 2 * candidates * (outputs if options.l1_ratio else 1))
     levels = len(layout.keys)
     state = needs.state + gram + _LEVEL_IN_A_STATE * levels
-    return FitPlan(
-        solver, replace(needs, state=state, solver=vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels)
-    )
+    solving = vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels
+    return FitPlan(optimiser.name, replace(needs, state=state, solver=solving), GRAM_WIDTH)
 
 
 def _with_matrices(
     solver: str, layout: Layout, matrices: int, outputs: int, needs: Needs, budget: Budget, insist: bool
 ) -> FitPlan:
-    """For a state of so many matrices as wide as the layout, and a solve on one `outputs` times as wide."""
+    """Plan for a state of so many matrices as wide as the layout, and a solve on one `outputs` times as wide."""
     width, limit = layout.width, (MAX_MATRIX_SIDE if insist else _AUTO_SIDE) // outputs
     if insist:
         check_side(layout, limit)

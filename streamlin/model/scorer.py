@@ -1,4 +1,4 @@
-"""From encoded rows to scores, and from scores to decisions and probabilities.
+"""From encoded rows to scores, and from scores to decisions.
 
 Scores have a row per output and a column per row of data. Two classes have one output, towards the second.
 """
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamlin.design.layout import Layout
+from streamlin.losses import log_losses as log_losses
+from streamlin.losses import probabilities as probabilities
 from streamlin.states.base import is_close
 from streamlin.storage import check_shape
 from streamlin.terms.primitives import Level
@@ -37,34 +39,12 @@ class Scorer:
         return is_close(self.theta, other.theta) and is_close(self.centre, other.centre)
 
     def decisions(self, scores: np.ndarray) -> np.ndarray:
-        """Codes into `classes`. A tie goes to the earlier class."""
+        """Return codes into `classes`. A tie goes to the earlier class."""
         return (scores[0] > self.cutoff).view(np.int8) if len(scores) == 1 else scores.argmax(axis=0)
 
     def codes_of(self, layout: Layout) -> np.ndarray | None:
-        """The code of each of the layout's classes, -1 for a stranger; None if the codes are the same."""
+        """Return the code of each of the layout's classes, -1 for an unknown one, or None if the codes are the same."""
         if layout.classes == self.classes:
             return None
         known = {label: code for code, label in enumerate(self.classes)}
         return np.array([known.get(label, -1) for label in layout.classes], np.int32)
-
-
-def probabilities(scores: np.ndarray) -> np.ndarray:
-    """A row per class. Each keeps its relative accuracy however small it is."""
-    if len(scores) > 1:
-        shares = np.exp(scores - scores.max(axis=0))
-        return np.divide(shares, shares.sum(axis=0), out=shares)
-    odds = np.empty((2, scores.shape[1]))
-    with np.errstate(over="ignore", divide="ignore"):  # infinite odds against give exactly 0
-        np.exp(scores[0], out=odds[0])
-        np.divide(1, odds[0], out=odds[1])
-    odds += 1
-    return np.divide(1, odds, out=odds)
-
-
-def log_losses(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """−log p(label), from the scores, so that a confident mistake costs what it should and not infinity."""
-    if len(scores) == 1:
-        against = scores[0] * (1 - 2 * labels)
-        return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
-    shifted = scores - scores.max(axis=0)
-    return np.log(np.exp(shifted).sum(axis=0)) - shifted[labels, np.arange(len(labels))]

@@ -25,7 +25,7 @@ class Factor:
         return self.root.T @ (self.root @ right)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        """With one step of refinement, which an explicit inverse needs."""
+        """Solve with one step of refinement, which an explicit inverse needs."""
         solution = self.apply(right)
         return solution + self.apply(right - self.matrix @ solution)
 

@@ -12,12 +12,12 @@ from streamlin.solvers.lasso import pseudo_gradient
 from streamlin.solvers.preconditioners import Preconditioner
 from streamlin.solvers.search import Evaluation, Problem, Search, backtracked, stepped
 
-HISTORY = 10
 # The distance is an estimate, so it must be small this many times in a row.
 _END_SIGNS = 2
 # Moves this short in standard errors that still change some log-odds this much are on their way to infinity.
-_FAINT, _LARGE_CHANGE = 1e-4, 0.25
-# Once the log of a coordinate's step_scale has changed this much, the history describes another curvature.
+_FAINT = 1e-4
+_LARGE_CHANGE = 0.25
+# Once the log of a coordinate's step scale has changed this much, the history describes another curvature.
 _STALE = 0.4
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -26,7 +26,8 @@ Pair = tuple[np.ndarray, np.ndarray]
 @dataclass(frozen=True)
 class Descent:
     preconditioner: Preconditioner
-    quasi_newton: bool  # else gradient descent, with the step length of Barzilai and Borwein
+    # How many moves it remembers. With one it is gradient descent, with the step length of Barzilai and Borwein.
+    memory: int
     learning_rate: float = 1.0
 
     def advance(self, search: Search, problem: Problem, found: Evaluation) -> Search:
@@ -36,7 +37,7 @@ class Descent:
         gradient, history = found.gradient + problem.l2 * point, search.history
         if search.point is not None:
             history = (*history, (point - search.point, gradient - search.gradient))
-            history = history[-HISTORY if self.quasi_newton else -1 :]
+            history = history[-self.memory :]
         subgradient = pseudo_gradient(point, gradient, problem.l1) if problem.l1.any() else gradient
         step_scale = self._step_scale(problem, found)
         if search.step_scale is not None and step_scale is not None:
@@ -59,17 +60,15 @@ class Descent:
         )
         if end_signs < _END_SIGNS:
             return _within_orthant(search, problem)
-        drifting = not problem.penalised and distance < _FAINT
-        changes = (
-            [problem.bound_log_odds_change(move) for move, _ in history[-_END_SIGNS:]]
-            if found.log_odds_change is None
-            else [found.log_odds_change]
-        )
-        drifting = drifting and any(log_odds_change > _LARGE_CHANGE for log_odds_change in changes)
+        if found.log_odds_change is None:
+            change = max((problem.bound_log_odds_change(move) for move, _ in history[-_END_SIGNS:]), default=0.0)
+        else:
+            change = found.log_odds_change
+        drifting = not problem.penalised and distance < _FAINT and change > _LARGE_CHANGE
         return replace(search, trial=point, status="separated" if drifting else "converged", history=())
 
     def _step_scale(self, problem: Problem, found: Evaluation) -> np.ndarray | None:
-        """How much longer each coordinate's steps must be than the preconditioner makes them."""
+        """Return how much longer each coordinate's steps must be than the preconditioner makes them."""
         if found.curvature_share is None:
             return None
         assumed = self.preconditioner.diagonal.ravel()
@@ -83,7 +82,7 @@ class Descent:
         l1: np.ndarray,
         step_scale: np.ndarray | float,
     ) -> tuple[np.ndarray, float]:
-        """The direction, and the slope along the one that gradient descent would take."""
+        """Return the direction, and the slope along the one that gradient descent would take."""
         shape, free = self.preconditioner.diagonal.shape, None
         if l1.any():
             # One about to reach zero goes straight there; coupled to the others it would jam the line search.
@@ -102,7 +101,7 @@ class Descent:
             move, change = history[-1]
             size = (move @ change) / (change @ guess(change))
         plain = -size * guess(subgradient)
-        direction = -_two_loops(subgradient, history, lambda v: size * guess(v)) if self.quasi_newton else plain
+        direction = -_two_loops(subgradient, history, lambda v: size * guess(v)) if self.memory > 1 else plain
         if free is not None:
             direction[(point == 0) & (l1 > 0) & (direction * subgradient >= 0)] = 0
             direction[leaving] = -point[leaving]
@@ -110,7 +109,7 @@ class Descent:
 
 
 def _two_loops(vector: np.ndarray, history: Sequence[Pair], guess: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The vector times the inverse Hessian that the history implies."""
+    """Multiply the vector by the inverse Hessian that the history implies."""
     vector, curvatures, shares = vector.copy(), [move @ change for move, change in history], []
     for (move, change), curvature in zip(reversed(history), reversed(curvatures), strict=True):
         shares.append(move @ vector / curvature)

@@ -9,12 +9,12 @@ _ROUNDING = 1e-14
 
 
 def pseudo_gradient(point: np.ndarray, gradient: np.ndarray, l1: np.ndarray) -> np.ndarray:
-    """The subgradient nearest to zero, which vanishes at the optimum and only there."""
+    """Return the subgradient nearest to zero, which vanishes at the optimum and only there."""
     return np.where(point != 0, gradient + l1 * np.sign(point), np.sign(gradient) * np.maximum(abs(gradient) - l1, 0))
 
 
 def minimise(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, l1: np.ndarray) -> np.ndarray:
-    """The x that minimises gradientᵀd + ½ dᵀ hessian d + Σ l1 |x|, where d = x − start."""
+    """Return the x that minimises gradientᵀd + ½ dᵀ hessian d + Σ l1 |x|, where d = x − start."""
     scale = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
     hessian, gradient, start, l1 = (hessian / scale / scale[:, None], gradient / scale, start * scale, l1 / scale)
     point = start.copy()

@@ -22,7 +22,7 @@ Status = Literal["running", "converged", "separated", "stalled"]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Of the loss alone."""
+    """The loss and its derivatives at one point, without the penalty."""
 
     loss: float
     gradient: np.ndarray
@@ -34,6 +34,8 @@ class Evaluation:
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
+    """The penalty on each coordinate, and what an optimiser needs in order to tell that it has converged."""
+
     l1: np.ndarray
     l2: np.ndarray
     tolerance: float
@@ -49,7 +51,7 @@ class Problem:
         return bool(self.l1.any() or self.l2.any())
 
     def hidden_distance(self, subgradient: np.ndarray) -> float:
-        """How far a (sub)gradient would move the fit if extreme rows gave no curvature; 0 if that is tolerable."""
+        """Return how far the fit would move if extreme rows gave no curvature, or 0 if that is tolerable."""
         if self.usual_curvature is None:
             return 0.0
         distance = float(np.max(np.abs(subgradient) / np.sqrt(self.usual_curvature + self.l2), initial=0))
@@ -61,6 +63,8 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Search:
+    """The whole state of an optimiser between two evaluations."""
+
     trial: np.ndarray  # to evaluate next; when the search is over, the answer
     status: Status = "running"
     point: np.ndarray | None = None  # the best so far, which the following describe
@@ -71,7 +75,7 @@ class Search:
     step: float = 1.0
     decrement: float = np.inf  # the length of the direction
     distance: float = np.inf  # of the trial from the optimum, estimated
-    radius: float = 8.0  # no offset moves further in one step
+    radius: float = 8.0  # no intercept or indicator's coefficient moves further in one step
     end_signs: int = 0  # successive signs that the search is over
     history: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # moves, each with its change of gradient
     hessian: np.ndarray | None = None  # kept at an unpenalised optimum
@@ -82,12 +86,12 @@ class Search:
         return self.point is None or value <= self.value + slack
 
     def answer(self) -> np.ndarray:
-        """The trial, unless it follows one that failed."""
+        """Return the trial, unless it follows one that failed."""
         return self.point if self.point is not None and self.distance == np.inf else self.trial
 
 
 def stepped(search: Search, problem: Problem, step: float = 1.0) -> Search:
-    """The trial along the direction. Where a rare level has next to no curvature, a full step would be wild."""
+    """Set the next trial point. Where a rare level has next to no curvature, a full step would be wild."""
     assert search.point is not None and search.direction is not None
     largest, radius = step * np.abs(search.direction[problem.is_log_odds]).max(initial=0), search.radius
     if largest > radius:
@@ -96,7 +100,7 @@ def stepped(search: Search, problem: Problem, step: float = 1.0) -> Search:
 
 
 def backtracked(search: Search, problem: Problem, found: Evaluation) -> Search:
-    """After a failed trial: a shorter step, to the low point of a parabola through what is known.
+    """After a failed trial, take a shorter step, to the low point of a parabola through what is known.
 
     An extreme row that changes sides puts a corner in the loss, which no parabola fits. There the step ends just
     short of where the tangents at its two ends meet.

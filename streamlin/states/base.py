@@ -17,7 +17,7 @@ class State(Protocol):
         """Absorb the rows. The block's layout may have other levels and classes than the state's."""
 
     def merge(self, other: Self) -> Self:
-        """The state of both sets of rows. Neither input changes, so a merge can be repeated after a failure."""
+        """Return the state of both sets of rows. Neither changes, so a merge can be repeated after a failure."""
 
 
 def continues(saved: Any, start: Any) -> bool:
@@ -71,5 +71,5 @@ class Folds:
 
 
 def started(kind: Callable[[tuple[Any, ...]], State], starts: Sequence[Callable[[], State]]) -> State:
-    """A `Many` or `Folds` of empty states. Unlike a lambda, a `partial` of this pickles."""
+    """Make a `Many` or `Folds` of empty states. Unlike a lambda, a `partial` of this pickles."""
     return kind(tuple(start() for start in starts))

@@ -1,29 +1,25 @@
-"""The log loss of given coefficients, with its gradient and Hessian."""
+"""What a pass gathers at given coefficients: the log loss and its derivatives, and the sums that judge a fit.
+
+A matrix over all the scores is kept as one weighted Gram matrix for each pair of classes: see `losses.pair_products`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
+from streamlin import losses
 from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
+from streamlin.kernels.logistic import binary_pass
 from streamlin.states.base import is_close
 from streamlin.states.moments import check_side
 from streamlin.storage import check_shape
 
-
-def contrasts(outputs: int) -> np.ndarray:
-    """A row c for each pair of classes. The Hessian is Σ ccᵀ ⊗ Zᵀ diag(weight · p_k · p_l) Z over the pairs."""
-    if outputs == 1:
-        return np.ones((1, 1))
-    first, second = np.triu_indices(outputs, 1)
-    return np.eye(outputs)[first] - np.eye(outputs)[second]
-
-
-def count_pairs(outputs: int) -> int:
-    return max(outputs * (outputs - 1) // 2, 1)
+# A class whose log-probability in a row is below this adds nothing to the derivatives, for values up to the limit.
+_RULED_OUT = -250.0
+LARGEST_RULED_OUT_VALUE = 1e45
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,22 +42,30 @@ class Coefficients:
         theta = other.layout.moved(other.theta, self.layout, "f-")
         return same_classes and is_close(self.centre, other.centre) and is_close(self.theta, theta)
 
+    def covers(self, block: Block) -> bool:
+        """Whether the block has no other levels or classes. If it has, the data has changed since the first pass."""
+        wider = self.layout.union(block.layout)
+        return wider.width == self.layout.width and len(wider.classes) == len(self.layout.classes)
+
+    def softmax(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Return the probabilities, and their logarithms, of a block that is in this layout."""
+        return losses.softmax(block.scores(self.centre, self.theta))
+
     def about(self, centre: np.ndarray, wider: Layout) -> Coefficients:
-        """The same scores, with 0 for each new feature."""
-        return Coefficients(
-            wider, centre, wider.recentred_coef(self.layout.moved(self.theta, wider, "f-"), centre - self.centre)
-        )
+        """Return coefficients that give the same scores about another centre, with 0 for each new feature."""
+        theta = self.layout.moved(self.theta, wider, "f-")
+        return Coefficients(wider, centre, wider.recentred_coef(theta, centre - self.centre))
 
 
 @dataclass(eq=False)
 class Derivatives:
-    """Weighted sums over the rows. Rows of a class that the coefficients lack are left out."""
+    """The weighted sum of the log loss, and its derivatives by theta. Rows of a class that theta lacks are left out."""
 
     at: Coefficients
     loss: float
     weight: float
     gradient: np.ndarray | None
-    half_grams: np.ndarray | None  # for each pair of classes, half of its Gram matrix, as `Moments` keeps one
+    half_grams: np.ndarray | None  # the Hessian
     side_limit: int = 0  # a wider layout ends the Hessian
     insist: bool = False  # or, if this is set, the scan
 
@@ -70,49 +74,44 @@ class Derivatives:
         if self.gradient is not None:
             check_shape(self.gradient, width, outputs)
         if self.half_grams is not None:
-            check_shape(self.half_grams, count_pairs(outputs), width, width)
+            check_shape(self.half_grams, losses.count_pairs(outputs), width, width)
 
     @classmethod
     def empty(cls, at: Coefficients, order: int, side_limit: int = 0, insist: bool = False) -> Derivatives:
         """`order` is 0 for the loss alone, 1 for the gradient too, 2 for the Hessian too."""
         width, outputs = at.theta.shape
-        half_grams = np.zeros((count_pairs(outputs), width, width)) if order > 1 else None
+        half_grams = np.zeros((losses.count_pairs(outputs), width, width)) if order > 1 else None
         return cls(at, 0.0, 0.0, np.zeros((width, outputs)) if order else None, half_grams, side_limit, insist)
 
     @property
-    def complete(self) -> bool:
-        """Whether the coefficients had every class."""
+    def has_every_class(self) -> bool:
         return len(self.at.layout.classes) == max(self.at.theta.shape[1], 2)
 
     def update(self, block: Block) -> None:
         layout = self.at.layout.union(block.layout)
         if layout is not self.at.layout:
             vars(self).update(vars(self.about(self.at.centre, layout)))
-        block, centre, theta = block.within(layout), self.at.centre, self.at.theta
-        if not self.complete:
+        block = block.within(layout)
+        theta = self.at.theta
+        if not self.has_every_class:
             block = block.take(np.flatnonzero(block.target < max(theta.shape[1], 2)))
         self.weight += block.weight
         if len(block) and theta.shape[1] == 1:
-            half = None if self.half_grams is None else self.half_grams[0]
-            self.loss += block.binary_loss(centre, theta, self.gradient, half)
+            half_gram = None if self.half_grams is None else self.half_grams[0]
+            self.loss += block.fused_products(binary_pass, self.at.centre, theta, self.gradient, half_gram)
         elif len(block):
-            self._add_softmax(block, block.scores(centre, theta))
+            self._add_softmax(block)
 
-    def _add_softmax(self, block: Block, scores: np.ndarray) -> None:
-        own = block.target * np.intp(len(block)) + np.arange(len(block))
-        shares = scores - scores.max(axis=0)
-        losses = -shares.take(own)
-        totals = np.exp(shares, out=shares).sum(axis=0)
-        self.loss += float((losses + np.log(totals)) @ block.weights)
-        if self.gradient is None:
-            return
-        residuals = shares * (block.weights / totals)
+    def _add_softmax(self, block: Block) -> None:
+        shares, logs = self.at.softmax(block)
+        self.loss += float(losses.softmax_losses(logs, block.target) @ block.weights)
+        if self.gradient is not None:
+            residuals = losses.residuals(shares, block.target)
+            residuals *= block.weights
+            block.add_transpose_matvec(self.at.centre, residuals, self.gradient)
         if self.half_grams is not None:
-            shares /= totals
-            for half, (first, second) in zip(self.half_grams, combinations(range(len(shares)), 2), strict=True):
-                block.add_gram(self.at.centre, residuals[first] * shares[second], half)
-        residuals.ravel()[own] -= block.weights
-        block.add_transpose_matvec(self.at.centre, residuals, self.gradient)
+            for half_gram, curvatures in zip(self.half_grams, losses.pair_products(shares), strict=True):
+                block.add_gram(self.at.centre, curvatures * block.weights, half_gram)
 
     def continues(self, start: Derivatives) -> bool:
         has_gradient = self.gradient is not None or start.gradient is None
@@ -127,7 +126,7 @@ class Derivatives:
         return replace(a, loss=a.loss + b.loss, weight=a.weight + b.weight, gradient=gradient, half_grams=half_grams)
 
     def about(self, centre: np.ndarray, wider: Layout) -> Derivatives:
-        """In other coordinates; itself if they are the same. The classes must keep their order."""
+        """Return these sums about another centre and in a wider layout, whose classes must keep their order."""
         layout, shift = self.at.layout, centre - self.at.centre
         if wider is layout and not shift.any():
             return self
@@ -136,8 +135,88 @@ class Derivatives:
         gradient = None if self.gradient is None else layout.moved(self.gradient, wider, "f-")
         outgrown = wider.width > max(self.side_limit, layout.width)
         half_grams = None if self.half_grams is None or outgrown else layout.moved(self.half_grams, wider, "-ff")
-        if shift.any():
-            for sums in (gradient, *(() if half_grams is None else (*half_grams, *half_grams.transpose(0, 2, 1)))):
-                if sums is not None:
-                    wider.recentre(sums, shift)
+        if shift.any() and gradient is not None:
+            wider.recentre(gradient, shift)
+        if shift.any() and half_grams is not None:
+            for sums in (*half_grams, *half_grams.transpose(0, 2, 1)):
+                wider.recentre(sums, shift)
         return replace(self, at=self.at.about(centre, wider), gradient=gradient, half_grams=half_grams)
+
+
+@dataclass(eq=False)
+class Saturation:
+    """A far row stops mattering once the model is certain of it. This measures a step by the rows that still do."""
+
+    at: Coefficients
+    before: Coefficients  # where the step began
+    squares: np.ndarray  # the diagonal of ZᵀZ, with each row weighted by its curvature
+    log_odds_change: float = 0.0  # the largest change in a row's log-odds between classes that are not ruled out
+
+    def __post_init__(self) -> None:
+        check_shape(self.squares, self.at.layout.width)
+
+    @classmethod
+    def empty(cls, at: Coefficients, before: Coefficients) -> Saturation:
+        return cls(at, before, np.zeros(at.layout.width))
+
+    def update(self, block: Block) -> None:
+        if not (len(block) and self.at.covers(block)):
+            return
+        block = block.within(self.at.layout)
+        shares, logs = self.at.softmax(block)
+        earlier = self.before.softmax(block)[1]
+        possible = np.maximum(logs, earlier) > _RULED_OUT
+        changes = logs - earlier
+        highest = changes.max(axis=0, where=possible, initial=-np.inf)
+        lowest = changes.min(axis=0, where=possible, initial=np.inf)
+        self.log_odds_change = max(self.log_odds_change, float((highest - lowest).max()))
+        # This is the sum of the pair products, in time linear in the classes. p (1 − p) would lose digits near 1.
+        curvatures = (shares[1:] * np.cumsum(shares[:-1], axis=0)).sum(axis=0)
+        curved = replace(block, weights=block.weights * curvatures)
+        self.squares[0] += curved.weight
+        self.squares[1 : 1 + len(block.columns)] += curved.spread(self.at.centre)[1]
+        curved.add_tail_squares(self.squares)
+
+    def continues(self, start: Saturation) -> bool:
+        return self.at.agrees_with(start.at) and self.before.agrees_with(start.before)
+
+    def merge(self, other: Saturation) -> Saturation:
+        return replace(
+            self, squares=self.squares + other.squares, log_odds_change=max(self.log_odds_change, other.log_odds_change)
+        )
+
+
+@dataclass(eq=False)
+class ScoreProducts:
+    """Σ ssᵀ over the rows, where s is the gradient of a row's weighted loss: the middle of the sandwich estimator."""
+
+    at: Coefficients
+    half_grams: np.ndarray
+
+    def __post_init__(self) -> None:
+        width, outputs = self.at.theta.shape
+        check_shape(self.half_grams, losses.count_pairs(outputs), width, width)
+
+    @classmethod
+    def empty(cls, at: Coefficients) -> ScoreProducts:
+        width, outputs = at.theta.shape
+        return cls(at, np.zeros((losses.count_pairs(outputs), width, width)))
+
+    def update(self, block: Block) -> None:
+        if not (len(block) and self.at.covers(block)):
+            return
+        block = block.within(self.at.layout)
+        residuals = losses.residuals(self.at.softmax(block)[0], block.target) * block.weights
+        for half_gram, products in zip(self.half_grams, losses.pair_products(residuals), strict=True):
+            # The weights are minus the products. The kernel takes no negative ones, so those are subtracted apart.
+            block.add_gram(self.at.centre, np.maximum(-products, 0), half_gram)
+            if (products > 0).any():
+                negative = np.zeros_like(half_gram)
+                block.add_gram(self.at.centre, np.maximum(products, 0), negative)
+                half_gram -= negative
+
+    def continues(self, start: ScoreProducts) -> bool:
+        return self.at.agrees_with(start.at)
+
+    def merge(self, other: ScoreProducts) -> ScoreProducts:
+        return replace(self, half_grams=self.half_grams + other.half_grams)

@@ -32,7 +32,7 @@ class TooWide(LimitError):
 
 
 def fewer_features(layout: Layout) -> str:
-    """Advice that names only the options which apply to these columns."""
+    """Return advice that names only the options which apply to these columns."""
     if any(term.hashed() for term in layout.terms):
         return "fewer features (--exclude, or --hash with few --hash-bits)"
     return "fewer features (--exclude, --hash-bits)" if layout.buckets else "fewer features (--exclude)"
@@ -55,7 +55,7 @@ def check_side(layout: Layout, limit: int) -> None:
 
 
 def pooled_mean(mean: np.ndarray, weight: np.ndarray, other: np.ndarray, other_weight: np.ndarray) -> np.ndarray:
-    """A column that one side never saw takes the other's mean."""
+    """Pool two means of each column. Where one has no weight, the result is exactly the other."""
     share = other_weight / np.where(weight > 0, weight + other_weight, 1)
     return np.where(weight > 0, mean + share * (other - mean), other)
 
@@ -85,7 +85,7 @@ class Moments:
     layout: Layout
     centre: np.ndarray
     present: np.ndarray  # for each dense column, the weight of the rows that have a value
-    half: np.ndarray  # ZᵀZ = half + halfᵀ, which lets a kernel add each product once, wherever it falls
+    half: np.ndarray  # ZᵀZ = half + halfᵀ, as `blocks.block` explains
     class_sums: np.ndarray
     side_limit: int = MAX_MATRIX_SIDE
     target: TargetMoments | None = None  # once there has been a row with a numeric target
@@ -136,11 +136,12 @@ class Moments:
         self.present = self.present + present
 
     def _add_numeric(self, block: Block) -> None:
-        mean = float(block.target @ block.weights) / block.weight
+        values = block.target if block.offset is None else block.target - block.offset
+        mean = float(values @ block.weights) / block.weight
         target = self.target or TargetMoments(mean, 0.0, np.zeros(self.layout.width))
         share = block.weight / (self.weight + block.weight)
         target = target.about(target.centre + share * (mean - target.centre), self.sums)
-        deviations = block.target - target.centre
+        deviations = values - target.centre
         block.add_normal_equations(self.centre, deviations, self.half, target.products)
         self.target = replace(target, squares=target.squares + float(deviations**2 @ block.weights))
 
@@ -158,7 +159,7 @@ class Moments:
         return merged
 
     def about(self, centre: np.ndarray, wider: Layout) -> Moments:
-        """A copy about another centre, in a layout that has all of this one's features and classes."""
+        """Return a copy about another centre, in a layout that has all of this one's features and classes."""
         check_side(wider, self.side_limit)
         half = self.layout.moved(self.half, wider, "ff")
         class_sums = self.layout.moved(self.class_sums, wider, "fc")
@@ -169,7 +170,7 @@ class Moments:
         return copy
 
     def settled(self) -> Moments:
-        """A copy in sorted order, about the means as exactly as the sums tell them."""
+        """Return a copy in sorted order, about the means as exactly as the sums tell them."""
         drift = self.sums[1 : 1 + self.layout.dense] / np.where(self.present > 0, self.present, 1)
         copy = self.about(self.centre + drift, self.layout.sorted())
         copy.side_limit = MAX_MATRIX_SIDE
@@ -211,7 +212,7 @@ class Moments:
 
 
 def _pooled_target(first: Moments, second: Moments) -> TargetMoments | None:
-    """The two are in one layout, about one centre."""
+    """Pool the targets of two moments that are in one layout and about one centre."""
     if first.target is None or second.target is None:
         return first.target or second.target
     share = second.weight / (first.weight + second.weight)

@@ -90,18 +90,16 @@ class Summary:
         return merged
 
     def about(self, centre: np.ndarray, wider: Layout) -> Summary:
-        """A copy about another centre, in a layout that has all of this one's features and classes."""
-        squares, class_sums = (
-            self.layout.moved(self.squares, wider, "f"),
-            self.layout.moved(self.class_sums, wider, "fc"),
-        )
+        """Return a copy about another centre, in a layout that has all of this one's features and classes."""
+        squares = self.layout.moved(self.squares, wider, "f")
+        class_sums = self.layout.moved(self.class_sums, wider, "fc")
         moments = self.moments if self.moments and wider.width <= self.moments.side_limit else None
         copy = replace(self, layout=wider, squares=squares, class_sums=class_sums, moments=moments)
         copy._recentre(centre)
         return copy
 
     def settled(self) -> Summary:
-        """A copy in sorted order, about the means as exactly as the sums tell them; its moments too."""
+        """Return a copy, moments included, in sorted order and about the means as exactly as the sums tell them."""
         copy = self.about(self.centre + self.drift / np.where(self.present > 0, self.present, 1), self.layout.sorted())
         copy.moments = copy.moments and copy.moments.about(copy.centre, copy.layout)
         return copy

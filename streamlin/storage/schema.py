@@ -65,21 +65,24 @@ RECORDS = {
     ),
     "rule": ("rules:Rule", "column operator value kind"),
     "run": ("metrics.distribution:Run", "values weights added"),
-    "saturation": ("states.confidence:Saturation", "at before squares swing=log_odds_change"),
+    "saturation": ("states.derivatives:Saturation", "at before squares swing=log_odds_change"),
     "scaling": (
         "learners.online.scaling:Scaling",
         "centre centred active spread factor matrix units constant row_weight row_entries",
     ),
     "scanned": ("runners.scan:Scanned", "state tally"),
     "scatter": ("metrics.curves:Scatter", "scorer points"),
-    "score_products": ("states.confidence:ScoreProducts", "at halves=half_grams"),
+    "score_products": ("states.derivatives:ScoreProducts", "at halves=half_grams"),
     "scorer": ("model.scorer:Scorer", "centre theta classes has_probabilities cutoff target_mean"),
     "search": (
         "solvers.search:Search",
         "trial status point value gradient direction slope step decrement distance radius strikes=end_signs "
         "history hessian stretch=step_scale",
     ),
-    "standing": ("learners.logistic.minimiser:FitProgress", "summary tally solver searches losses passes curve"),
+    "standing": (
+        "learners.logistic.minimiser:FitProgress",
+        "summary tally solver searches losses=validation_losses passes curve",
+    ),
     "summary": (
         "states.summary:Summary",
         "layout centre present drift reach squares class_sums dense_by_class tail_reach rows moments lightest",

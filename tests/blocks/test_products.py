@@ -1,4 +1,4 @@
-"""The kernels behind a block, at sizes on both sides of every tile and register block."""
+"""The kernels behind a block, at sizes on both vectors of every tile and register block."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def test_products_equal_numpy(rows, dense, outputs):
     layout = Layout(terms_of(Column(str(index), "number") for index in range(dense)), buckets=9)
     tail = Tail(sparse.indptr.astype(np.int64), sparse.indices + np.int32(1 + dense), sparse.data)
     block = Block(layout, columns, tail, rng.integers(0, outputs, rows, np.int32), rng.random(rows))
-    centre, coef, sides = (
+    centre, coef, vectors = (
         rng.normal(5, size=dense),
         rng.normal(size=(layout.width, outputs)),
         rng.random((outputs, rows)),
@@ -33,12 +33,12 @@ def test_products_equal_numpy(rows, dense, outputs):
     weighted = matrix.T * block.weights
 
     half, (sums, class_sums) = np.zeros((layout.width,) * 2), np.zeros((2, layout.width, outputs))
-    block.add_transpose_matvec(centre, sides, sums)
+    block.add_transpose_matvec(centre, vectors, sums)
     block.add_moments(centre, half, class_sums)
     for found, expected in [
-        (block.scores(centre, coef), (matrix @ coef).T),
+        (block.matvec(centre, coef), (matrix @ coef).T),
         (block.observed(), [present, block.weights @ filled / np.where(present, present, 1)]),
-        (sums, matrix.T @ sides.T),
+        (sums, matrix.T @ vectors.T),
         (half + half.T, weighted @ matrix),
         (class_sums, weighted @ np.eye(outputs)[block.target]),
         (block.spread(centre), [block.weights @ centred, block.weights @ centred**2, np.abs(centred).max(axis=0)]),

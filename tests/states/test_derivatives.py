@@ -1,16 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.special
+import statsmodels.api as sm
 from scipy.special import expit
 
+from streamlin import losses
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
 from streamlin.learners.logistic.likelihood import Likelihood
+from streamlin.learners.logistic.minimiser import fit_block
+from streamlin.model.scorer import Scorer
 from streamlin.options import FitOptions
-from streamlin.states.derivatives import Derivatives
+from streamlin.penalty import Penalty
+from streamlin.states.derivatives import Coefficients, Derivatives
+from streamlin.states.moments import Moments
 from streamlin.states.summary import Summary
-from tests.states.blocks import ENCODER, absorbed, matrix_of, random_rows
+from tests.states.blocks import ENCODER, absorbed, block_of, matrix_of, random_rows
 
 BASES = {"ridge": (True, False), "lasso": (True, True), "unpenalised": (False, False)}
 
@@ -55,16 +63,41 @@ def test_the_null_model_needs_no_pass(classes, basis, intercept):
     np.testing.assert_allclose((found.hessian - expected.hessian) / sizes / sizes[:, None], 0, atol=1e-12)
 
 
-def test_the_vector_loss_is_exact_to_rounding_from_tiny_scores_to_huge():
+@pytest.mark.parametrize(("label", "sign"), [(0, 1), (1, -1)])
+def test_the_fused_kernel_and_the_losses_agree_to_rounding_from_tiny_scores_to_huge(label, sign):
     sizes = np.concatenate([[0], np.geomspace(1e-18, 290, 2002)])
     scores = np.concatenate([sizes, -sizes])
-    for label, sign in enumerate([1, -1]):
-        row = Block(Layout(()), [], Tail.empty(1), np.array([label], np.int32), np.ones(1))
-        gradients, half_grams = np.zeros((2, len(scores), 1, 1))
-        losses = [
-            row.binary_loss(np.zeros(0), np.array([[score]]), gradient, half)
-            for score, gradient, half in zip(scores, gradients, half_grams, strict=True)
-        ]
-        np.testing.assert_allclose(2 * half_grams.ravel(), expit(scores) * expit(-scores), rtol=2e-15)
-        np.testing.assert_allclose(gradients.ravel(), sign * expit(sign * scores), rtol=2e-15)
-        np.testing.assert_allclose(losses, np.logaddexp(0, sign * scores), rtol=2e-15)
+    labels = np.full(len(scores), label, np.int32)
+    shares = losses.probabilities(scores[None])
+    defined = [
+        losses.log_losses(scores[None], labels),
+        losses.residuals(shares, labels)[1],
+        *losses.pair_products(shares),
+    ]
+    expected = [np.logaddexp(0, sign * scores), sign * expit(sign * scores), expit(scores) * expit(-scores)]
+    row = Block(Layout((), classes=(0, 1)), [], Tail.empty(1), labels[:1], np.ones(1))
+    fused = []
+    for score in scores:
+        found = Derivatives.empty(Coefficients(row.layout, np.zeros(0), np.array([[score]])), order=2)
+        found.update(row)
+        fused.append([found.loss, found.gradient.item(), 2 * found.half_grams.item()])
+    np.testing.assert_allclose(defined, expected, rtol=2e-15)
+    np.testing.assert_allclose(np.transpose(fused), expected, rtol=2e-15)
+    np.testing.assert_allclose(np.transpose(fused), defined, rtol=2e-15)
+
+
+def test_an_offset_enters_the_losses_and_the_scores():
+    rows = random_rows(5, 400, classes=2)
+    offset = np.random.default_rng(0).normal(size=400)
+    block = replace(block_of(rows), offset=offset)
+    block = block.within(block.layout.sorted())
+    found = fit_block(block, FitOptions(), Penalty(0.0), tolerance=1e-10)
+    matrix = matrix_of(rows, found.layout, found.centre)[:, found.theta[:, 0] != 0]
+    peer = sm.GLM(block.target, matrix, sm.families.Binomial(), offset=offset, freq_weights=block.weights).fit()
+    scores = Scorer(found.centre, found.theta).scores(block)
+    np.testing.assert_allclose(scores[0], matrix @ peer.params + offset, atol=1e-7)
+
+    numeric = replace(block, layout=replace(block.layout, classes=()), target=block.target.astype(float))
+    moments = Moments.empty(numeric.layout)
+    moments.update(numeric)
+    assert moments.target.centre == pytest.approx(np.average(block.target - offset, weights=block.weights))

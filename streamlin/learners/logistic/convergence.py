@@ -1,19 +1,23 @@
-"""From where a logistic search ended to a model that says honestly how good it is."""
+"""Whether a logistic fit has converged, why not, and the model that reports it."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from streamlin.design.design import Design
+from streamlin.design.layout import Layout
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
+from streamlin.solvers.optimisers import OPTIMISERS, Optimiser
 from streamlin.solvers.search import Search
 from streamlin.states.derivatives import Coefficients
 from streamlin.states.summary import Summary
 from streamlin.wording import counted
 
+_CLOSE_ENOUGH = 0.01
+_SHARE_OF_SAMPLING_ERROR = 0.002
 # A summed loss below log 2 times the least weight leaves no row on the wrong side.
 _SEPARATING_LOSS = np.log(2)
 _NAMED_SHARE = 0.1
@@ -23,47 +27,46 @@ _DOUBT = 10
 _FAR_MEAN = 1e6
 
 
+def close_enough(optimiser: Optimiser, layout: Layout) -> float:
+    """Return the distance from the optimum, in standard errors, that counts as converged unless --tol is given."""
+    if optimiser.uses_hessian:
+        return _CLOSE_ENOUGH
+    # An estimate's own sampling error is √p, so a slowly converging optimiser stops at a small share of that.
+    sampling_error = float(np.sqrt(layout.width * (len(layout.classes) - 1)))
+    return max(_CLOSE_ENOUGH, _SHARE_OF_SAMPLING_ERROR * sampling_error)
+
+
 def fitted_model(
-    progress: FitProgress, likelihood: Likelihood, design: Design, options: FitOptions, enough: float, spent: int
+    progress: FitProgress, likelihood: Likelihood, design: Design, options: FitOptions, earlier_passes: int
 ) -> Fitted:
-    """`enough` is the distance that counts as converged; `spent` passes came before these."""
-    (search,), summary, passes = progress.searches, progress.summary, spent + progress.passes
+    (search,) = progress.searches
+    summary = progress.summary
+    passes = earlier_passes + progress.passes
     answer = _about_means(likelihood.coefficients(search.answer()), summary)
-    theta, extremes = answer.theta, likelihood.extremes
+    theta = answer.theta
     if likelihood.penalised and options.intercept and theta.shape[1] > 1:
         theta[0] -= np.mean(theta[0] - answer.centre @ theta[1 : 1 + summary.layout.dense])
     if search.status == "separated" and likelihood.has_far_nulls:
         search = replace(search, status="stalled", distance=np.inf)
-    separation = None if likelihood.penalised else _separation(search, likelihood, options)
-    # A search that aimed lower than it had to may have been cut off when it was close enough.
-    close = search.distance <= likelihood.scaled_tolerance(enough) / (_DOUBT if extremes.present else 1)
-    if progress.solver == "newton":
-        close = close and likelihood.penalised and not extremes.present
-    masked = likelihood.masked_columns()
-    converged = separation is None and not len(masked) and (search.status == "converged" or close)
+    # Without a unique optimum there is no distance from it.
+    failure = _separation(search, likelihood) or _masked_collinearity(likelihood)
+    distance = None if failure or search.distance == np.inf else search.distance / likelihood.error_unit
+    if not failure and not _has_converged(search, likelihood, OPTIMISERS[progress.solver], options.tol):
+        failure = f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search, likelihood)}"
     warnings = likelihood.warnings()
-    if separation:
-        warnings.append(separation)
-    elif len(masked):
-        warnings.append(
-            f"Not converged: a few far values hide whether {likelihood.parametrization.named(masked)} is collinear with other "
-            "columns. Correct them or mark them as missing (--na), or use a penalty."
-        )
-    elif not converged:
-        warnings.append(f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search, likelihood)}")
+    if failure:
+        warnings.append(failure)
     report = Report(
         solver=progress.solver,
         rows=progress.tally.used,
         skipped_rows=progress.tally.skipped,
         held_out_rows=progress.tally.other_side,
         passes=passes,
-        converged=converged,
+        converged=failure is None,
         l1_ratio=options.l1_ratio,
         objective=progress.curve[-1],
-        distance=None
-        if separation or len(masked) or search.distance == np.inf
-        else search.distance / likelihood.error_unit,
-        curve=tuple((float(number), value) for number, value in enumerate(progress.curve, spent + 1)),
+        distance=distance,
+        curve=tuple((float(number), value) for number, value in enumerate(progress.curve, earlier_passes + 1)),
         warnings=tuple(warnings),
     )
     return Fitted(
@@ -75,6 +78,26 @@ def fitted_model(
         spread=likelihood.parametrization.spread,
         class_shares=likelihood.shares,
         report=report,
+    )
+
+
+def _has_converged(search: Search, likelihood: Likelihood, optimiser: Optimiser, tolerance: float | None) -> bool:
+    """A search that aimed closer than it had to may have been cut off when it was already close enough."""
+    if search.status == "converged":
+        return True
+    has_extremes = likelihood.extremes.present
+    if optimiser.uses_hessian and (has_extremes or not likelihood.penalised):
+        return False
+    enough = likelihood.scaled_tolerance(tolerance or close_enough(optimiser, likelihood.layout))
+    return bool(search.distance <= (enough / _DOUBT if has_extremes else enough))
+
+
+def _masked_collinearity(likelihood: Likelihood) -> str | None:
+    if not len(masked := likelihood.masked_columns()):
+        return None
+    return (
+        f"Not converged: a few far values hide whether {likelihood.parametrization.named(masked)} is collinear with "
+        "other columns. Correct them or mark them as missing (--na), or use a penalty."
     )
 
 
@@ -104,9 +127,12 @@ def _remedy(search: Search, error_unit: float) -> str:
     return f"The last step was {length:,.3g} standard errors long, and is unconfirmed. Raise --passes."
 
 
-def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> str | None:
-    """The warning, if the likelihood has no maximum."""
-    layout, parametrization = likelihood.layout, likelihood.parametrization
+def _separation(search: Search, likelihood: Likelihood) -> str | None:
+    """Return the warning, if the likelihood has no maximum."""
+    if likelihood.penalised:
+        return None
+    layout = likelihood.layout
+    parametrization = likelihood.parametrization
     # A level that lacks a class settles it, however far the search got.
     lacking = (likelihood.summary.class_sums == 0).any(axis=1) & (parametrization.spread > 0)
     lacking[: layout.buckets_start] = lacking[layout.sparse_start : layout.keys_start] = False
@@ -117,10 +143,9 @@ def _separation(search: Search, likelihood: Likelihood, options: FitOptions) -> 
         if search.status != "separated" and not flawless:
             return None
         growing = search.trial if flawless or search.direction is None else search.direction
-        sizes = np.where(likelihood.extremes.far, likelihood.extremes.usual, parametrization.spread)
-        effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * sizes
+        effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * likelihood.usual_scales
         culprits = np.flatnonzero(effects > _NAMED_SHARE * effects.max())
     return (
-        f"Not converged, because of separation: {parametrization.named(culprits)} can rule out a class for some rows with "
-        "certainty, so coefficients grow without bound. Use a penalty, such as the default --alpha."
+        f"Not converged, because of separation: {parametrization.named(culprits)} can rule out a class for some rows "
+        "with certainty, so coefficients grow without bound. Use a penalty, such as the default --alpha."
     )

@@ -23,12 +23,12 @@ _FAR_ROW = 1e4
 
 
 def thinned(block: Block) -> Block:
-    """Enough of the rows to tell what is ordinary."""
+    """Return evenly spaced rows, enough to tell what is ordinary."""
     return block.take(np.arange(0, len(block), len(block) // _SAMPLE_ROWS + 1))
 
 
 def _medians_and_distances(sample: Block) -> tuple[np.ndarray, np.ndarray]:
-    """For each dense column, its median and the median distance of other values from that; infinite without any."""
+    """Return each dense column's median, and the median distance of other values from it (infinite without any)."""
     medians, distances = np.zeros(len(sample.columns)), np.full(len(sample.columns), np.inf)
     for index, column in enumerate(sample.columns):
         values = np.sort(column[~np.isnan(column)]).astype(np.float64)
@@ -41,7 +41,7 @@ def _medians_and_distances(sample: Block) -> tuple[np.ndarray, np.ndarray]:
 
 
 def without_far_rows(pilot: Block) -> Block:
-    """The fit of the other rows is the better start: it is the optimum if the far ones lie on their own side."""
+    """Drop rows with far values. The fit of the others is the optimum if it classifies the far ones correctly."""
     far = np.zeros(len(pilot), bool)
     for column, median, distance in zip(pilot.columns, *_medians_and_distances(thinned(pilot)), strict=True):
         far |= np.abs(column - median) > _FAR_ROW * distance
@@ -49,7 +49,7 @@ def without_far_rows(pilot: Block) -> Block:
 
 
 def centred_on_ordinary_rows(summary: Summary, sample: Block | None) -> Summary:
-    """About the median where far values have dragged the mean away, as sums about the mean would lose their digits.
+    """Centre a column on its median where far values drag the mean so far that sums about it would lose digits.
 
     A column with missing values keeps its mean, because they stand for it.
     """
@@ -107,7 +107,7 @@ class Extremes:
 
 
 def _usual_tail_sizes(sample: Block) -> np.ndarray:
-    """The geometric mean of each feature's values, times the root of the share of rows that have one.
+    """Return the geometric mean of each feature's values, times the root of the share of rows that have one.
 
     The median of all the features' values counts as one more value of each, for those that the sample lacks.
     """

@@ -1,6 +1,6 @@
 """Logistic regression as a problem for the optimisers: one flat vector of free coefficients, output by output."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +9,13 @@ from streamlin.blocks.block import Block
 from streamlin.design.naming import is_scaled
 from streamlin.learners.logistic.extremes import Extremes
 from streamlin.learners.parametrization import Parametrization
+from streamlin.losses import pair_contrasts
 from streamlin.options import FitOptions
+from streamlin.penalty import Penalty
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.solvers.preconditioners import DiagonalPreconditioner, FullPreconditioner, Preconditioner
 from streamlin.solvers.search import Evaluation, Problem
-from streamlin.states.confidence import LARGEST_RULED_OUT_VALUE, Saturation
-from streamlin.states.derivatives import Coefficients, Derivatives, contrasts
+from streamlin.states.derivatives import LARGEST_RULED_OUT_VALUE, Coefficients, Derivatives, Saturation
 from streamlin.states.summary import Summary
 
 # In the errors of rows of mean weight 1. Weights ask for no less than this, which rounding still allows.
@@ -25,25 +26,19 @@ _LEAST_USUAL_TOLERANCE = 1e-3
 _MASKING_INFLATION = 1e4
 
 
-@dataclass(frozen=True)
-class Penalty:
-    """The two strengths, per unit of weight."""
-
-    l1: float
-    l2: float
-
-    @classmethod
-    def of(cls, alpha: float, l1_ratio: float) -> "Penalty":
-        return cls(alpha * l1_ratio, alpha * (1 - l1_ratio))
-
-
 class Likelihood:
-    """Sums are scaled as if the mean row weighed 1, so that the optimisers never see the units of the weights."""
+    """Translates between the model's coefficients and the optimisers' points, which hold only the free ones.
+
+    Sums are scaled as if the mean row weighed 1, so that the optimisers never see the units of the weights. `sparse`
+    says that the penalty has an L1 part, and `sample` holds a few rows that show which values are ordinary.
+    """
 
     def __init__(
         self, summary: Summary, options: FitOptions, penalised: bool, sparse: bool, sample: Block | None = None
     ) -> None:
-        self.summary, self.layout, self.penalised = summary, summary.layout, penalised
+        self.summary = summary
+        self.layout = summary.layout
+        self.penalised = penalised
         self.scale = summary.rows / summary.weight
         self.extremes = Extremes.of(summary, sample)
         # Class weights are no counts of rows, so only the sandwich gives their errors.
@@ -52,24 +47,19 @@ class Likelihood:
         self.basis = _class_basis(len(self.shares), penalised, sparse)
         self._sparse = sparse
         self._gram = None if summary.moments is None else summary.moments.gram()
-        parametrization = Parametrization.of(
-            self.layout, summary.centre, summary.sums, summary.squares, options, penalised
-        )
+        self._with_collinear = self.parametrization = Parametrization.of(summary, options, penalised)
         self._factored: Factor | None = None
         if not penalised and self._gram is not None:
-            self._factored = factor(parametrization.gram(self._gram))
-        self._whole_parametrization = parametrization
-        self.parametrization = (
-            parametrization if self._factored is None else parametrization.without(self._factored.dependent)
-        )
+            self._factored = factor(self._with_collinear.gram(self._gram))
+            self.parametrization = self._with_collinear.without(self._factored.dependent)
 
     def warnings(self) -> list[str]:
         leaks = self.parametrization.leak_warnings(self.summary.squares, self.summary.class_sums)
-        return [*self._whole_parametrization.warnings(self._factored), *leaks]
+        return [*self._with_collinear.warnings(self._factored), *leaks]
 
     def masked_columns(self) -> np.ndarray:
-        """The positions that were dropped as collinear, though far values may be all that they share with others."""
-        dropped = np.setdiff1d(self._whole_parametrization.free, self.parametrization.free)
+        """Return the positions dropped as collinear though far values may be all that they share with others."""
+        dropped = np.setdiff1d(self._with_collinear.free, self.parametrization.free)
         return dropped[self.extremes.inflation[dropped] > _MASKING_INFLATION]
 
     @property
@@ -79,12 +69,17 @@ class Likelihood:
         return bool((has_nulls & (self.extremes.inflation[1 : 1 + self.layout.dense] > _MASKING_INFLATION)).any())
 
     @property
+    def usual_scales(self) -> np.ndarray:
+        """Each coordinate's standard deviation or, where it has far values, the size of its ordinary ones."""
+        return np.where(self.extremes.far, self.extremes.usual, self.parametrization.spread)
+
+    @property
     def error_unit(self) -> float:
         """One of the model's standard errors, as the optimisers measure it. The sandwich ignores the weights' units."""
         return float(np.sqrt(1 / self.extremes.heaviness if self.error_kind == "robust" else self.scale))
 
     def scaled_tolerance(self, tolerance: float) -> float:
-        """In the model's errors, or in those that it would have if the median row weighed 1, whichever are smaller.
+        """Convert from the model's errors or, if smaller, from those that it would have if the median row weighed 1.
 
         Tiny weights make the model's errors so wide that they would excuse any coefficients.
         """
@@ -111,20 +106,18 @@ class Likelihood:
         return Coefficients(self.layout, self.summary.centre, theta)
 
     def point_for(self, theta: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The nearest point to coefficients in this layout, and whether it gives the same probabilities."""
+        """Return the nearest point to coefficients in this layout, and whether it gives the same probabilities."""
         if not self.penalised and theta.shape[1] > 1:
             theta = theta - theta[:, -1:]
         free = theta[self.parametrization.free]
         exact = np.count_nonzero(theta[1:]) == np.count_nonzero(free[self.parametrization.free > 0])
         if self._factored is not None and not (exact and self.extremes.present):
-            free = self._factored.solve(self._whole_parametrization.free_sums(self._gram @ theta))[
-                ~self._factored.dependent
-            ]
+            free = self._factored.solve(self._with_collinear.free_sums(self._gram @ theta))[~self._factored.dependent]
             exact = not self.extremes.present
         return (free @ self.basis).T.ravel(), exact
 
     def evaluation(self, found: Derivatives, saturation: Saturation | None = None) -> Evaluation:
-        """`found` is in this layout, about this centre."""
+        """Express derivatives, which must be in this layout and about this centre, by the free coefficients."""
         assert found.gradient is not None
         hessian = None if found.half_grams is None else self.matrix(found.half_grams, self.scale)
         evaluation = Evaluation(self.scale * found.loss, self._flat(found.gradient), hessian)
@@ -138,9 +131,9 @@ class Likelihood:
         )
 
     def matrix(self, half_grams: np.ndarray, scale: float = 1.0) -> np.ndarray:
-        """The matrix over the free coefficients, from half a Gram matrix for each pair of classes."""
+        """Assemble the matrix over the free coefficients, from half a Gram matrix for each pair of classes."""
         grams = np.array([self.parametrization.gram(half + half.T) for half in half_grams])
-        mixed = contrasts(len(self.basis)) @ self.basis
+        mixed = pair_contrasts(len(self.basis)) @ self.basis
         blocks = np.tensordot(scale * mixed[:, :, None] * mixed[:, None, :], grams, (0, 0))
         return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.parametrization.free),))
 
@@ -165,7 +158,7 @@ class Likelihood:
         return point.ravel()
 
     def null_gradient(self) -> np.ndarray:
-        """A column for each score. It follows from the class sums, so it costs no pass."""
+        """Return the gradient at the null model, a column for each score. The class sums give it without a pass."""
         class_sums = self.summary.class_sums
         return (np.outer(class_sums.sum(axis=1), self.null_shares) - class_sums)[:, -len(self.basis) :]
 
@@ -176,15 +169,16 @@ class Likelihood:
         return Evaluation(self.null_loss, self._flat(self.null_gradient()), hessian)
 
     def preconditioner(self, problem: Problem) -> Preconditioner:
-        curvature, parametrization = self._null_curvature(), self.parametrization
-        curvature = np.diag(curvature.diagonal()) if self._sparse else curvature
+        """Approximate the Hessian by that of the null model."""
+        parametrization = self.parametrization
+        curvature = self._null_curvature()
+        if self._sparse:
+            curvature = np.diag(curvature.diagonal())
         ridge = problem.l2[: len(parametrization.free)]
         if self._gram is not None:
             return FullPreconditioner(curvature, self._free_gram, ridge)
-        means, variances = (
-            parametrization.free_sums(self.summary.sums) / self.summary.weight,
-            parametrization.spread[parametrization.free] ** 2,
-        )
+        means = parametrization.free_sums(self.summary.sums) / self.summary.weight
+        variances = parametrization.spread[parametrization.free] ** 2
         if parametrization.intercept_row is None:
             variances[0], means[0] = 1, 0
         else:
@@ -192,7 +186,7 @@ class Likelihood:
         return DiagonalPreconditioner(curvature, self.summary.rows * variances, means, ridge)
 
     def std_error(self, root: np.ndarray) -> np.ndarray:
-        """From rows R with covariance RᵀR. Without a penalty, each output is a class's log-odds against the last."""
+        """Return the errors, from the covariance rootᵀ root. Each output is a class's log-odds against the last."""
         errors = np.full((self.layout.width, len(self.basis)), np.nan)
         for output, columns in enumerate(np.split(root, self.basis.shape[1], axis=1)):
             errors[:, output] = self.parametrization.std_error(columns, self.summary.centre)
@@ -220,7 +214,7 @@ class Likelihood:
         return np.outer(curvature, squares).ravel() * self.summary.rows / extremes.heaviness
 
     def _curvature_share(self, saturation: Saturation) -> np.ndarray:
-        """The share of each far column's mean square that is left when the rows are weighted by their curvature."""
+        """Return the share of each far column's mean square that is left with rows weighted by their curvature."""
         far, shares = self.extremes.far, np.ones(self.layout.width)
         if saturation.squares[0] > 0:
             left = saturation.squares[far] / saturation.squares[0] * self.summary.weight / self.summary.squares[far]
@@ -231,6 +225,7 @@ class Likelihood:
         return self.scale * (self.parametrization.free_sums(gradient) @ self.basis).T.ravel()
 
     def bound_log_odds_change(self, move: np.ndarray) -> float:
+        """Return an upper bound on how much a move changes the log-odds between any two classes in any row."""
         theta, dense = self.coefficients(move).theta, self.layout.dense
         sizes = np.abs(theta[:, 0]) if theta.shape[1] == 1 else np.ptp(theta, axis=1)
         tail = self.summary.tail_reach * sizes[1 + dense :].max(initial=0)
@@ -238,7 +233,7 @@ class Likelihood:
 
 
 def _class_basis(classes: int, penalised: bool, sparse: bool) -> np.ndarray:
-    """Orthonormal columns, a score to a row. Adding the same to every score changes nothing, so one is spare."""
+    """Return an orthonormal basis of the scores. Adding the same to all changes nothing, so one dimension is spare."""
     if classes == 2:
         return np.ones((1, 1))
     if sparse:  # which coefficients are zero depends on what is added

@@ -11,18 +11,20 @@ from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.model.fitted import Fitted
 from streamlin.solvers.cholesky import factor
-from streamlin.states.confidence import ScoreProducts
+from streamlin.solvers.optimisers import OPTIMISERS
+from streamlin.states.derivatives import ScoreProducts
 
 
 def with_std_errors(fitted: Fitted, progress: FitProgress, likelihood: Likelihood, job: Job) -> Fitted:
-    """The model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
-    (search,), report, limit = progress.searches, fitted.report, job.options.passes
+    """Return the model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
+    (search,) = progress.searches
+    report = fitted.report
     if search.hessian is None or not report.converged:
         return _without(fitted, _why_no_inference(likelihood.penalised, progress.solver))
     # Each kind of error is given by rows R, for which RᵀR is the covariance of the free coefficients.
     root = factor(search.hessian / likelihood.scale, np.inf).root
     if likelihood.error_kind == "robust":
-        if limit is not None and report.passes >= limit:
+        if job.options.passes is not None and report.passes >= job.options.passes:
             return _without(fitted, "Under --class-weight they take one more pass; raise --passes.")
         report = replace(report, passes=report.passes + 1)
         root = _sandwich_root(root, _score_products(progress, likelihood, job, report.passes))
@@ -37,11 +39,13 @@ def _without(fitted: Fitted, reason: str) -> Fitted:
 def _why_no_inference(penalised: bool, solver: str) -> str:
     if penalised:
         return "A penalty biases the coefficients; fit with --alpha 0."
-    return "The fit did not converge." if solver == "newton" else "They need the Hessian; fit with --solver newton."
+    if OPTIMISERS[solver].uses_hessian:
+        return "The fit did not converge."
+    return "They need the Hessian; fit with --solver newton."
 
 
 def _score_products(progress: FitProgress, likelihood: Likelihood, job: Job, number: int) -> np.ndarray:
-    """Σ ssᵀ over independent units, which are the rows, for the gradient s of a unit's loss at the optimum."""
+    """Return Σ ssᵀ over independent units, which are the rows, for the gradient s of a unit's loss at the optimum."""
     start = partial(ScoreProducts.empty, likelihood.coefficients(progress.searches[0].answer()))
     encoder = replace(job.encoder, layout=likelihood.layout)
     scanned = job.checkpoint.once("score products", lambda: job.scan(f"Pass {number}", start, encoder))
@@ -51,6 +55,6 @@ def _score_products(progress: FitProgress, likelihood: Likelihood, job: Job, num
 
 
 def _sandwich_root(root: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """A root of H⁻¹ products H⁻¹, from one of H⁻¹. Whitened by that, the products are well conditioned."""
+    """Return a root of H⁻¹ products H⁻¹, from one of H⁻¹. Whitened by that, the products are well conditioned."""
     variances, axes = np.linalg.eigh(root @ products @ root.T)
     return (axes * np.sqrt(np.maximum(variances, 0))).T @ root

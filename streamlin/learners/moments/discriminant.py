@@ -28,19 +28,18 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
             f"{len(counts)} classes."
         )
     shrunk = options.shrinkage not in (None, 0)
-    parametrization = Parametrization.of(
-        moments.layout, moments.centre, moments.sums, moments.squares, options, penalised=shrunk
-    )
+    parametrization = Parametrization.of(moments, options, penalised=shrunk)
     factored = None if shrunk else factor(parametrization.gram(gram))
     warnings = parametrization.warnings(factored)
-    parametrization = parametrization.without(
-        (parametrization.free == 0) | (factored is not None and factored.dependent)
-    )
-    overall, sums = parametrization.free_sums(gram[0]) / moments.weight, parametrization.free_sums(moments.class_sums)
+    is_intercept = parametrization.free == 0
+    parametrization = parametrization.without(is_intercept if factored is None else is_intercept | factored.dependent)
+    deviations = parametrization.spread[parametrization.free]
+    overall = parametrization.free_sums(gram[0]) / moments.weight
+    sums = parametrization.free_sums(moments.class_sums)
     means = sums / counts - overall[:, None]
     freedom = moments.weight - len(counts)
     within = (parametrization.gram(gram) - (sums / counts) @ sums.T) / freedom
-    totals = parametrization.spread[parametrization.free] ** 2 * moments.weight / freedom
+    totals = deviations**2 * moments.weight / freedom
     del gram, factored
 
     shrinkage = _oas(within, totals, moments.weight) if options.shrinkage == "auto" else options.shrinkage or 0.0
@@ -49,9 +48,10 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     np.fill_diagonal(within, diagonal)
     whitening = factor(within, variances=totals, floor=_FLOOR)
     if whitening.dependent.any():
+        names = parametrization.named(parametrization.free[whitening.dependent])
         warnings.append(
-            f"Perfect predictor, alone or with earlier columns: {parametrization.named(parametrization.free[whitening.dependent])} "
-            "varies between classes and not within them. Check for a leak or, with few rows, try --shrinkage auto."
+            f"Perfect predictor, alone or with earlier columns: {names} varies between classes and not within them. "
+            "Check for a leak or, with few rows, try --shrinkage auto."
         )
 
     def about_overall_mean(slopes: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     kept = min(len(counts) - 1, np.count_nonzero(strengths**2 > _NEGLIGIBLE**2 * (strengths**2).sum()))
     directions = whitening.root.T @ axes[:, :kept]
     for direction in directions.T:
-        direction *= np.sign(direction[np.argmax(np.abs(direction * parametrization.spread[parametrization.free]))])
+        direction *= np.sign(direction[np.argmax(np.abs(direction * deviations))])
     return Solution(
         theta=theta if len(counts) > 2 else theta[:, 1:] - theta[:, :1],
         spread=parametrization.spread,

@@ -7,8 +7,8 @@ from importlib import import_module
 
 from streamlin.design.design import Design
 from streamlin.encoding.tally import Tally
+from streamlin.learners.alpha_path import FOLDS
 from streamlin.learners.job import Job, check_trainable
-from streamlin.learners.moments.least_squares import FOLDS
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.planning import plan_fit
 from streamlin.model.fitted import Fitted, Report
@@ -18,7 +18,7 @@ from streamlin.states.moments import Moments
 
 
 def moments_start(job: Job) -> Callable[[], Moments]:
-    """What makes an empty state for this job, once the memory for it is reserved."""
+    """Reserve the memory for this job's moments, and return the function that makes empty ones."""
     plan = plan_fit(job.options, job.encoder.layout, job.source.rows, 0, job.needs(), job.runner.budget)
     job.runner.budget.reserve(plan.needs)
     return partial(Moments.empty, job.encoder.layout, plan.side_limit)
@@ -27,7 +27,7 @@ def moments_start(job: Job) -> Callable[[], Moments]:
 def fit(job: Job) -> Fitted:
     validating = job.options.penalty.by_validation
     start = partial(started, Folds, [moments_start(job)] * FOLDS) if validating else moments_start(job)
-    encoder = replace(job.encoder, folds=FOLDS * validating)
+    encoder = replace(job.encoder, folds=FOLDS if validating else 0)
     scanned = job.checkpoint.once("moments", lambda: job.scan("Pass 1", start, encoder))
     folds = scanned.state.parts if validating else [scanned.state]
     return solve(reduce(Moments.merge, folds), scanned.tally, job.design, job.options, job.source.name, folds)
@@ -36,7 +36,7 @@ def fit(job: Job) -> Fitted:
 def solve(
     moments: Moments, tally: Tally, design: Design, options: FitOptions, name: str, folds: Sequence[Moments] = ()
 ) -> Fitted:
-    """`name` is the data's. Only `--alpha auto` needs the folds."""
+    """Turn the moments of the data called `name` into a model. Only `--alpha auto` needs the folds."""
     check_trainable(name, design, tally, moments.layout.classes)
     moments = moments.settled()
     solution: Solution = import_module(options.method.module).solve(moments, options, folds)

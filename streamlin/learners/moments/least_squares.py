@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamlin.errors import DataError
-from streamlin.learners.alpha_path import Path, alphas_below, best_of
+from streamlin.learners.alpha_path import LEAST_SQUARES_CANDIDATES, Path, alphas_below, best_of
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Parametrization
 from streamlin.options import FitOptions
@@ -16,9 +16,6 @@ from streamlin.penalty import Penalty
 from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.states.moments import Moments
-
-FOLDS = 5
-_CANDIDATES = 30
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,9 @@ class NormalEquations:
 
     def __init__(self, moments: Moments, parametrization: Parametrization, target_centre: float | None = None) -> None:
         """`target_centre` is that of other rows, whose coefficients are to be tried on these."""
-        self.parametrization, self.weight, self.target_centre = parametrization, moments.weight, 0.0
+        self.parametrization = parametrization
+        self.weight = moments.weight
+        self.target_centre = 0.0
         if moments.target is None:
             products, self.squares = moments.class_sums, moments.weight
         else:
@@ -40,14 +39,12 @@ class NormalEquations:
                 self.target_centre = moments.target.centre if target_centre is None else target_centre
             target = moments.target.about(self.target_centre, moments.sums)
             products, self.squares = target.products[:, None], target.squares
-        self.gram, self.right = parametrization.gram(moments.gram()), parametrization.free_sums(products)
+        self.gram = parametrization.gram(moments.gram())
+        self.right = parametrization.free_sums(products)
 
     @classmethod
     def of(cls, moments: Moments, options: FitOptions, penalised: bool) -> "NormalEquations":
-        return cls(
-            moments,
-            Parametrization.of(moments.layout, moments.centre, moments.sums, moments.squares, options, penalised),
-        )
+        return cls(moments, Parametrization.of(moments, options, penalised))
 
     def solve(self, penalty: Penalty, start: np.ndarray | None = None) -> Minimum:
         strength, sizes = self.weight * penalty.alpha, self.parametrization.sizes
@@ -83,7 +80,7 @@ class NormalEquations:
         return solved
 
     def null_gradient(self) -> np.ndarray:
-        """Of the mean loss, where only the intercept is fitted."""
+        """Return the gradient of the mean loss where only the intercept is fitted."""
         fitted = (
             0 if self.parametrization.intercept_row is not None else np.outer(self.gram[0], self.right[0] / self.weight)
         )
@@ -136,7 +133,7 @@ def _std_errors(
 
 
 def cross_validate(folds: Sequence[Moments], whole: Moments, options: FitOptions) -> tuple[float, Path]:
-    """The best alpha, and the path. Each fold is scored by a fit that took even its scales from the others."""
+    """Return the best alpha and the path. Each fold is scored by a fit that took even its scales from the others."""
     folds = [fold for fold in folds if fold.weight]
     if len(folds) < 2:
         raise DataError("There are too few rows to choose --alpha by cross-validation. Give a number.")
@@ -144,7 +141,7 @@ def cross_validate(folds: Sequence[Moments], whole: Moments, options: FitOptions
     parametrization = equations.parametrization
     # A ridge shrinks by the same factor whatever the units of y, so its path follows the features alone.
     gradient = equations.null_gradient() if options.l1_ratio else parametrization.spread[parametrization.free, None]
-    alphas = alphas_below(gradient, parametrization, options.l1_ratio, whole.weight, _CANDIDATES)
+    alphas = alphas_below(gradient, parametrization, options.l1_ratio, whole.weight, LEAST_SQUARES_CANDIDATES)
     errors = np.zeros(len(alphas))
     for held in folds:
         rest = reduce(Moments.merge, [fold for fold in folds if fold is not held]).settled()

@@ -6,8 +6,8 @@ import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 
 import streamlin
+from streamlin.learners import planning
 from streamlin.learners.logistic import learner as logistic
-from streamlin.learners.logistic import minimiser
 from tests.learners.tables import encoded, messy, picked, written
 
 close = np.testing.assert_allclose
@@ -66,9 +66,9 @@ def objective_and_violation(model, frame, alpha, l1_ratio):
 
 @pytest.mark.parametrize("classes", [2, 3, 4])
 @pytest.mark.parametrize(("alpha", "l1_ratio"), [(0, 0), (0.01, 0), (0.01, 0.5), (0.01, 1), (1e-4, 1)])
-@pytest.mark.parametrize("gram_width", [minimiser.GRAM_WIDTH, 0], ids=["whole Gram matrix", "its diagonal"])
+@pytest.mark.parametrize("gram_width", [planning.GRAM_WIDTH, 0], ids=["whole Gram matrix", "its diagonal"])
 def test_every_solver_reaches_the_optimum(monkeypatch, classes, alpha, l1_ratio, gram_width):
-    monkeypatch.setattr(minimiser, "GRAM_WIDTH", gram_width)
+    monkeypatch.setattr(planning, "GRAM_WIDTH", gram_width)
     frame, objectives = messy(classes=classes), []
     for solver in SOLVERS:
         model = streamlin.fit(frame, solver=solver, alpha=alpha, l1_ratio=l1_ratio)

@@ -1,0 +1,117 @@
+"""The log loss of a set of rows. It answers a request for the loss and its derivatives by one pass over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.design.layout import Layout
+from streamlin.encoding.tally import Tally
+from streamlin.errors import DataError
+from streamlin.learners.alpha_path import FOLDS
+from streamlin.learners.job import Job
+from streamlin.learners.logistic.likelihood import Likelihood
+from streamlin.runners.scan import Scanned
+from streamlin.solvers.search import Evaluation, Search
+from streamlin.states.base import Folds, Many, State, started
+from streamlin.states.derivatives import Coefficients, Derivatives, Saturation
+from streamlin.states.summary import Summary
+
+Start = Callable[[], State]
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """The summary of the training rows and, for each starting point, its derivatives and its validation loss."""
+
+    summary: Summary
+    tally: Tally
+    derivatives: Sequence[Derivatives]
+    validation_losses: Sequence[float]
+
+
+class Objective(ABC):
+    """One pass serves any number of points. A validation loss is infinite unless the objective is `validating`."""
+
+    validating = False  # whether the first fold of the rows is held out
+
+    @abstractmethod
+    def scan(self, number: int, start: Start, layout: Layout) -> Scanned:
+        """Make the pass of this number, and gather the state that `start` makes."""
+
+    def first_pass(
+        self,
+        layout: Layout,
+        summarise: Callable[[], Summary],
+        starts: Sequence[Coefficients],
+        differentiate: Callable[[Coefficients], Derivatives],
+    ) -> FirstPass:
+        """Summarise the rows and differentiate at each start, given the functions that make those empty states."""
+        requests: list[Start] = [summarise, *(partial(differentiate, start) for start in starts)]
+        (summary, *derivatives), losses, tally = self._gather(1, layout, requests, starts)
+        return FirstPass(summary.settled(), tally, derivatives, losses)
+
+    def evaluate(
+        self, number: int, likelihood: Likelihood, searches: Sequence[Search], order: int, expected: Tally
+    ) -> list[tuple[Evaluation, float]]:
+        """Return the derivatives up to `order`, and the validation loss, at the trial point of each search."""
+        trials = [likelihood.coefficients(search.trial) for search in searches]
+        requests: list[Start] = [partial(Derivatives.empty, trial, order) for trial in trials]
+        if likelihood.extremes.present:
+            for search, trial in zip(searches, trials, strict=True):
+                best = trial if search.point is None else likelihood.coefficients(search.point)
+                requests.append(partial(Saturation.empty, trial, best))
+        states, losses, tally = self._gather(number, likelihood.layout, requests, trials)
+        derivatives = states[: len(trials)]
+        saturations = states[len(trials) :] or [None] * len(trials)
+        has_same_features = derivatives[0].at.layout.width == likelihood.layout.width
+        if tally != expected or not has_same_features or not derivatives[0].has_every_class:
+            raise DataError(
+                f"The data changed between passes: the first had {expected.used:,} usable rows, and pass "
+                f"{number} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
+            )
+        return list(zip(map(likelihood.evaluation, derivatives, saturations), losses, strict=True))
+
+    def _gather(
+        self, number: int, layout: Layout, requests: Sequence[Start], points: Sequence[Coefficients]
+    ) -> tuple[Sequence[Any], list[float], Tally]:
+        """Return the requested states of the training rows, and each point's mean loss on the validation rows."""
+        training = partial(started, Many, requests)
+        if not self.validating:
+            scanned = self.scan(number, training, layout)
+            return scanned.state.parts, [np.inf] * len(points), scanned.tally
+        validation = partial(started, Many, [partial(Derivatives.empty, point, order=0) for point in points])
+        scanned = self.scan(number, partial(started, Folds, [validation, training]), layout)
+        validated, trained = scanned.state.parts
+        if not all(each.weight for each in validated.parts):
+            raise DataError("There are too few rows to choose --alpha by validation. Give a number.")
+        return trained.parts, [each.loss / each.weight for each in validated.parts], scanned.tally
+
+
+@dataclass(frozen=True)
+class JobObjective(Objective):
+    """The log loss of a job's training rows, which every pass reads again."""
+
+    job: Job
+    earlier_passes: int = 0  # that the job has made for other purposes
+    validating: bool = False
+
+    def scan(self, number: int, start: Start, layout: Layout) -> Scanned:
+        encoder = replace(self.job.encoder, layout=layout, folds=FOLDS if self.validating else 0)
+        return self.job.scan(f"Pass {self.earlier_passes + number}", start, encoder)
+
+
+@dataclass(frozen=True)
+class BlockObjective(Objective):
+    """The log loss of rows in memory."""
+
+    block: Block
+
+    def scan(self, number: int, start: Start, layout: Layout) -> Scanned:
+        state = start()
+        state.update(self.block)
+        return Scanned(state, Tally(len(self.block)))
