@@ -1,7 +1,5 @@
 """Every kind of input as one thing: a schema, and splits that yield Arrow batches in flat memory."""
 
-from pathlib import Path
-
 from streamlin.sources.base import BAD_ROWS, INDEX_KEY, SPARSE_TYPE, SPARSE_WIDTH_KEY, ColumnError, Kind, Source, Split
 from streamlin.sources.columns import is_index
 from streamlin.sources.opening import open_source
@@ -17,13 +15,7 @@ __all__ = [
     "Source",
     "Split",
     "gathered",
-    "input_paths",
     "is_index",
     "open_source",
     "spool",
 ]
-
-
-def input_paths(source: Source) -> list[Path]:
-    """The local files that `source` reads, which no output may replace."""
-    return source.paths()

@@ -83,14 +83,8 @@ class AttachedSource(WrappedSource):
                 raise length_mismatch(name, len(values), rows, self.name)
         start = 0
         for split in self.inner.splits:
-            yield AttachedSplit(
-                origin=split.origin,
-                part=split.part,
-                first_row=split.first_row,
-                rows=split.rows,
-                inner=split,
-                attached={name: values.slice(start, split.rows) for name, values in self._attached.items()},
-            )
+            attached = {name: values.slice(start, split.rows) for name, values in self._attached.items()}
+            yield AttachedSplit.around(split, attached=attached)
             start += split.rows or 0
 
     def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:

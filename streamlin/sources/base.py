@@ -55,7 +55,7 @@ class Split(ABC):
         """
 
     def coding(self, columns: frozenset[str]) -> Self:
-        """This split, free to yield these columns as dictionaries wherever that is quicker."""
+        """Return a split of the same rows that may yield these columns dictionary-encoded, where that is quicker."""
         return self
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
@@ -72,7 +72,7 @@ class Source(ABC):
     size_bytes: int | None = None
     # Its splits can be read more than once.
     repeatable: bool = True
-    # Reading is so dear (text) that a second pass should come from a spool.
+    # It is text, which is so slow to parse that a second pass should read a temporary Arrow copy.
     parsed: bool = False
     # Its splits can be read only in this process.
     local: bool = False

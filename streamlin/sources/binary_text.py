@@ -54,10 +54,5 @@ def with_binary_as_text(schema: pa.Schema, splits: Sequence[Split]) -> tuple[pa.
         types = {name: kind for name, kind in types.items() if as_text(first[name]).type == kind}
     if not types:
         return schema, splits
-    decoded = [
-        _DecodedSplit(
-            origin=split.origin, part=split.part, first_row=split.first_row, rows=split.rows, inner=split, types=types
-        )
-        for split in splits
-    ]
+    decoded = [_DecodedSplit.around(split, types=types) for split in splits]
     return pa.schema([field.with_type(types.get(field.name, field.type)) for field in schema], schema.metadata), decoded

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import to_arrow, value_type
 from streamlin.errors import DataError, LimitError, StreamlinError
 from streamlin.limits import MAX_COLUMNS
-from streamlin.sources.base import INDEX_KEY
+from streamlin.sources.base import INDEX_KEY, SPARSE_TYPE
 from streamlin.sources.pandas_types import EXTENSION_KEYS, translation
 
 
@@ -111,9 +113,8 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
         return first
     if pa.types.is_null(first):
         return second
-    sides = [side.value_type if pa.types.is_dictionary(side) else side for side in (first, second)]
     try:
-        schemas = [pa.schema([("column", side)]) for side in sides]
+        schemas = [pa.schema([("column", value_type(kind))]) for kind in (first, second)]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
         return None
@@ -140,6 +141,13 @@ def make_batch(columns: Sequence[pa.Array], names: Sequence[str], rows: int) -> 
     if not columns:
         return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
     return pa.RecordBatch.from_arrays(list(columns), names=list(names))
+
+
+def sparse_column(offsets: np.ndarray, indices: np.ndarray, values: np.ndarray) -> pa.Array:
+    """Build a column of SPARSE_TYPE from the three arrays of a CSR matrix."""
+    arrays = [to_arrow(indices.astype(np.int32, copy=False)), to_arrow(values)]
+    entries = pa.StructArray.from_arrays(arrays, fields=list(SPARSE_TYPE.value_type))
+    return pa.LargeListArray.from_arrays(to_arrow(offsets.astype(np.int64)), entries)
 
 
 def conform(batch: pa.RecordBatch, types: Mapping[str, pa.DataType], origin: str) -> pa.RecordBatch:

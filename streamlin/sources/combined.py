@@ -21,7 +21,7 @@ def width_of(field: pa.Field) -> int | None:
 
 
 def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) -> pa.Field:
-    """The field that holds both, or a DataError that says why none does."""
+    """Return the field that holds the values of both, or raise a DataError that says why none does."""
     if known.equals(found, check_metadata=True):
         return known
     if (shared := common_type(known.type, found.type)) is None:
@@ -39,7 +39,7 @@ def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) ->
 
 
 def stream_type(known: pa.Field, found: pa.Field, origin: str) -> pa.DataType:
-    """What a late batch's column is read as: the type announced at the start, unless that loses values."""
+    """Return the type for a later batch's column, which is that of the first rows unless it would lose values."""
     shared = reconcile(known, "the first rows", found, origin).type
     if shared == known.type or pa.types.is_null(known.type):
         return shared
@@ -52,7 +52,7 @@ def stream_type(known: pa.Field, found: pa.Field, origin: str) -> pa.DataType:
 
 
 def unify(parts: Iterable[tuple[str, pa.Schema]]) -> tuple[pa.Schema, dict[str, str]]:
-    """The schema of all the named parts together, and why each column that cannot be read cannot."""
+    """Return the schema of all the named parts together, and a message for each column that cannot be read."""
     distinct: list[tuple[str, pa.Schema]] = []
     for origin, schema in parts:
         if not distinct or not schema.equals(distinct[-1][1], check_metadata=True):
@@ -127,14 +127,8 @@ class CombinedSource(Source):
         self.reading = next((parts[at].reading for at in filled or [0] if parts[at].reading), None)
         self._types = {at: self._differences(parts[at].schema) for at in filled}
         self.splits = [
-            CombinedSplit(
-                origin=names[at] if numbered else split.origin,
-                part=at,
-                first_row=split.first_row,
-                rows=split.rows,
-                inner=split,
-                types=types,
-                faults=self._faults,
+            CombinedSplit.around(
+                split, origin=names[at] if numbered else split.origin, part=at, types=types, faults=self._faults
             )
             for at, types in self._types.items()
             for split in parts[at].splits

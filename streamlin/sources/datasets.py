@@ -59,14 +59,18 @@ class ScanSplit(Split):
                     yield conform(batch, types, self.origin)
 
 
+def _fragments_of(dataset: ds.Dataset) -> list[ds.Fragment] | None:
+    try:
+        return list(dataset.get_fragments())
+    except ValueError:  # A filtered dataset does not give out its fragments.
+        return None
+
+
 def _with_wide_times(dataset: ds.Dataset) -> ds.Dataset:
     """The dataset with its INT96 times in a unit that holds every year, if its first file has any."""
     if not isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat) or not dataset.files:
         return dataset
-    try:
-        fragments = list(dataset.get_fragments())
-    except ValueError:
-        # A filtered dataset does not give out its fragments.
+    if (fragments := _fragments_of(dataset)) is None:
         return dataset
     names = {column.path for column in fragments[0].metadata.schema if column.physical_type == "INT96"}
     options = dataset.format.read_options
@@ -89,8 +93,8 @@ def _with_wide_times(dataset: ds.Dataset) -> ds.Dataset:
     return ds.FileSystemDataset(remade, pa.schema(fields, dataset.schema.metadata), format, dataset.filesystem)
 
 
-def _anchored(fragment: ds.FileFragment) -> ds.FileFragment:
-    """With an absolute path, since a worker has another current folder."""
+def _with_absolute_path(fragment: ds.FileFragment) -> ds.FileFragment:
+    """Make a local path absolute, since a worker has another current folder."""
     if not isinstance(fragment.filesystem, fs.LocalFileSystem) or Path(fragment.path).is_absolute():
         return fragment
     parquet = isinstance(fragment, ds.ParquetFileFragment)
@@ -113,17 +117,14 @@ class DatasetSource(Source):
 
     def _splits(self) -> Iterator[Split]:
         stored = self._dataset.schema
-        try:
-            fragments = list(self._dataset.get_fragments()) if self._files else None
-        except ValueError:
-            # A filtered dataset does not give out its fragments.
-            fragments = None
+        fragments = _fragments_of(self._dataset) if self._files else None
         if fragments is None:
             self.local = True
             yield ScanSplit(origin=self.name, part=0, first_row=0, rows=None, scanned=self._dataset, stored=stored)
             return
         for part, fragment in enumerate(fragments):
-            origin, fragment = fragment.path, _anchored(fragment)
+            origin = fragment.path
+            fragment = _with_absolute_path(fragment)
             pieces = [(fragment, None)]
             if isinstance(fragment, ds.ParquetFileFragment):
                 pieces = [(group, group.row_groups[0].num_rows) for group in fragment.split_by_row_group()]

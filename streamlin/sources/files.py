@@ -110,7 +110,7 @@ def _open_file(file: DataFile, read: ReadOptions) -> Source:
     if format not in formats.BINARY_FORMATS:
         from streamlin.sources.text import open_text
 
-        return open_text(opener, file.origin, 0, format, read)
+        return open_text(opener, file.origin, format, read)
     formats.refuse_text_options(read, f"the {format.title()} file {file.origin}")
     if format == "arrow" and not start.startswith(b"ARROW1"):
         from streamlin.sources.ipc import IpcStreamSource

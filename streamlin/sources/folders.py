@@ -13,11 +13,11 @@ from streamlin.sources.columns import reported_as
 from streamlin.wording import listed
 
 _ICEBERG_METADATA = re.compile(r"v?[0-9].*\.metadata\.json(\.gz)?|version-hint\.text")
-_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
-_READERS = {
-    "_delta_log": "deltalake's DeltaTable(...).to_pyarrow_dataset()",
-    ".hoodie": "hudi's HudiTable(...).read_snapshot()",
-    "metadata": "PyIceberg's table.scan().to_arrow_batch_reader()",
+# For the subfolder that marks each kind of table: the kind, and a reader that understands its log.
+_TABLES = {
+    "_delta_log": ("a Delta", "deltalake's DeltaTable(...).to_pyarrow_dataset()"),
+    ".hoodie": ("a Hudi", "hudi's HudiTable(...).read_snapshot()"),
+    "metadata": ("an Iceberg", "PyIceberg's table.scan().to_arrow_batch_reader()"),
 }
 
 
@@ -90,14 +90,14 @@ def _with_parents(paths: Iterable[str], syntax: Any) -> Iterator[str]:
 def refuse_versioned_tables(starts: Iterable[str], folders: LocalFolders) -> None:
     """Refuse if any of these folders lies in a Delta, Hudi or Iceberg table. Only its log tells which rows count."""
     for folder in _with_parents(sorted(starts), folders.paths):
-        for marker, kind in _MARKERS.items():
+        for marker, (kind, reader) in _TABLES.items():
             path = folders.paths.join(folder, marker)
             if not folders.has(path):
                 continue
             if marker != "metadata" or any(map(_ICEBERG_METADATA.fullmatch, folders.names(path))):
                 raise DataError(
                     f"{folders.shown(folder)} is {kind} table, whose files also hold superseded rows. Export it "
-                    f"to Parquet outside that folder, or pass {_READERS[marker]} from Python."
+                    f"to Parquet outside that folder, or pass {reader} from Python."
                 )
 
 

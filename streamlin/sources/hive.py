@@ -8,9 +8,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import levels_to_arrow, to_arrow
 from streamlin.sources.base import Kind, Source
 from streamlin.sources.columns import convert, make_batch
-from streamlin.sources.vectors import from_numpy
 from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -39,9 +39,9 @@ def keys_of_files(files: Sequence[tuple[Sequence[str], Sequence[str]]]) -> list[
     A folder above counts only if it tells the files apart, as it does when a shell has expanded y=*/*.
     """
     above = [_keys_of(folders) for folders, _ in files]
-    telling = [key for key in above[0] if all(key in keys for keys in above) and len({keys[key] for keys in above}) > 1]
+    varying = [key for key in above[0] if all(key in keys for keys in above) and len({keys[key] for keys in above}) > 1]
     return [
-        {**{key: keys[key] for key in telling}, **_keys_of(below)}
+        {**{key: keys[key] for key in varying}, **_keys_of(below)}
         for keys, (_, below) in zip(above, files, strict=True)
     ]
 
@@ -58,13 +58,12 @@ def key_types(files: Sequence[Keys]) -> dict[str, pa.DataType]:
 def _single(text: str | None) -> pa.Array:
     if text is None:
         return pa.nulls(1, pa.string())
-    encoded = text.encode(errors="replace")
-    offsets = pa.py_buffer(np.array([0, len(encoded)], np.int32).tobytes())
-    return pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(encoded)])
+    # A folder's name need not be valid Unicode.
+    return levels_to_arrow((text.encode(errors="replace").decode(),))
 
 
 def _keyed(batch: pa.RecordBatch, values: Mapping[str, pa.Array], columns: Sequence[str]) -> pa.RecordBatch:
-    first = from_numpy(np.zeros(batch.num_rows, np.int8))
+    first = to_arrow(np.zeros(batch.num_rows, np.int8))
     arrays = [values[name].take(first) if name in values else batch.column(name) for name in columns]
     return make_batch(arrays, columns, batch.num_rows)
 
@@ -87,17 +86,7 @@ class KeyedSource(WrappedSource):
         self._types = types
         values = {key: convert(_single(text), types[key], key, self.name) for key, text in self._keys.items()}
         self.schema = pa.schema([*inner.schema, *(pa.field(key, types[key]) for key in values)])
-        self.splits = [
-            KeyedSplit(
-                origin=split.origin,
-                part=split.part,
-                first_row=split.first_row,
-                rows=split.rows,
-                inner=split,
-                values=values,
-            )
-            for split in inner.splits
-        ]
+        self.splits = [KeyedSplit.around(split, values=values) for split in inner.splits]
 
     def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
         own = {name: kind for name, kind in kinds.items() if name not in self._keys}

@@ -20,8 +20,15 @@ from streamlin.sources.columns import (
 )
 from streamlin.sources.data_file import DataFile
 from streamlin.sources.footprint import FileSplit
-from streamlin.sources.ipc_columns import ColumnReader, is_flat
-from streamlin.sources.ipc_layout import Block, StoredBuffer, blocks_of, buffers_of, is_little_endian
+from streamlin.sources.ipc_buffers import (
+    BatchExtent,
+    ColumnReader,
+    StoredBuffer,
+    buffers_of,
+    extents_of,
+    is_flat,
+    is_little_endian,
+)
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, piece_rows, rejoined
 from streamlin.sources.structure import check_columns
 
@@ -38,7 +45,7 @@ def _selecting(stored: pa.Schema, columns: Sequence[str], origin: str) -> pa.ipc
     return pa.ipc.IpcReadOptions(use_threads=False, included_fields=included)
 
 
-def _served(
+def _checked_slices(
     batches: Iterable[pa.RecordBatch], columns: Sequence[str], batch_rows: int, origin: str
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
@@ -58,29 +65,29 @@ def _unpacked_bytes(buffers: Iterable[StoredBuffer]) -> int:
 @dataclass(frozen=True, kw_only=True)
 class IpcFileSplit(FileSplit):
     first_batch: int
-    blocks: tuple[Block, ...]
-    # In steps, a remote file would take a request for each, and a big-endian one needs its bytes swapped.
-    may_step: bool
+    extents: tuple[BatchExtent, ...]
+    # False for a remote file, where each step would cost a request, and for a big-endian one, which needs swapping.
+    may_read_buffers: bool
 
     def _buffers(
-        self, handle: pa.NativeFile, block: Block, stored: pa.Schema, columns: Sequence[str]
+        self, handle: pa.NativeFile, extent: BatchExtent, stored: pa.Schema, columns: Sequence[str]
     ) -> dict[str, list[StoredBuffer]]:
         try:
-            return buffers_of(handle, block, stored, set(columns))
+            return buffers_of(handle, extent, stored, set(columns))
         except struct.error as error:
             raise _damaged_header(self.origin) from error
 
-    def _is_stepped(self, kind: pa.DataType, buffers: Sequence[StoredBuffer]) -> bool:
-        return self.may_step and is_flat(kind) and _unpacked_bytes(buffers) > _OPEN_COLUMN_BYTES
+    def _is_read_in_steps(self, kind: pa.DataType, buffers: Sequence[StoredBuffer]) -> bool:
+        return self.may_read_buffers and is_flat(kind) and _unpacked_bytes(buffers) > _OPEN_COLUMN_BYTES
 
     def bulk_bytes(self, columns: Sequence[str], batch_rows: int) -> int:
         total = 0
         with self.file.reading(_UNREADABLE) as handle:
             stored = pa.ipc.open_file(handle).schema
-            longest = max(self.blocks, key=lambda block: block.rows)
+            longest = max(self.extents, key=lambda extent: extent.rows)
             for name, buffers in self._buffers(handle, longest, stored, columns).items():
                 kind = stored.field(name).type
-                if not self._is_stepped(kind, buffers):
+                if not self._is_read_in_steps(kind, buffers):
                     total += _unpacked_bytes(buffers) + sum(each.stored_bytes for each in buffers if each.codec)
                 elif is_bytes(kind):
                     total += _OPEN_COLUMN_BYTES + 4 * min(
@@ -95,16 +102,16 @@ class IpcFileSplit(FileSplit):
             stored = pa.ipc.open_file(handle).schema
             reader = pa.ipc.open_file(handle, options=_selecting(stored, columns, self.origin))
             has_text = any(is_bytes(stored.field(name).type) for name in columns)
-            for number, block in enumerate(self.blocks, self.first_batch):
+            for number, extent in enumerate(self.extents, self.first_batch):
                 stepped = {}
-                if self.may_step and (has_text or block.rows > _SPLIT_ROWS):
-                    found = self._buffers(handle, block, stored, columns).items()
-                    stepped = {name: own for name, own in found if self._is_stepped(stored.field(name).type, own)}
+                if self.may_read_buffers and (has_text or extent.rows > _SPLIT_ROWS):
+                    found = self._buffers(handle, extent, stored, columns).items()
+                    stepped = {name: own for name, own in found if self._is_read_in_steps(stored.field(name).type, own)}
                 if not stepped:
-                    yield from _served([reader.get_batch(number)], columns, batch_rows, self.origin)
+                    yield from _checked_slices([reader.get_batch(number)], columns, batch_rows, self.origin)
                     continue
                 text = sum(_unpacked_bytes(own) for name, own in stepped.items() if is_bytes(stored.field(name).type))
-                step = piece_rows(text / block.rows, batch_rows)
+                step = piece_rows(text / extent.rows, batch_rows)
                 pieces = self._in_steps(handle, number, stored, columns, stepped, step)
                 yield from pieces if step == batch_rows else rejoined(pieces, batch_rows)
 
@@ -118,18 +125,18 @@ class IpcFileSplit(FileSplit):
         step: int,
     ) -> Iterator[pa.RecordBatch]:
         """One batch, `step` rows at a time. The columns that are not `stepped` are unpacked whole."""
-        rows = self.blocks[number - self.first_batch].rows
+        rows = self.extents[number - self.first_batch].rows
         readers = {name: ColumnReader(handle, stored.field(name).type, own) for name, own in stepped.items()}
         whole = {}
         if others := [name for name in columns if name not in stepped]:
             batch = pa.ipc.open_file(handle, options=_selecting(stored, others, self.origin)).get_batch(number)
-            (served,) = _served([batch], others, rows, self.origin)
+            (served,) = _checked_slices([batch], others, rows, self.origin)
             whole = {name: served[name] for name in others}
         schema = pa.schema([stored.field(name) for name in stepped])
         for start in range(0, rows, step):
             count = min(step, rows - start)
             piece = pa.RecordBatch.from_arrays([reader.read(count) for reader in readers.values()], schema=schema)
-            (piece,) = _served([piece], schema.names, count, self.origin)
+            (piece,) = _checked_slices([piece], schema.names, count, self.origin)
             arrays = [piece[name] if name in stepped else whole[name].slice(start, count) for name in columns]
             yield make_batch(arrays, columns, count)
 
@@ -144,15 +151,15 @@ class IpcFileSource(Source):
         with file.reading(f"is cut short or damaged, and {_UNREADABLE}") as handle:
             schema = plain_schema(pa.ipc.open_file(handle).schema, self.name)
             try:
-                blocks = blocks_of(handle)
-                may_step = not file.filesystem and is_little_endian(handle)
+                extents = extents_of(handle)
+                may_read_buffers = not file.filesystem and is_little_endian(handle)
             except struct.error as error:
                 raise _damaged_header(self.name) from error
         splits = []
         first_batch = first_row = rows = 0
-        for end, block in enumerate(blocks, 1):
-            rows += block.rows
-            if rows >= _SPLIT_ROWS or (rows and end == len(blocks)):
+        for end, extent in enumerate(extents, 1):
+            rows += extent.rows
+            if rows >= _SPLIT_ROWS or (rows and end == len(extents)):
                 splits.append(
                     IpcFileSplit(
                         origin=self.name,
@@ -161,11 +168,13 @@ class IpcFileSource(Source):
                         rows=rows,
                         file=file,
                         first_batch=first_batch,
-                        blocks=tuple(blocks[first_batch:end]),
-                        may_step=may_step,
+                        extents=tuple(extents[first_batch:end]),
+                        may_read_buffers=may_read_buffers,
                     )
                 )
-                first_batch, first_row, rows = end, first_row + rows, 0
+                first_batch = end
+                first_row += rows
+                rows = 0
         self.schema, self.splits = with_binary_as_text(schema, splits)
 
 
@@ -178,7 +187,9 @@ class IpcStreamSplit(Split):
             with self.opener() as stream:
                 options = _selecting(pa.ipc.open_stream(stream).schema, columns, self.origin)
             with self.opener() as stream:
-                yield from _served(pa.ipc.open_stream(stream, options=options), columns, batch_rows, self.origin)
+                yield from _checked_slices(
+                    pa.ipc.open_stream(stream, options=options), columns, batch_rows, self.origin
+                )
 
 
 class IpcStreamSource(Source):

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import raw
+
 # A batch of an ordinary table holds less text than this. One that would hold more comes in pieces.
 BATCH_TEXT_BYTES = 16 << 20
 PIECE_TEXT_BYTES = 4 << 20
@@ -44,8 +46,7 @@ def text_bytes(batch: pa.RecordBatch, *, decoded: bool = False) -> int:
         elif decoded and pa.types.is_dictionary(column.type) and is_bytes(column.type.value_type):
             lengths = np.diff(offsets_of(column.dictionary))
             codes = column.indices.drop_null() if column.null_count else column.indices
-            if len(codes):
-                total += int(lengths[np.from_dlpack(codes).astype(np.intp)].sum())
+            total += int(lengths[raw(codes).astype(np.intp)].sum())
     return total
 
 

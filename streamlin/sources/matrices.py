@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_SPARSE_INDEX
 from streamlin.sources.base import SPARSE_TYPE, SPARSE_WIDTH_KEY, Kind, Source, Split
-from streamlin.sources.columns import check_width, make_batch, reported_as, require_columns
+from streamlin.sources.columns import check_width, make_batch, reported_as, require_columns, sparse_column
 from streamlin.sources.digest import digest_of_content
 from streamlin.sources.structure import check_sparse_matrix
 from streamlin.sources.tables import MEMORY_NAME, row_ranges
@@ -50,7 +50,7 @@ def to_matrix(data: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class MatrixLayout:
-    """How a matrix's rows travel: as a column for each of its own, or whole in one column."""
+    """How a matrix maps to Arrow columns: one for each of its own, or one that holds its whole rows."""
 
     schema: pa.Schema
     form: Literal["columns", "sparse", "vector"]
@@ -96,61 +96,57 @@ class MatrixLayout:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.schema.names)}
 
-    def batch(self, block: Any, columns: Sequence[str], origin: str) -> pa.RecordBatch:
+    def batch(self, submatrix: Any, columns: Sequence[str], origin: str) -> pa.RecordBatch:
         """The `columns` of a few of the matrix's rows."""
         require_columns(columns, self._positions, origin)
         if not columns:
-            return make_batch([], [], block.shape[0])
+            return make_batch([], [], submatrix.shape[0])
         if self.form == "columns":
-            return make_batch(self._split_up(_dense(block), columns), columns, block.shape[0])
+            return make_batch(self._split_up(_dense(submatrix), columns), columns, submatrix.shape[0])
         with reported_as("X must hold only numbers"):
-            whole = _sparse_rows(block) if self.form == "sparse" else _vector_rows(_dense(block))
-        return make_batch([whole], columns, block.shape[0])
+            whole = _sparse_rows(submatrix) if self.form == "sparse" else _vector_rows(_dense(submatrix))
+        return make_batch([whole], columns, submatrix.shape[0])
 
-    def _split_up(self, block: np.ndarray, columns: Sequence[str]) -> list[pa.Array]:
+    def _split_up(self, submatrix: np.ndarray, columns: Sequence[str]) -> list[pa.Array]:
         positions = [self._positions[name] for name in columns]
-        if block.dtype.kind in "biuf" and not np.ma.isMaskedArray(block):
-            every = positions == list(range(block.shape[1]))
-            return [from_numpy(column) for column in _transposed(block if every else block[:, positions])]
+        if submatrix.dtype.kind in "biuf" and not np.ma.isMaskedArray(submatrix):
+            every = positions == list(range(submatrix.shape[1]))
+            return [from_numpy(column) for column in _transposed(submatrix if every else submatrix[:, positions])]
         arrays = []
         for name, position in zip(columns, positions, strict=True):
             with reported_as(f"Column {name!r} of X mixes types"):
-                arrays.append(from_numpy(block[:, position], self.schema.field(position).type))
+                arrays.append(from_numpy(submatrix[:, position], self.schema.field(position).type))
         return arrays
 
 
-def _dense(block: Any) -> np.ndarray:
-    return block.toarray() if is_sparse(block) else to_numpy(block)
+def _dense(submatrix: Any) -> np.ndarray:
+    return submatrix.toarray() if is_sparse(submatrix) else to_numpy(submatrix)
 
 
-def _transposed(block: np.ndarray) -> np.ndarray:
-    rows, width = block.shape
-    columns = np.empty((width, rows), native_dtype(block.dtype))
+def _transposed(submatrix: np.ndarray) -> np.ndarray:
+    rows, width = submatrix.shape
+    columns = np.empty((width, rows), native_dtype(submatrix.dtype))
     step = max(64, _TILE_CELLS // width)
     for start in range(0, rows, step):
-        columns[:, start : start + step] = block[start : start + step].T
+        columns[:, start : start + step] = submatrix[start : start + step].T
     return columns
 
 
-def _floats(block: np.ndarray) -> np.ndarray:
-    return np.ma.filled(block.astype(np.float64), np.nan)
+def _floats(submatrix: np.ndarray) -> np.ndarray:
+    return np.ma.filled(submatrix.astype(np.float64), np.nan)
 
 
-def _vector_rows(block: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(from_numpy(_floats(block).reshape(-1)), block.shape[1])
+def _vector_rows(submatrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(from_numpy(_floats(submatrix).reshape(-1)), submatrix.shape[1])
 
 
-def _sparse_rows(block: Any) -> pa.Array:
+def _sparse_rows(submatrix: Any) -> pa.Array:
     from scipy.sparse import csr_array
 
     # A copy, because summing duplicates works in place and the matrix is the caller's.
-    rows = csr_array(block if is_sparse(block) else _floats(to_numpy(block)), dtype=np.float64, copy=True)
+    rows = csr_array(submatrix if is_sparse(submatrix) else _floats(to_numpy(submatrix)), dtype=np.float64, copy=True)
     rows.sum_duplicates()
-    entries = pa.StructArray.from_arrays(
-        [from_numpy(rows.indices.astype(np.int32, copy=False)), from_numpy(rows.data)],
-        fields=list(SPARSE_TYPE.value_type),
-    )
-    return pa.LargeListArray.from_arrays(from_numpy(rows.indptr.astype(np.int64)), entries)
+    return sparse_column(rows.indptr, rows.indices, rows.data)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -20,11 +20,11 @@ from streamlin.sources.streams import StreamSource
 from streamlin.sources.tables import MEMORY_NAME, TableSource, to_table
 from streamlin.sources.vectors import library_of
 
-_AS_FOUND = ReadOptions()
+_NO_OPTIONS = ReadOptions()
 
 
 def open_source(
-    data: Any, y: Any = None, *, read: ReadOptions = _AS_FOUND, extra: Mapping[str, Any] | None = None
+    data: Any, y: Any = None, *, read: ReadOptions = _NO_OPTIONS, extra: Mapping[str, Any] | None = None
 ) -> Source:
     """Open anything that streamlin takes as data.
 
@@ -42,7 +42,7 @@ def open_source(
     elif locations := _locations(data):
         source = open_files(locations, read)
     else:
-        if read != _AS_FOUND:
+        if read != _NO_OPTIONS:
             refuse_text_options(read, "data given from Python")
             raise UsageError("--format applies to files, not to data given from Python. Leave it out.")
         if hasattr(type(data), "__dask_graph__"):
@@ -138,7 +138,7 @@ def _open_list(items: list[Any] | tuple[Any, ...], read: ReadOptions) -> Source:
 
 
 def _detached(batch: Any) -> Any:
-    """A generator may refill one array for every batch, while we still hold the last."""
+    """Copy a batch's arrays, since a generator may refill them while the batch is still in use."""
     if isinstance(batch, tuple) or _is_pair(batch):
         return tuple(map(_detached, batch))
     if isinstance(batch, Mapping):

@@ -103,7 +103,9 @@ class RowGroupSplit(FileSplit):
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         """The unpacked size of these columns' dictionary pages, judged from the footer."""
-        group, wanted, total = FOOTERS.of(self.file).metadata.row_group(self.row_group), set(columns), 0.0
+        group = FOOTERS.of(self.file).metadata.row_group(self.row_group)
+        wanted = set(columns)
+        total = 0.0
         for chunk in map(group.column, range(group.num_columns)):
             if chunk.has_dictionary_page and wanted & {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]}:
                 unpacking = chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)

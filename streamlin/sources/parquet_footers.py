@@ -16,7 +16,8 @@ from streamlin.sources.lengths import is_bytes
 # In PyArrow's default of nanoseconds, the times that Spark writes wrap around outside the years 1678 to 2261.
 INT96_UNIT = "us"
 # What PyArrow builds for each column of each row group, and for each column of the schema.
-_CHUNK_BYTES, _COLUMN_BYTES = 800, 1500
+_CHUNK_BYTES = 800
+_COLUMN_BYTES = 1500
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
     if format not in formats.BINARY_FORMATS:
         from streamlin.sources.text import open_text
 
-        return open_text(lambda: stream, origin, 0, format, read, once=True)
+        return open_text(lambda: stream, origin, format, read, once=True)
     if format == "parquet" or replayed.start.startswith(b"ARROW1"):
         raise DataError(
             f"{origin} is a pipe, and {format.title()} files are read from their end. "

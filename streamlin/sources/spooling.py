@@ -1,4 +1,4 @@
-"""A temporary Arrow copy of data that is dear or impossible to read twice."""
+"""A temporary Arrow copy of data that is slow or impossible to read twice."""
 
 import os
 import platform
@@ -188,8 +188,9 @@ def _copy(split: Split, batches: Iterator[pa.RecordBatch], folder: _Folder, file
     batch = next(batches, None)
     while batch is not None:
         path = os.path.join(folder.path, f"{files + len(copies)}.arrows")
-        stored, rows = batch.schema, 0
-        with _segment(path, stored, split.origin) as write:
+        stored = batch.schema
+        rows = 0
+        with _file_writer(path, stored, split.origin) as write:
             while batch is not None and rows < _SPLIT_ROWS and batch.schema.equals(stored):
                 write(batch)
                 rows += batch.num_rows
@@ -211,7 +212,7 @@ def _copy(split: Split, batches: Iterator[pa.RecordBatch], folder: _Folder, file
 
 
 @contextmanager
-def _segment(path: str, schema: pa.Schema, origin: str) -> Iterator[Callable[[pa.RecordBatch], None]]:
+def _file_writer(path: str, schema: pa.Schema, origin: str) -> Iterator[Callable[[pa.RecordBatch], None]]:
     """Only the writes are guarded, so that an OSError of the caller's own iterator stays what it is."""
 
     def write(batch: pa.RecordBatch) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import raw
 from streamlin.errors import DataError
 from streamlin.limits import MAX_SPARSE_INDEX
 from streamlin.sources.base import SPARSE_TYPE, SPARSE_WIDTH_KEY
@@ -78,7 +79,7 @@ def _check_sparse_rows(column: pa.Array, width: int) -> None:
         raise ValueError("a sparse entry is null, or lies in a null row")
     if not len(entries):
         return
-    indices = np.frombuffer(stored.buffers()[1], np.int32, len(stored), 4 * stored.offset)
+    indices = raw(stored)
     _check_range(indices, width)
     cells = np.repeat(np.arange(len(column), dtype=np.int64) * width, lengths) + indices
     if not np.diff(np.sort(cells, kind="stable")).all():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from streamlin.sources.base import Source, Split
 
@@ -11,6 +11,12 @@ from streamlin.sources.base import Source, Split
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WrappedSplit(Split):
     inner: Split
+
+    @classmethod
+    def around(cls, inner: Split, **fields: Any) -> Self:
+        """Wrap a split. The result has the same place in the data, except where `fields` give another."""
+        place = {"origin": inner.origin, "part": inner.part, "first_row": inner.first_row, "rows": inner.rows}
+        return cls(inner=inner, **(place | fields))
 
     def coding(self, columns: frozenset[str]) -> Self:
         inner = self.inner.coding(columns)

@@ -15,7 +15,7 @@ import pytest
 
 from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
-from streamlin.sources import input_paths, open_source
+from streamlin.sources import open_source
 from tests.sources.reading import TABLE, count_rows, read_all, types_read
 
 
@@ -67,7 +67,7 @@ def test_every_format_gives_the_same_rows(tmp_path, name):
     path.write_bytes(FILES[name])
     with open_source(path) as source:
         assert source.name == str(path)
-        assert input_paths(source) == [path]
+        assert source.paths() == [path]
         assert source.size_bytes == len(FILES[name])
         assert read_all(source) == TABLE.to_pydict()
         assert count_rows(source) == 50
@@ -153,7 +153,7 @@ def test_folders_globs_and_lists_keep_the_order_of_numbered_parts(tmp_path):
         source = open_source(data)
         assert read_all(source) == TABLE.to_pydict()
         assert [split.part for split in source.splits] == list(range(13))
-        assert input_paths(source) == listed
+        assert source.paths() == listed
 
 
 def test_a_delta_table_is_refused(tmp_path):

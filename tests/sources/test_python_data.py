@@ -10,7 +10,7 @@ from scipy import sparse
 
 from streamlin.errors import DataError, LimitError, UsageError
 from streamlin.limits import MAX_COLUMNS
-from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, input_paths, is_index, open_source
+from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, is_index, open_source
 from tests.sources.reading import TABLE, count_rows, read_all, types_read
 
 X = np.arange(60.0).reshape(20, 3)
@@ -64,10 +64,10 @@ def test_datasets_keep_their_partitions_and_filters(tmp_path):
         source = open_source(each)
         assert read_all(source) == each.to_table().to_pydict()
         assert count_rows(source) == each.count_rows()
-        assert len(input_paths(source)) == 3
+        assert len(source.paths()) == 3
     assert open_source(dataset).rows == 50
     assert open_source(dataset).fingerprint() != source.fingerprint()
-    input_paths(source)[0].unlink()
+    source.paths()[0].unlink()
     with pytest.raises(DataError, match="changed"):
         source.check_unchanged()
 

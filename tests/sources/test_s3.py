@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamlin.errors import DataError
-from streamlin.sources import input_paths, open_source
+from streamlin.sources import open_source
 from tests.sources.reading import TABLE, read_all
 
 
@@ -48,7 +48,7 @@ def bucket():
 def test_folders_and_globs(bucket, key):
     source = open_source(bucket[1](key))
     assert source.name == f"s3://bucket/{key}"
-    assert input_paths(source) == []
+    assert source.paths() == []
     source.splits = pickle.loads(pickle.dumps(source.splits))
     assert read_all(source) == {**TABLE.to_pydict(), "y": [0] * 25 + [1] * 25}
 

@@ -22,7 +22,7 @@ seeded = partial(settings, derandomize=True, deadline=None, database=None, suppr
 
 def opened(text, format=None, **options):
     data = text.encode() if isinstance(text, str) else text
-    return open_text(partial(pa.BufferReader, data), "data.txt", 0, format, ReadOptions(**options))
+    return open_text(partial(pa.BufferReader, data), "data.txt", format, ReadOptions(**options))
 
 
 def batches(source, columns=None, rows=10_000):
@@ -38,7 +38,7 @@ def values(source, columns=None):
 
 
 def small_blocks(size=64):
-    return mock.patch.multiple(feed, BLOCK_BYTES=size, FIRST_BLOCK_BYTES=size)
+    return mock.patch.multiple(feed, SEGMENT_BYTES=size, FIRST_SEGMENT_BYTES=size)
 
 
 TEXTS = {
@@ -51,7 +51,7 @@ TEXTS = {
 def test_a_stream_keeps_what_was_peeked_for_its_one_read(text):
     stream = iter([pa.PythonFile(io.BytesIO(text.encode()), mode="r")])
     with small_blocks():
-        source = open_text(lambda: next(stream), "stdin", 0, None, ReadOptions(), once=True)
+        source = open_text(lambda: next(stream), "stdin", None, ReadOptions(), once=True)
         first = source.schema.names[0]
         assert (source.repeatable, source.local, source.parsed) == (False, True, True)
         for rows in (200, 3):
@@ -80,7 +80,7 @@ def test_a_split_pickles_small_and_keeps_the_contract(text):
 def test_the_reader_waits_for_a_slow_consumer(text):
     raw = io.BytesIO(text.encode())
     with small_blocks():
-        source = open_text(lambda: pa.PythonFile(raw, mode="r"), "stdin", 0, None, ReadOptions(), once=True)
+        source = open_text(lambda: pa.PythonFile(raw, mode="r"), "stdin", None, ReadOptions(), once=True)
         reading = source.splits[0].read(source.schema.names, 10)
         next(reading)
         assert raw.tell() <= 8 * 64
@@ -91,7 +91,7 @@ def test_a_truncated_archive_is_no_shorter_table():
     packed = pa.compress(names + b"\n" + rows * 200, "gzip", asbytes=True)[:-20]
     with pytest.raises(DataError, match=r"a\.gz cannot be read"):
         opener = lambda: pa.CompressedInputStream(pa.BufferReader(packed), "gzip")  # noqa: E731
-        values(open_text(opener, "a.gz", 0, "csv", ReadOptions()), ["b"])
+        values(open_text(opener, "a.gz", "csv", ReadOptions()), ["b"])
 
 
 def test_a_line_past_the_limit_is_refused():
@@ -114,7 +114,7 @@ from streamlin.read_options import ReadOptions
 from streamlin.sources.text import open_text
 table = b"a;b;c;d;e\\n1,5;x;true;2020-01-01 10:00Z;007\\n;;;;\\n+2,5;NA;;2020/01/01 10:00 UTC;1\\n"
 for text in table, b"1 2:3 1:1\\n":
-    source = open_text(lambda: pa.BufferReader(text), "t", 0, None, ReadOptions())
+    source = open_text(lambda: pa.BufferReader(text), "t", None, ReadOptions())
     assert list(source.splits[0].read(source.schema.names, 9))
 assert "pandas" not in sys.modules
 """

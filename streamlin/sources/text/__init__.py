@@ -12,7 +12,7 @@ from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Source
 from streamlin.sources.text.dates import check_date_format
-from streamlin.sources.text.delimited import DelimitedSource, Survey
+from streamlin.sources.text.delimited import DelimitedSource, Preview
 from streamlin.sources.text.dialect import Dialect, find_delimiter
 from streamlin.sources.text.feed import Feed, count_lines
 from streamlin.sources.text.libsvm import LibsvmSource, looks_like_libsvm
@@ -29,35 +29,35 @@ _ARFF_DATA = re.compile(r"(?<=[\r\n])[ \t]*@data\b(?:\s*+%[^\r\n]*+)*+", re.IGNO
 def open_text(
     opener: Callable[[], pa.NativeFile],
     origin: str,
-    part: int,
     format: str | None,
     read: ReadOptions,
     *,
     once: bool = False,
 ) -> Source:
-    """One text file as a source of one split.
+    """Open one text file as a source of one split.
 
     `opener` gives its bytes, decompressed; with `once` it is called only once. `format` is "csv", "tsv",
     "libsvm", or None to decide from the content.
     """
     read = _checked(read)
     try:
-        return _opened(Feed(opener, origin, read.encoding, read.skip_rows, once), part, format, read)
+        return _opened(Feed(opener, origin, read.encoding, read.skip_rows, once), format, read)
     except DataError as error:
         if hint := read.trained.hint():
             raise DataError(f"{error}{hint}") from error
         raise
 
 
-def _opened(feed: Feed, part: int, format: str | None, read: ReadOptions) -> Source:
-    origin, opening = feed.origin, feed.opening()
+def _opened(feed: Feed, format: str | None, read: ReadOptions) -> Source:
+    origin = feed.origin
+    opening = feed.opening()
     if not (read.format or read.delimiter) and _JSON.match(opening):
         raise DataError(f"{origin} is JSON. Save it as Parquet or CSV, or pass a DuckDB query of it from Python.")
     if _ARFF.match(opening):
         raise _arff(origin, opening, read.skip_rows)
     if format == "libsvm" or (format is None and not read.delimiter and looks_like_libsvm(opening)):
         _refuse_table_options(read, origin)
-        return LibsvmSource(feed, part)
+        return LibsvmSource(feed)
     read = read.with_remembered()
     quote = {None: '"', "none": ""}.get(read.quote, read.quote or "")
     usual = "\t" if format == "tsv" else ","
@@ -67,7 +67,7 @@ def _opened(feed: Feed, part: int, format: str | None, read: ReadOptions) -> Sou
             "--delimiter, --quote and --escape must be different signs. A doubled quote needs no --escape."
         )
     dialect = Dialect(origin, delimiter, quote, read.escape or "")
-    return DelimitedSource(partial(Survey.take, feed, part, read, dialect), {})
+    return DelimitedSource(partial(Preview.take, feed, read, dialect), {})
 
 
 def _arff(origin: str, opening: str, skipped: int) -> DataError:

@@ -1,4 +1,4 @@
-"""Turning a column of strings into its type, or saying which cell stands in the way."""
+"""Turning a column of strings into its type, or saying which cell does not fit it."""
 
 import math
 import re
@@ -9,26 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamlin.arrays import raw, to_arrow
 from streamlin.read_options import Reading, ReadOptions
-from streamlin.sources.text.arrays import (
-    first_true,
-    first_uncastable,
-    matches,
-    nulled,
-    strings,
-    to_arrow,
-    to_numpy,
-    try_cast,
-)
+from streamlin.sources.text.compute import first_true, first_uncastable, matches, nulled, strings, try_cast
 from streamlin.sources.text.dates import parse_dates
 from streamlin.sources.text.feed import shown
-from streamlin.sources.text.shapes import DRESSED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of, without_units
+from streamlin.sources.text.shapes import AFFIXED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of, without_units
 
+_NUMBER = r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?"
 _OTHER_WAYS = "fit with --categorical to read the column as categories, or with --exclude to leave it out"
 
 
 class BadCell(Exception):
-    """Whoever catches this knows the file and how many rows came before."""
+    """A cell that does not fit its column's type. The reader that catches this adds the file and the row."""
 
     def __init__(self, column: str, index: int, problem: str) -> None:
         super().__init__(column, index, problem)
@@ -36,13 +29,15 @@ class BadCell(Exception):
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnFormat:
+    """Where a column stands in the file, and what its cells are converted to."""
+
     name: str
     position: int
     type: pa.DataType
     is_index: bool = False
     # Its first rows held a word or two, which may only have stood for missing numbers.
-    doubtful: bool = False
+    only_few_words: bool = False
     date_format: str | None = None
 
     @property
@@ -51,7 +46,7 @@ class Column:
 
 
 def numbers_among(na: tuple[str, ...], decimal: str) -> tuple[float, ...]:
-    """The values of those spellings of missing that are numbers."""
+    """Return the values of those spellings of a missing value that are numbers."""
     plain = [value.replace(decimal, ".") for value in na]
     numbers = [float(value) for value in plain if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value)]
     return tuple(filter(math.isfinite, numbers))
@@ -66,16 +61,16 @@ class Spelling:
 
     @property
     def grouped(self) -> bool:
-        """Only once the user has named the decimal mark can the other one be trusted to mark thousands."""
+        """Whether thousands may be grouped, which is unambiguous only if the user has named the decimal mark."""
         return bool(self.reading.decimal)
 
     @cached_property
     def nulls(self) -> list[str]:
-        """What is missing in a column that is not text."""
+        """The spellings of a missing value in a column that is not text."""
         return [*MISSING, *PLACEHOLDERS, *self.reading.na]
 
-    def convert(self, cells: pa.Array, column: Column) -> pa.Array:
-        """Strings, or numbers that Arrow has parsed, as the column's type. Integers may widen."""
+    def convert(self, cells: pa.Array, column: ColumnFormat) -> pa.Array:
+        """Convert strings, or numbers that Arrow has parsed, to the column's type. Integers may become floats."""
         if not isinstance(cells, pa.StringArray):
             return self._without_sentinels(cells)
         if column.type == pa.null():
@@ -87,7 +82,7 @@ class Spelling:
         if column.numeric:
             return self._without_sentinels(self._numbers(cells, column))
         if column.type == pa.string():
-            if column.doubtful:
+            if column.only_few_words:
                 _refuse_late_numbers(cells, column)
             return cells
         if column.date_format:
@@ -95,13 +90,13 @@ class Spelling:
         return _bools(cells, column) if column.type == pa.bool_() else _times(cells, column)
 
     def _without_sentinels(self, numbers: pa.Array) -> pa.Array:
-        """--na -999 also means -999.0."""
+        """Make the numbers of --na null by value, so that -999 also covers -999.0."""
         if not self.reading.missing_numbers:
             return numbers
         floats = numbers.cast(pa.float64(), safe=False)
         return nulled(numbers, pc.is_in(floats, value_set=to_arrow(np.array(self.reading.missing_numbers))))
 
-    def _numbers(self, cells: pa.Array, column: Column) -> pa.Array:
+    def _numbers(self, cells: pa.Array, column: ColumnFormat) -> pa.Array:
         cells = without_units(cells, self.reading.units)
         plain = pc.replace_substring(cells, "−", "-")
         if self.grouped:
@@ -123,10 +118,10 @@ class Spelling:
 
     def _not_a_number(self, cell: str) -> str:
         shape = shapes_of(strings([cell]), ReadOptions())[0]
-        if shape not in (Shape.REAL, Shape.COMMA, Shape.FIGURE) and not matches(strings([cell]), DRESSED).true_count:
-            return _stray(cell, "a number")
+        if shape not in (Shape.REAL, Shape.COMMA, Shape.DECORATED) and not matches(strings([cell]), AFFIXED).true_count:
+            return _unexpected_word(cell, "a number")
         if re.search(r"[^-+−\d.,'’_\seE]|^'|-$", cell):
-            return f"{shown(cell)} is not a plain number. {self._undressing(cell)}, or {_OTHER_WAYS}."
+            return f"{shown(cell)} is not a plain number. {self._advice_on_units(cell)}, or {_OTHER_WAYS}."
         if self.grouped:
             return (
                 f"{shown(cell)} is not a number under --decimal {self.decimal!r}. "
@@ -137,11 +132,11 @@ class Spelling:
             f"Pass --decimal ',' for numbers like 1.234,5 or --decimal '.' for 1,234.5; or {_OTHER_WAYS}."
         )
 
-    def _undressing(self, cell: str) -> str:
-        dress = re.fullmatch(r"[-+−]?([^-+−\d.,(]*)[-+−]?[\d.,\s]+([^-+−\d.,)]*)", cell)
-        if not dress:  # brackets and a closing minus mean a negative number, so they must not be dropped
+    def _advice_on_units(self, cell: str) -> str:
+        affixes = re.fullmatch(r"[-+−]?([^-+−\d.,(]*)[-+−]?[\d.,\s]+([^-+−\d.,)]*)", cell)
+        if not affixes:  # brackets and a closing minus mean a negative number, so they must not be dropped
             return "Save it without units or signs"
-        signs = dict.fromkeys((self.reading.units or "") + "".join((dress[1] + dress[2]).split()))
+        signs = dict.fromkeys((self.reading.units or "") + "".join((affixes[1] + affixes[2]).split()))
         return f"Pass --units {shown(''.join(signs))} to drop those signs"
 
 
@@ -152,22 +147,22 @@ def _formatted_times(cells: pa.Array, name: str, format: str) -> pa.Array:
     index = first_true(pc.and_(times.is_null(), cells.is_valid()))
     cell = cells[index].as_py()
     if not re.search(r"\d", cell):
-        raise BadCell(name, index, _stray(cell, "a date"))
+        raise BadCell(name, index, _unexpected_word(cell, "a date"))
     problem = f"{shown(cell)} is no date under --date-format {format!r}. Mend it, change that, or {_OTHER_WAYS}."
     raise BadCell(name, index, problem)
 
 
-def _stray(cell: str, expected: str) -> str:
+def _unexpected_word(cell: str, expected: str) -> str:
     return (
         f"{shown(cell)} is not {expected}. If it means a missing value, pass --na {shown(cell)}; "
         f"otherwise {_OTHER_WAYS}."
     )
 
 
-def _refuse_late_numbers(cells: pa.Array, column: Column) -> None:
+def _refuse_late_numbers(cells: pa.Array, column: ColumnFormat) -> None:
     distinct = cells.unique().drop_null()
-    if len(distinct) > 20 and to_numpy(matches(distinct, r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")).mean() > 0.8:
-        index = first_true(matches(cells, r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?"))
+    if len(distinct) > 20 and raw(matches(distinct, _NUMBER)).mean() > 0.8:
+        index = first_true(matches(cells, _NUMBER))
         raise BadCell(
             column.name,
             index,
@@ -176,15 +171,15 @@ def _refuse_late_numbers(cells: pa.Array, column: Column) -> None:
         )
 
 
-def _bools(cells: pa.Array, column: Column) -> pa.Array:
+def _bools(cells: pa.Array, column: ColumnFormat) -> pa.Array:
     bools = try_cast(cells, pa.bool_())
     if bools is None:
         index = first_uncastable(cells, pa.bool_())
-        raise BadCell(column.name, index, _stray(cells[index].as_py(), "true or false"))
+        raise BadCell(column.name, index, _unexpected_word(cells[index].as_py(), "true or false"))
     return bools
 
 
-def _times(cells: pa.Array, column: Column) -> pa.Array:
+def _times(cells: pa.Array, column: ColumnFormat) -> pa.Array:
     times = try_cast(cells, column.type)
     if times is not None:
         return times
@@ -200,7 +195,7 @@ def _times(cells: pa.Array, column: Column) -> pa.Array:
     index = first_uncastable(iso, column.type)
     cell = cells[index].as_py()
     if not re.search(r"\d", cell):
-        raise BadCell(column.name, index, _stray(cell, "a date"))
+        raise BadCell(column.name, index, _unexpected_word(cell, "a date"))
     example = "2024-01-31"
     if column.type != pa.date32():
         example += " 17:30:00" + ("+01:00" if column.type.tz else "")

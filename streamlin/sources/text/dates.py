@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamlin.arrays import raw, to_arrow
 from streamlin.errors import UsageError
-from streamlin.sources.text.arrays import matches, nulled, strings, to_arrow, to_numpy
+from streamlin.sources.text.compute import matches, nulled, strings
 
 _EXAMPLE = datetime(2024, 12, 25, 17, 30, 45)
 _FRACTION = r"(?P<seconds>:\d\d)[.,](?P<fraction>\d+)"
@@ -32,8 +33,9 @@ def type_of(format: str) -> pa.DataType:
 
 
 def parse_dates(cells: pa.Array, format: str) -> pa.Array:
-    """The cells as `type_of(format)`, with a null for each that does not fit."""
-    whole, pattern = cells, _whole_seconds(format)
+    """Parse the cells as `type_of(format)`, with a null for each that does not fit."""
+    pattern = _whole_seconds(format)
+    whole = cells
     if pattern != format:
         whole = pc.replace_substring_regex(cells, _FRACTION, r"\1")
     times = pc.strptime(whole, pattern, "us", error_is_null=True)
@@ -55,19 +57,19 @@ def _fractions(cells: pa.Array) -> pa.Array:
 
 
 def _misread(cells: pa.Array, times: pa.Array, format: str) -> pa.Array:
-    """Arrow takes 24 for a year under %Y, 202411 for a date under %Y%m%d, and 31 April for 1 May."""
-    parsed = to_numpy(times.is_valid())
+    """Find what Arrow wrongly accepts: 24 under %Y, 202411 under %Y%m%d, and 31 April, which it reads as 1 May."""
+    parsed = raw(times.is_valid())
     wrong = np.zeros(len(cells), bool)
     cells, times = cells.filter(to_arrow(parsed)), times.drop_null().cast(pa.timestamp("us"))
     found = np.zeros(len(cells), bool)
     if "%Y" in format:
-        found |= ~to_numpy(matches(cells, r".*\d{4}.*"))
+        found |= ~raw(matches(cells, r".*\d{4}.*"))
     if (example := _EXAMPLE.strftime(format)).isdigit():
-        found |= to_numpy(pc.binary_length(cells)) != len(example)
+        found |= raw(pc.binary_length(cells)) != len(example)
     # Only a month's last days can have run over into its successor's first, so few cells need a second look.
-    doubtful = (to_numpy(pc.day(times)) <= 4) & to_numpy(matches(cells, ".*(?:29|30|31).*"))
+    doubtful = (raw(pc.day(times)) <= 4) & raw(matches(cells, ".*(?:29|30|31).*"))
     impossible = [cell for cell in cells.filter(to_arrow(doubtful)).unique().to_pylist() if not _exists(cell, format)]
-    wrong[parsed] = found | to_numpy(pc.is_in(cells, value_set=strings(impossible)))
+    wrong[parsed] = found | raw(pc.is_in(cells, value_set=strings(impossible)))
     return to_arrow(wrong)
 
 

@@ -1,7 +1,7 @@
 """Where the records and cells of delimited text begin and end.
 
 Arrow parses the cells, but it forgives an unclosed quote and refuses a harmless trailing separator. So it is
-handed whole records whose quoting has been checked, and tidied ones if it balks.
+handed whole records whose quoting has been checked, without blank rows and spare separators if it fails.
 """
 
 import codecs
@@ -18,7 +18,7 @@ from pyarrow import csv
 
 from streamlin.errors import DataError
 from streamlin.limits import MAX_LINE_BYTES
-from streamlin.sources.text.feed import Block, decoded
+from streamlin.sources.text.feed import Segment, decoded
 
 _SPACED_NUMBERS = re.compile(r"\s*+(?:[-+]?[.\d]++(?:[eE][-+]?\d++)? ++)++\S*+\s*")
 # Of two that fit equally well, the earlier is the less likely to stand inside a cell.
@@ -30,7 +30,7 @@ _SPARE = r"(?:{sep}{empty})*+[\r\n]"
 
 
 def find_delimiter(text: str, usual: str, quote: str, trained: str | None) -> str:
-    """The delimiter of `text`, or `usual` where it shows no other. A model's `trained` one wins if it fits."""
+    """Return the delimiter of `text`, or `usual` if it shows none. A model's `trained` one wins if it fits."""
     quoted = Dialect("", usual, quote).patterns["quoted"]
     unquoted = re.sub(rf"(?<![^\s,;|]){quoted}", "q", text.lstrip()[: 1 << 16])
     lines = [line for line in re.split(r"[\r\n]+", unquoted, maxsplit=20)[:20] if line.strip()]
@@ -57,34 +57,35 @@ class Dialect:
     quote: str = '"'  # empty where nothing is quoted
     escape: str = ""
 
-    def whole_records(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """Cut `blocks` anew so that none ends inside quotes, and drop the padding around quoted cells."""
+    def whole_records(self, segments: Iterable[Segment]) -> Iterator[Segment]:
+        """Cut `segments` anew so that none ends inside quotes, and drop the padding around quoted cells."""
         rest = None
-        for block in blocks:
+        for segment in segments:
             if self.delimiter == " ":
-                block = Block(block.data.replace(b"\t", b" "), block.line)
+                segment = Segment(segment.data.replace(b"\t", b" "), segment.line)
             if self.escape == "\\":
                 # Databases that escape with a backslash write a null as \N, which Arrow would read as N.
                 null = self._compile(r"(?<![^{sep}\r\n])\\N(?=[{sep}\r\n])")
-                block = Block(null.sub(b"NA", block.data), block.line)
+                segment = Segment(null.sub(b"NA", segment.data), segment.line)
             if rest:
-                block, rest = Block(rest.data + block.data, rest.line), None
-            if _holds(block.data, self.escape) or (
-                _holds(block.data, self.quote) and not self._plainly_quoted(block.data)
+                segment = Segment(rest.data + segment.data, rest.line)
+                rest = None
+            if _holds(segment.data, self.escape) or (
+                _holds(segment.data, self.quote) and not self._plainly_quoted(segment.data)
             ):
-                block, rest = self._split_at_open_quote(block)
+                segment, rest = self._split_at_open_quote(segment)
             if self.delimiter == " ":
                 spare = self._compile(r"((?<![^ \r\n]){quoted}|{escaped} ?)|(?<![^ \r\n]) +| +(?=[\r\n])")
-                block = Block(spare.sub(rb"\1", block.data), block.line)
-            if block.data:
-                yield block
+                segment = Segment(spare.sub(rb"\1", segment.data), segment.line)
+            if segment.data:
+                yield segment
         if rest:
             raise self._unclosed(rest.line)
 
-    def rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
-        """The offset and the trimmed cells of each record that is not blank. Slow: for a few records only."""
+    def rows(self, segment: Segment) -> Iterator[tuple[int, list[str]]]:
+        """Yield the offset and the trimmed cells of each record that is not blank. It is slow, so use it for few."""
         cell = self._compile("({cell}){sep}")
-        for record in self._compile(r"{blank}|({cells})[\r\n]").finditer(block.data):
+        for record in self._compile(r"{blank}|({cells})[\r\n]").finditer(segment.data):
             if record[1]:
                 cells = cell.findall(record[1] + self.delimiter.encode())
                 yield record.start(), [text.decode(errors="replace").strip(self.quote + " \t") for text in cells]
@@ -100,7 +101,7 @@ class Dialect:
     def parse(
         self, data: bytes, width: int, types: Mapping[int, pa.DataType], nulls: Sequence[str], decimal: str
     ) -> pa.Table:
-        """The columns at the positions in `types`, in that order. Raises ArrowInvalid."""
+        """Parse the columns at the positions in `types`, in that order. Bad data raises ArrowInvalid."""
         if not data or data.startswith(codecs.BOM_UTF8):
             # Arrow would refuse no bytes at all. It would drop the mark, and see other cells than were checked.
             data = b"\n" + data
@@ -121,14 +122,14 @@ class Dialect:
             ),
         )
 
-    def parse_text(self, block: Block, width: int, positions: Iterable[int]) -> pa.Table:
-        """Columns as strings, from records that may be blank or end in spare separators."""
-        decoded(block, self.origin)
+    def parse_text(self, segment: Segment, width: int, positions: Iterable[int]) -> pa.Table:
+        """Parse columns as strings, from records that may be blank or end in spare separators."""
+        decoded(segment, self.origin)
         types = dict.fromkeys(positions, pa.string())
-        if not self.may_have_blank_rows(block.data):
+        if not self.may_have_blank_rows(segment.data):
             with suppress(pa.ArrowInvalid):
-                return self.parse(block.data, width, types, (), ".")
-        return self.parse(self._tidied(block, width), width, types, (), ".")
+                return self.parse(segment.data, width, types, (), ".")
+        return self.parse(self._without_blanks(segment, width), width, types, (), ".")
 
     def may_have_blank_rows(self, data: bytes) -> bool:
         """Whether a line holds only spaces and separators. Arrow skips truly empty lines itself."""
@@ -136,12 +137,12 @@ class Dialect:
         lines = b"\n" + data
         return any(self._compile(start + r"(?![\r\n]){blank}").search(lines) for start in starts)
 
-    def without_bad_rows(self, block: Block, width: int) -> tuple[Block, int]:
-        """The block less its records of another width, and their number. Each leaves an empty line."""
-        runs = self._compile("((?:{blank}|" + _cells(width) + _SPARE + r")*+)({cells}[\r\n])?").findall(block.data)
-        return Block(b"\n".join(good for good, _ in runs), block.line), sum(bool(bad) for _, bad in runs)
+    def without_bad_rows(self, segment: Segment, width: int) -> tuple[Segment, int]:
+        """Replace each record of another width with an empty line, and count those records."""
+        runs = self._compile("((?:{blank}|" + _cells(width) + _SPARE + r")*+)({cells}[\r\n])?").findall(segment.data)
+        return Segment(b"\n".join(good for good, _ in runs), segment.line), sum(bool(bad) for _, bad in runs)
 
-    def refuse_swallowed_rows(self, block: Block, numeric: Sequence[bool]) -> None:
+    def refuse_swallowed_rows(self, segment: Segment, numeric: Sequence[bool]) -> None:
         """Refuse a quoted cell whose lines are rows of the table, as they are between two stray quotes.
 
         `numeric` tells for each column whether it holds numbers, which is most of the evidence.
@@ -154,25 +155,25 @@ class Dialect:
         rows = (r"(?=[^\r\n]*?\d)" + row) * 2 if any(numeric) else row * 4
         closed = r"(?>{in_line}|(?!{quote}))[^{sep}\r\n]*+"
         whole_line = closed + "(?:{sep}" + closed + r")*+[\r\n]"
-        end = self._reach(f"{whole_line}|(?!{rows})" + r"{cells}[\r\n]", block.data)
-        if end < len(block.data):
+        end = self._matched_length(f"{whole_line}|(?!{rows})" + r"{cells}[\r\n]", segment.data)
+        if end < len(segment.data):
             raise DataError(
-                f"{self.origin}, line {block.line_at(end)}: a quote ({self.quote}) opens a cell that takes in the "
+                f"{self.origin}, line {segment.line_at(end)}: a quote ({self.quote}) opens a cell that takes in the "
                 "rows after it. If quotes are plain text in this file, pass --quote none. If the cell does hold "
                 f"those lines, pass --quote {self.quote!r}."
             )
 
-    def _tidied(self, block: Block, width: int) -> bytes:
-        end = self._reach("{blank}|" + _cells(width) + _SPARE, block.data)
-        if end < len(block.data):
-            _, found = next(self.rows(Block(block.data[end:], 0)))
+    def _without_blanks(self, segment: Segment, width: int) -> bytes:
+        end = self._matched_length("{blank}|" + _cells(width) + _SPARE, segment.data)
+        if end < len(segment.data):
+            _, found = next(self.rows(Segment(segment.data[end:], 0)))
             raise DataError(
-                f"{self.origin}, line {block.line_at(end)}: {count_cells(len(found))} where the table has "
+                f"{self.origin}, line {segment.line_at(end)}: {count_cells(len(found))} where the table has "
                 f"{width}. Mend the line, or pass --skip-bad-rows to leave out such lines, as for a footer. "
                 f"If cells hold {self.delimiter!r}, name their --quote or --escape sign. "
                 "If that is not the separator, pass --delimiter; if the table starts lower, --skip-rows."
             )
-        records = self._compile("{blank}|(" + _cells(width) + ")" + _SPARE).findall(block.data)
+        records = self._compile("{blank}|(" + _cells(width) + ")" + _SPARE).findall(segment.data)
         return b"\n".join([b"", *records, b""])
 
     def _plainly_quoted(self, data: bytes) -> bool:
@@ -181,19 +182,19 @@ class Dialect:
         quotes = np.flatnonzero(codes == ord(self.quote))
         edge = np.zeros(256, bool)
         edge[list(f"{self.delimiter}{self.quote}\r\n".encode())] = True
-        # Before the first byte comes, by wrapping round, the last: a line end.
+        # For a quote in the first byte, the index -1 gives the last byte, which is a line end as it should be.
         outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
         return len(quotes) % 2 == 0 and bool(edge[outside].all())
 
-    def _split_at_open_quote(self, block: Block) -> tuple[Block, Block | None]:
-        end = self._reach(r"{cells}[\r\n]", block.data)
-        rest = Block(block.data[end:], block.line_at(end)) if end < len(block.data) else None
+    def _split_at_open_quote(self, segment: Segment) -> tuple[Segment, Segment | None]:
+        end = self._matched_length(r"{cells}[\r\n]", segment.data)
+        rest = Segment(segment.data[end:], segment.line_at(end)) if end < len(segment.data) else None
         if rest:
             still_open = self._compile("(?:{cell}{sep})*+(?:{pad}{quote}{inside}|{cell})").fullmatch(rest.data)
             if not still_open or len(rest.data) > MAX_LINE_BYTES:
                 raise self._unclosed(rest.line)
         padded = self._compile(r"(?<![^{sep}\r\n]){pad}({quoted})(?:{pad}(?=[{sep}\r\n]))?")
-        return Block(padded.sub(rb"\1", block.data[:end]), block.line), rest
+        return Segment(padded.sub(rb"\1", segment.data[:end]), segment.line), rest
 
     def _unclosed(self, line: int) -> DataError:
         if not self.quote:
@@ -204,8 +205,8 @@ class Dialect:
             "end of its cell, and write a quote inside a quoted cell twice."
         )
 
-    def _reach(self, record: str, data: bytes) -> int:
-        """How far `data` is a run of `record`."""
+    def _matched_length(self, record: str, data: bytes) -> int:
+        """Return the length of the longest start of `data` that consists of matches of `record`."""
         run = self._compile(f"(?:{record})*+").match(data)
         return run.end() if run else 0
 

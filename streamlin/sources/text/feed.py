@@ -1,4 +1,4 @@
-"""A file or a one-shot stream as blocks of whole lines in UTF-8."""
+"""A file or a one-shot stream as segments of whole lines in UTF-8."""
 
 import codecs
 import re
@@ -13,14 +13,16 @@ import pyarrow as pa
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_LINE_BYTES
 
-BLOCK_BYTES = 1 << 20
-# Types are judged on the first block. It is smaller, so that opening many files stays quick.
-FIRST_BLOCK_BYTES = 1 << 18
+SEGMENT_BYTES = 1 << 20
+# Types are judged on the first segment. It is smaller, so that opening many files stays quick.
+FIRST_SEGMENT_BYTES = 1 << 18
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ENCODING_ADVICE = "name its encoding with --encoding (such as cp1252 or utf-16)"
 
 
-class Block(NamedTuple):
+class Segment(NamedTuple):
+    """Consecutive whole lines of a file, in UTF-8."""
+
     data: bytes  # ends with a line end
     line: int  # the number of its first line in the file, from 1
 
@@ -38,20 +40,22 @@ def count_lines(data: bytes) -> int:
 
 
 def shown(text: str) -> str:
-    """A piece of the user's text, short and harmless enough for a message."""
+    """Quote a piece of the user's text for a message, cut short and with control characters escaped."""
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
-def decoded(block: Block, origin: str) -> str:
+def decoded(segment: Segment, origin: str) -> str:
     try:
-        return block.data.decode()
+        return segment.data.decode()
     except UnicodeDecodeError as error:
-        line = block.line_at(error.start)
+        line = segment.line_at(error.start)
         raise DataError(f"{origin}, line {line}: this is not UTF-8 text; {_ENCODING_ADVICE}.") from None
 
 
 @dataclass
 class Feed:
+    """The text of a file or, with `once`, of a stream that cannot be rewound."""
+
     opener: Callable[[], pa.NativeFile]
     origin: str
     encoding: str | None
@@ -64,25 +68,26 @@ class Feed:
         self._spent = False
         self._failure: DataError | None = None
 
-    def blocks(self, *, peek: bool = False) -> Generator[Block]:
-        """The lines after the skipped ones. A one-shot stream keeps what a `peek` reads."""
+    def segments(self, *, peek: bool = False) -> Generator[Segment]:
+        """Yield the lines after the skipped ones. A one-shot stream keeps what a `peek` reads, to give it again."""
         line = 1
-        with closing(self._replayed(peek) if self.once else self._chunks()) as chunks:
-            for data in self._whole_lines(chunks):
+        with closing(self._replayed(peek) if self.once else self._read()) as buffers:
+            for data in self._whole_lines(buffers):
                 if line == 1:
                     data = data.removeprefix(codecs.BOM_UTF8)
                 start = 0
                 while line <= self.skip_rows and (end := _LINE_END.search(data, start)):
-                    start, line = end.end(), line + 1
+                    start = end.end()
+                    line += 1
                 if data := data[start:]:
-                    yield Block(data, line)
+                    yield Segment(data, line)
                     line += count_lines(data)
 
     def opening(self) -> str:
-        """The first block that holds anything, as proof that this is text at all."""
-        with closing(self.blocks(peek=True)) as blocks:
-            for block in blocks:
-                text = decoded(block, self.origin)
+        """Return the first segment that is not blank, and refuse data that is not text."""
+        with closing(self.segments(peek=True)) as segments:
+            for segment in segments:
+                text = decoded(segment, self.origin)
                 if 10 * text.count("\0", 0, 1000) > min(len(text), 1000):
                     raise DataError(
                         f"{self.origin} is not UTF-8 text. If it is text, {_ENCODING_ADVICE}; "
@@ -97,14 +102,14 @@ class Feed:
         if self._stream is not None:
             self._stream.close()
 
-    def _chunks(self) -> Generator[bytes]:
+    def _read(self) -> Generator[bytes]:
         try:
             with self.opener() as raw:
                 stream = pa.transcoding_input_stream(raw, self.encoding or "utf-8", "utf-8")
-                size = FIRST_BLOCK_BYTES
-                while chunk := stream.read(size):
-                    yield chunk
-                    size = BLOCK_BYTES
+                size = FIRST_SEGMENT_BYTES
+                while buffer := stream.read(size):
+                    yield buffer
+                    size = SEGMENT_BYTES
         except UnicodeError:
             raise DataError(f"{self.origin} is not {self.encoding} text; {_ENCODING_ADVICE}.") from None
         except (OSError, EOFError, pa.ArrowInvalid) as error:
@@ -114,7 +119,7 @@ class Feed:
         if self._spent:
             raise DataError(f"{self.origin} can be read only once; save it to a file first.")
         self._spent = not peek
-        self._stream = self._stream or self._chunks()
+        self._stream = self._stream or self._read()
         yield from self._kept
         if not peek:
             self._kept = []
@@ -122,28 +127,28 @@ class Feed:
         if self._failure:
             raise self._failure
         try:
-            for chunk in self._stream:
+            for buffer in self._stream:
                 if peek:
-                    self._kept.append(chunk)
-                yield chunk
+                    self._kept.append(buffer)
+                yield buffer
         except DataError as error:
             self._failure = error
             raise
 
-    def _whole_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _whole_lines(self, buffers: Iterator[bytes]) -> Iterator[bytes]:
         rest = b""
-        for chunk in chunks:
-            # A final \r waits for the next chunk, which may begin with its \n.
-            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-            first = _LINE_END.search(chunk) if end else None
-            if len(rest) + (first.start() if first else len(chunk)) > MAX_LINE_BYTES:
+        for buffer in buffers:
+            # A final \r waits for the next buffer, which may begin with its \n.
+            end = buffer.rfind(b"\n") + 1 or buffer.rfind(b"\r", 0, -1) + 1
+            first = _LINE_END.search(buffer) if end else None
+            if len(rest) + (first.start() if first else len(buffer)) > MAX_LINE_BYTES:
                 raise LimitError(
                     f"{self.origin} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
                     "If it is not CSV or LIBSVM text, name its format with --format."
                 )
             if end:
-                yield b"".join((rest, memoryview(chunk)[:end]))
+                yield b"".join((rest, memoryview(buffer)[:end]))
                 rest = b""
-            rest += chunk[end:]
+            rest += buffer[end:]
         if rest:
             yield rest + b"\n"

@@ -10,20 +10,20 @@ import numpy as np
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.text.dialect import Dialect, count_cells
-from streamlin.sources.text.feed import Block, shown
-from streamlin.sources.text.shapes import Sample, Shape
+from streamlin.sources.text.feed import Segment, shown
+from streamlin.sources.text.shapes import Profile, Shape
 from streamlin.wording import counted
 
 _TYPED = ("number", "bool", "time")
 
 
-def measure(dialect: Dialect, block: Block, has_header: bool) -> tuple[Block, int, int]:
-    """The block, the number of columns, and that of cells in a usual row, which has more if it ends in separators.
+def measure(dialect: Dialect, segment: Segment, has_header: bool) -> tuple[Segment, int, int]:
+    """Return the segment, the number of columns, and the cells in a usual row, counting trailing empty ones.
 
     A known header that is one cell short stands above row names, as R writes them, and gains an empty name.
     """
     offsets, widths, filled = [], [], []
-    for offset, cells in islice(dialect.rows(block), 100):
+    for offset, cells in islice(dialect.rows(segment), 100):
         if len(cells) > MAX_COLUMNS + 1:
             raise too_wide(dialect.origin, len(cells))
         offsets.append(offset)
@@ -39,16 +39,16 @@ def measure(dialect: Dialect, block: Block, has_header: bool) -> tuple[Block, in
     if filled[0] > width or 2 * sum(count > width for count in filled) >= len(filled):
         row_names = widths[0] == usual - 1
         if row_names and has_header:
-            named = block.data[: offsets[0]] + dialect.delimiter.encode() + block.data[offsets[0] :]
-            return Block(named, block.line), usual, usual
-        start = block.line_at(offsets[widths.index(usual)])
+            named = segment.data[: offsets[0]] + dialect.delimiter.encode() + segment.data[offsets[0] :]
+            return Segment(named, segment.line), usual, usual
+        start = segment.line_at(offsets[widths.index(usual)])
         advice = "If each row begins with its name, as R writes it, pass --header. " if row_names else ""
         raise DataError(
-            f"{dialect.origin}, line {block.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows "
+            f"{dialect.origin}, line {segment.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows "
             f"from line {start} have {usual}. If a title stands above them, pass --skip-rows {start - 1}. "
             f"{advice}Otherwise give each column a name, or pass --delimiter if {dialect.delimiter!r} is wrong."
         )
-    return block, (min(width, max(filled)) if min(widths) < width else width), usual
+    return segment, (min(width, max(filled)) if min(widths) < width else width), usual
 
 
 def too_wide(origin: str, columns: int) -> LimitError:
@@ -58,9 +58,9 @@ def too_wide(origin: str, columns: int) -> LimitError:
     )
 
 
-def has_header(samples: Sequence[Sample], expected: Collection[str]) -> bool | None:
+def has_header(profiles: Sequence[Profile], expected: Collection[str]) -> bool | None:
     """Whether the first row holds names, or None if it cannot be told. `expected` names will be asked for."""
-    first = [sample.cells[0].as_py() for sample in samples]
+    first = [profile.cells[0].as_py() for profile in profiles]
     present = {cell.casefold() for cell in first}
     named = [name for name in expected if name.strip().casefold() in present]
     by_position = bool(expected) and all(map(_position, expected))
@@ -68,96 +68,97 @@ def has_header(samples: Sequence[Sample], expected: Collection[str]) -> bool | N
     if 2 * len(named) > len(expected) or any(not _position(name) and not name.isdigit() for name in named):
         return True
 
-    kinds = [sample[1:].kind() for sample in samples]
-    tops = [sample.shapes[0] for sample in samples]
+    kinds = [profile[1:].kind() for profile in profiles]
+    tops = [profile.shapes[0] for profile in profiles]
     words = sum(top == Shape.WORD and kind in _TYPED for top, kind in zip(tops, kinds, strict=True))
     values = [cell for cell, top in zip(first, tops, strict=True) if Shape.MISSING < top < Shape.WORD]
     if not values:
-        if not words and (by_position or 2 * _recurring(samples) > len(samples)):
+        if not words and (by_position or 2 * _recurring(profiles) > len(profiles)):
             return False
         return True if words or len(set(filter(None, first))) == sum(map(bool, first)) else None
     if by_position and not words:
         return False
-    if values == list(map(str, range(len(values)))) and len(samples[0].cells) > 1:
+    if values == list(map(str, range(len(values)))) and len(profiles[0].cells) > 1:
         # pandas numbers the columns that have no names.
         unlike = any(
-            top == Shape.INTEGER and sample.counts()[Shape.INTEGER] == 1 and not sample[1:].empty
-            for top, sample in zip(tops, samples, strict=True)
+            top == Shape.INTEGER and profile.counts()[Shape.INTEGER] == 1 and not profile[1:].empty
+            for top, profile in zip(tops, profiles, strict=True)
         )
         if len(values) > 3 or (len(values) > 1 and (unlike or not first[0])):
             return True
     if words > len(values) or (words and _is_series(values)):
         return True
-    return None if words or (_is_series(values) and any(map(_stands_apart, samples))) else False
+    return None if words or (_is_series(values) and any(map(_stands_apart, profiles))) else False
 
 
-def _recurring(samples: Sequence[Sample]) -> int:
-    """How many cells of the first row recur below it, a rare copy of the whole row aside: files were joined there."""
-    same = np.array([sample.codes[1:] == sample.codes[0] for sample in samples])
-    copies = same[len(samples) > 2 :].all(axis=0)  # the first cell may follow a byte-order mark
-    if len(samples) > 1 and 10 * copies.sum() < same.shape[1]:
+def _recurring(profiles: Sequence[Profile]) -> int:
+    """Count the cells of the first row that recur below it. A rare copy of the whole row is a repeated header."""
+    same = np.array([profile.codes[1:] == profile.codes[0] for profile in profiles])
+    # The first cell of a copy may follow a byte-order mark, so it is ignored where there are enough others.
+    copies = (same[1:] if len(profiles) > 2 else same).all(axis=0)
+    if len(profiles) > 1 and 10 * copies.sum() < same.shape[1]:
         same = same[:, ~copies]
     return int(same.any(axis=1).sum())
 
 
-def refuse_repetition(names: bytes, block: Block, origin: str) -> None:
+def refuse_repetition(names: bytes, segment: Segment, origin: str) -> None:
     """Refuse a copy of the header's line. One without letters, such as 0,1,2, may well be data."""
-    if names not in block.data or not any(map(str.isalpha, names.decode(errors="replace"))):
+    if names not in segment.data or not any(map(str.isalpha, names.decode(errors="replace"))):
         return
-    if copy := re.search(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?" + re.escape(names) + rb"[\r\n]", block.data):
+    if copy := re.search(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?" + re.escape(names) + rb"[\r\n]", segment.data):
         raise DataError(
-            f"{origin}, line {block.line_at(copy.start())} repeats the header, as when files are joined. "
+            f"{origin}, line {segment.line_at(copy.start())} repeats the header, as when files are joined. "
             "Remove it, or name the files one by one. If both lines are data, pass --no-header."
         )
 
 
-def doubt(first: Sequence[str], origin: str) -> str:
+def header_ambiguity(first: Sequence[str], origin: str) -> str:
     return (
         f"{origin}: the first row ({shown(', '.join(first[:20]))}) could be names or data. "
         "Pass --header or --no-header, with --na for a word that means a missing value."
     )
 
 
-def could_be_names(samples: Sequence[Sample]) -> bool:
-    return len({sample.codes[0] for sample in samples}) == len(samples)
+def could_be_names(profiles: Sequence[Profile]) -> bool:
+    return len({profile.codes[0] for profile in profiles}) == len(profiles)
 
 
 def _is_series(cells: Sequence[str]) -> bool:
-    """Whether numbers rise as names do: years, wavelengths."""
+    """Whether these numbers rise as numeric column names do, such as years or wavelengths."""
     if not all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell) for cell in cells):
         return False
     years = all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
     return (years or len(cells) > 5) and all(a < b for a, b in pairwise(map(float, cells)))
 
 
-def _stands_apart(sample: Sample) -> bool:
+def _stands_apart(profile: Profile) -> bool:
     """Whether the first cell is a word of its own above levels that repeat."""
-    below = set(sample.codes[1:].tolist())
-    return sample.shapes[0] == Shape.WORD and sample.codes[0] not in below and 0 < 5 * len(below) < len(sample.codes)
+    below = set(profile.codes[1:].tolist())
+    return profile.shapes[0] == Shape.WORD and profile.codes[0] not in below and 0 < 5 * len(below) < len(profile.codes)
 
 
-def refuse_second_header(samples: Sequence[Sample], dialect: Dialect, block: Block) -> None:
-    """Spreadsheets pad a title to the table's width, so it shows, like units, only by what lies below it."""
-    typed = [sample for sample in samples if sample[min(len(sample.cells) // 2, 10) :].kind() in _TYPED]
-    rows = list(islice(dialect.rows(block), 10 if len(samples) < 1000 else 2))
-    sparse = [sum(map(bool, cells)) * 2 <= len(samples) for _, cells in rows]
+def refuse_second_header(profiles: Sequence[Profile], dialect: Dialect, segment: Segment) -> None:
+    """Refuse a title or a row of units. Spreadsheets pad both to full width, so only the rows below tell."""
+    typed = [profile for profile in profiles if profile[min(len(profile.cells) // 2, 10) :].kind() in _TYPED]
+    rows = list(islice(dialect.rows(segment), 10 if len(profiles) < 1000 else 2))
+    sparse = [sum(map(bool, cells)) * 2 <= len(profiles) for _, cells in rows]
     last_wordy = 0
-    for row in range(1, min(len(rows), len(samples[0].cells) - 1)):
-        shapes = {sample.shapes[row] for sample in typed}
+    for row in range(1, min(len(rows), len(profiles[0].cells) - 1)):
+        shapes = {profile.shapes[row] for profile in typed}
         if not shapes <= {Shape.WORD, Shape.MISSING}:
             break
         dashes = row == 1 and len(typed) > 1 and set(rows[row][1]) - {""} == {"-"}
-        words = sum(sample.shapes[row] == Shape.WORD for sample in typed)
+        words = sum(profile.shapes[row] == Shape.WORD for profile in typed)
         if words > (0 if sparse[0] else 1) or dashes:
             last_wordy = row
-    if sparse[0] and False in sparse and (last_wordy or (len(samples) > 2 and rows[0][1][0])):
-        start = block.line_at(rows[sparse.index(False)][0])
+    if sparse[0] and False in sparse and (last_wordy or (len(profiles) > 2 and rows[0][1][0])):
+        start = segment.line_at(rows[sparse.index(False)][0])
         raise DataError(
-            f"{dialect.origin}, line {block.line_at(rows[0][0])} looks like a title above the table. "
+            f"{dialect.origin}, line {segment.line_at(rows[0][0])} looks like a title above the table. "
             f"Pass --skip-rows {start - 1}, or --header if it does hold the names."
         )
     if last_wordy:
-        line = block.line_at(rows[last_wordy][0])
+        line = segment.line_at(rows[last_wordy][0])
         raise DataError(
             f"{dialect.origin}, line {line} looks like a row of units or a second header. "
             f"Remove it, or pass --skip-rows {line - 1} to take the names from it, "
@@ -194,7 +195,7 @@ def names_an_index(cell: str, place: int) -> bool:
 
 
 def positional_names(width: int, expected: Collection[str], target: str | None) -> list[str]:
-    """c1, c2, ... A file to be scored that is one column short lacks its label, wherever that stood."""
+    """Name the columns c1, c2, ... A file to be scored that is one column short is taken to lack its label."""
     last = max(map(_position, [*expected, target or ""]))
     names = [f"c{place}" for place in range(1, width + 2)]
     if target in names and last == width + 1:
@@ -218,5 +219,5 @@ def check_unnamed_width(width: int, trained: int, expected: Collection[str], tar
 
 
 def _position(name: str) -> int:
-    """3 for c3; 0 for a real name."""
+    """Return 3 for the name c3, and 0 for a name that is not positional."""
     return int(name[1:]) if re.fullmatch(r"c[1-9][0-9]{0,8}", name) else 0

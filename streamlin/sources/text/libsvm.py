@@ -8,13 +8,14 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from streamlin.arrays import raw, to_arrow
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_SPARSE_INDEX
 from streamlin.sources.base import SPARSE_TYPE
-from streamlin.sources.text.arrays import first_uncastable, to_arrow, to_numpy, try_cast
-from streamlin.sources.text.feed import Block, Feed, decoded, shown
+from streamlin.sources.columns import sparse_column
+from streamlin.sources.text.compute import first_uncastable, nulled, try_cast
+from streamlin.sources.text.feed import Feed, Segment, decoded, shown
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
 
 LABEL, FEATURES = "label", "f"
@@ -30,19 +31,19 @@ def looks_like_libsvm(text: str) -> bool:
 
 @dataclass(frozen=True)
 class _Fields:
-    """The runs of bytes between spaces and colons in one block."""
+    """The runs of bytes between spaces and colons in one segment."""
 
     origin: str
-    block: Block
+    segment: Segment
     starts: np.ndarray
     texts: pa.Array
 
     def place(self, offset: int) -> str:
-        """The file, the line and the whole token at `offset`, to open a message."""
-        data = self.block.data
+        """Name the file, the line and the whole token at `offset`, as the start of a message."""
+        data = self.segment.data
         start = max(data.rfind(space, 0, offset) for space in b" \t\r\n") + 1
         token = data[start : offset + 100].split()[:1] or [b""]
-        return f"{self.origin}, line {self.block.line_at(offset)}: {shown(token[0].decode(errors='replace'))}"
+        return f"{self.origin}, line {self.segment.line_at(offset)}: {shown(token[0].decode(errors='replace'))}"
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         if len(bad):
@@ -53,29 +54,30 @@ class _Fields:
         numbers = try_cast(texts, pa.float64())
         if numbers is None:
             self.refuse(which[first_uncastable(texts, pa.float64()) :], problem)
-        return to_numpy(numbers)
+        return raw(numbers)
 
 
-def parse_block(block: Block, origin: str) -> tuple[pa.Array, pa.Array]:
-    """The labels, as floats, and the sparse rows."""
-    if b"#" in block.data or b"qid:" in block.data:
+def parse_segment(segment: Segment, origin: str) -> tuple[pa.Array, pa.Array]:
+    """Return the labels, as floats, and the sparse rows."""
+    if b"#" in segment.data or b"qid:" in segment.data:
         # A space stays behind, so that \r and \n around a comment do not fuse into one line end.
-        block = Block(re.sub(rb"#[^\r\n]*|[ \t]qid:\d+(?=\s)", b" ", block.data), block.line)
-    if not block.data.isascii():
-        decoded(block, origin)
-    codes = np.frombuffer(block.data, np.uint8)
+        segment = Segment(re.sub(rb"#[^\r\n]*|[ \t]qid:\d+(?=\s)", b" ", segment.data), segment.line)
+    if not segment.data.isascii():
+        decoded(segment, origin)
+    codes = np.frombuffer(segment.data, np.uint8)
     line_ends = (codes == ord("\n")) | (codes == ord("\r"))
     colons = codes == ord(":")
     gaps = line_ends | colons | (codes == ord(" ")) | (codes == ord("\t"))
     edges = np.flatnonzero(np.diff(gaps, prepend=True)).astype(np.int32)
     starts, ends = edges[::2], edges[1::2]
-    # Fields and the gaps between them alternate, so the block's own bytes serve as an array of both.
+    # Fields and the gaps between them alternate, so the segment's own bytes serve as an array of both.
     offsets = pa.py_buffer(np.append(edges, np.int32(len(codes))))
-    pieces = pa.StringArray.from_buffers(len(edges), offsets, pa.py_buffer(block.data))
-    fields = _Fields(origin, block, starts, pieces.take(to_arrow(np.arange(0, len(edges), 2))))
+    pieces = pa.StringArray.from_buffers(len(edges), offsets, pa.py_buffer(segment.data))
+    fields = _Fields(origin, segment, starts, pieces.take(to_arrow(np.arange(0, len(edges), 2))))
 
     not_a_pair = "is not index:value. If this is not LIBSVM text, pass --format"
-    is_index, is_value = colons[ends], colons[starts - 1]
+    is_index = colons[ends]
+    is_value = colons[starts - 1]
     loose = colons[:-1] & (gaps[1:] | np.roll(gaps, 1)[:-1])
     if loose.any():
         raise DataError(f"{fields.place(int(loose.argmax()))} {not_a_pair}.")
@@ -84,7 +86,8 @@ def parse_block(block: Block, origin: str) -> tuple[pa.Array, pa.Array]:
     opens_line = opens_line[:-1]
     fields.refuse(np.flatnonzero(~opens_line & (is_index == is_value) | is_index & is_value), not_a_pair)
 
-    firsts, pairs = np.flatnonzero(opens_line), np.flatnonzero(is_index)
+    firsts = np.flatnonzero(opens_line)
+    pairs = np.flatnonzero(is_index)
     # A line that opens with a pair has no label, as in a file to be scored.
     labelled = ~is_index[firsts]
     labels = np.full(len(firsts), np.nan)
@@ -105,18 +108,15 @@ def parse_block(block: Block, origin: str) -> tuple[pa.Array, pa.Array]:
         order = np.argsort(keys, kind="stable")
         fields.refuse(pairs[order[1:][np.diff(keys[order]) == 0]], "repeats an index of its line")
         indices, values = indices[order], values[order]
-    entries = pa.StructArray.from_arrays(
-        [to_arrow(indices.astype(np.int32)), to_arrow(values)], fields=list(SPARSE_TYPE.value_type)
-    )
-    known = pc.if_else(to_arrow(np.isnan(labels)), pa.nulls(len(labels), pa.float64()), to_arrow(labels))
-    return known, pa.LargeListArray.from_arrays(to_arrow(row_offsets.astype(np.int64)), entries)
+    known = nulled(to_arrow(labels), to_arrow(np.isnan(labels)))
+    return known, sparse_column(row_offsets, indices, values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LibsvmSplit(TextSplit):
     def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
         label_type = self.schema.field(LABEL).type
-        jobs = (partial(parse_block, block, self.origin) for block in self.feed.blocks(peek=peek))
+        jobs = (partial(parse_segment, segment, self.origin) for segment in self.feed.segments(peek=peek))
         for labels, features in (job() for job in jobs) if peek else run_ahead(jobs):
             if try_cast(labels, label_type) is None:
                 label_type = pa.float64()
@@ -127,9 +127,9 @@ class LibsvmSplit(TextSplit):
 class LibsvmSource(TextSource):
     label_column = LABEL
 
-    def __init__(self, feed: Feed, part: int) -> None:
-        with closing(feed.blocks(peek=True)) as blocks:
-            labels, _ = parse_block(next(blocks), feed.origin)
+    def __init__(self, feed: Feed) -> None:
+        with closing(feed.segments(peek=True)) as segments:
+            labels, _ = parse_segment(next(segments), feed.origin)
         label_type = pa.float64() if try_cast(labels, pa.int64()) is None else pa.int64()
         schema = pa.schema([(LABEL, label_type), (FEATURES, SPARSE_TYPE)])
-        super().__init__(LibsvmSplit(origin=feed.origin, part=part, first_row=0, rows=None, feed=feed, schema=schema))
+        super().__init__(LibsvmSplit(origin=feed.origin, part=0, first_row=0, rows=None, feed=feed, schema=schema))

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamlin.arrays import raw, to_arrow
 from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Kind
-from streamlin.sources.text.arrays import matches, strings, to_arrow, to_numpy, try_cast
+from streamlin.sources.text.compute import matches, strings, try_cast
 from streamlin.sources.text.dates import parse_dates
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N")
@@ -24,7 +25,7 @@ class Shape(IntEnum):
     INTEGER = 2
     REAL = 3
     COMMA = 4  # 1,5
-    FIGURE = 5  # meant as a number, but dressed up: 1,234.5 or $12 or 7%
+    DECORATED = 5  # a number with grouping or signs: 1,234.5 or $12 or 7%
     BOOL = 6
     DATE = 7
     TIME = 8
@@ -34,7 +35,7 @@ class Shape(IntEnum):
     WORD = 12
 
 
-NUMBERS = slice(Shape.PADDED, Shape.FIGURE + 1)
+NUMBERS = slice(Shape.PADDED, Shape.DECORATED + 1)
 TIMES = slice(Shape.DATE, Shape.FORMATTED + 1)
 
 _DATE = r"\d{4}(?:-\d\d-|/\d\d/)\d\d"
@@ -47,7 +48,7 @@ PATTERNS = {
     Shape.INTEGER: r"[-+−]?\d{1,19}",
     Shape.REAL: r"[-+−]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))",
     Shape.COMMA: r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?",
-    Shape.FIGURE: (
+    Shape.DECORATED: (
         rf"['(]?[-+−]?{_CURRENCY}[-+−]?(?:\d{{1,3}}(?:,\d\d)*(?:[,.'’_{_SPACE}]\d{{3}})+|\d+)(?:[.,]\d+)?"
         rf"{_CURRENCY}(?:[{_SPACE}]?%)?[-)]?"
     ),
@@ -62,18 +63,19 @@ PATTERNS = {
     ),
 }
 # A number in quotes, brackets or invisible marks, before a unit, or with Fortran's exponent.
-DRESSED = (
+AFFIXED = (
     r"(?P<before>[\'\"\[\x{200b}-\x{200f}\x{202a}-\x{202e}]*)[-+−]?(?:0|[1-9]\d*)(?:[.,]\d+(?:[dD][-+]\d+)?)?"
     r"(?P<after>[^\d.,]{0,12})"
 )
-_MOST_DRESSED_LEVELS = 20
+_MOST_AFFIXED_LEVELS = 20
 # Capitals among digits, as in PC 17599, V57 or 85123A. A unit after a short number, as in 12K, makes no code.
 _CODE = r"[A-Z][^a-z]*\d[^a-z]*|\d+[A-Z]+\d[A-Z\d]*|\d{4,}[A-Z]{1,2}"
-_FEWEST_CODES, _LEAST_CODE_SHARE = 3, 0.05
+_FEWEST_CODES = 3
+_LEAST_CODE_SHARE = 0.05
 
 
 def without_units(cells: pa.Array, units: str | None) -> pa.Array:
-    """The cells less the signs of --units at either end, where a minus may stand before them: -$12."""
+    """Strip the signs of --units from both ends of each cell. A minus may stand before them, as in -$12."""
     if not units:
         return cells
     signs = "[" + "".join(rf"\x{{{ord(sign):x}}}" for sign in units + _SPACE) + "]*"
@@ -83,15 +85,16 @@ def without_units(cells: pa.Array, units: str | None) -> pa.Array:
 def shapes_of(cells: pa.Array, read: ReadOptions) -> np.ndarray:
     """The Shape of each trimmed cell."""
     shapes = np.full(len(cells), Shape.MISSING, np.uint8)
-    present = ~to_numpy(pc.is_in(cells, value_set=strings((*MISSING, *PLACEHOLDERS, *read.na))))
+    present = ~raw(pc.is_in(cells, value_set=strings((*MISSING, *PLACEHOLDERS, *read.na))))
     if read.date_format:
-        formatted = present & to_numpy(parse_dates(cells, read.date_format).is_valid())
+        formatted = present & raw(parse_dates(cells, read.date_format).is_valid())
         shapes[formatted] = Shape.FORMATTED
         present &= ~formatted
-    cells, left = without_units(cells, read.units), np.flatnonzero(present)
+    cells = without_units(cells, read.units)
+    left = np.flatnonzero(present)
     for shape, pattern in PATTERNS.items():
         if len(left):
-            found = to_numpy(matches(cells.take(to_arrow(left)), pattern))
+            found = raw(matches(cells.take(to_arrow(left)), pattern))
             shapes[left[found]] = shape
             left = left[~found]
     shapes[left] = Shape.WORD
@@ -99,15 +102,15 @@ def shapes_of(cells: pa.Array, read: ReadOptions) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Some cells of one column, trimmed. Equal cells have equal codes."""
+class Profile:
+    """Some trimmed cells of one column, with the Shape of each. Equal cells have equal codes."""
 
     cells: pa.Array
     shapes: np.ndarray
     codes: np.ndarray
 
-    def __getitem__(self, rows: slice) -> "Sample":
-        return Sample(self.cells[rows], self.shapes[rows], self.codes[rows])
+    def __getitem__(self, rows: slice) -> "Profile":
+        return Profile(self.cells[rows], self.shapes[rows], self.codes[rows])
 
     @property
     def empty(self) -> bool:
@@ -120,7 +123,7 @@ class Sample:
         return self.cells.filter(to_arrow(self.shapes == shape))
 
     def kind(self) -> Kind | None:
-        """What the column looks like, stray cells aside; None if it is empty."""
+        """Return the kind that most of the cells suggest, or None if all are missing."""
         counts = self.counts()
         filled = counts[1:].sum()
         if not filled:
@@ -153,18 +156,18 @@ class Sample:
 
     def _has_long_ids(self) -> bool:
         """Whether most cells are whole numbers too long for a float, and some are too long for an integer."""
-        if 2 * np.count_nonzero(to_numpy(pc.binary_length(self.cells)) >= 16) <= np.count_nonzero(self.shapes):
+        if 2 * np.count_nonzero(raw(pc.binary_length(self.cells)) >= 16) <= np.count_nonzero(self.shapes):
             return False
         long = self.cells.filter(matches(self.cells, r"-?\d{16,}"))
         return 2 * len(long) > int(np.count_nonzero(self.shapes)) and try_cast(long, pa.int64()) is None
 
-    def is_dressed_numbers(self) -> bool:
-        """Whether the cells are many different numbers that all wear the same unit or wrapping: 12 kg, '1.5'."""
+    def is_affixed_numbers(self) -> bool:
+        """Whether the cells are many different numbers that all have the same unit or wrapping: 12 kg, '1.5'."""
         distinct = self.cells.filter(to_arrow(self.shapes > 0)).unique()
-        if len(distinct) <= _MOST_DRESSED_LEVELS or Shape.PADDED in self.shapes:
+        if len(distinct) <= _MOST_AFFIXED_LEVELS or Shape.PADDED in self.shapes:
             return False
-        dress = pc.extract_regex(distinct, f"^{DRESSED}$")
-        return not dress.null_count and all(len(part.unique()) == 1 for part in dress.flatten())
+        affixes = pc.extract_regex(distinct, f"^{AFFIXED}$")
+        return not affixes.null_count and all(len(part.unique()) == 1 for part in affixes.flatten())
 
     def is_few_words(self) -> bool:
         return not self.counts()[NUMBERS].any() and len(np.unique(self.codes[self.shapes > 0])) <= 2
@@ -186,21 +189,21 @@ class Sample:
         return {None: pa.null(), "bool": pa.bool_()}.get(kind, pa.string())
 
 
-def samples_of(table: pa.Table, read: ReadOptions) -> list[Sample]:
+def profiles_of(table: pa.Table, read: ReadOptions) -> list[Profile]:
     """Judge all the columns of a table of strings at once, which keeps wide tables quick."""
     chunks = [chunk for column in table.columns for chunk in column.chunks]
     cells = pc.utf8_trim_whitespace(pa.concat_arrays([strings(()), *chunks]))
     encoded = cells.dictionary_encode()
-    codes = to_numpy(encoded.indices)
-    everything = Sample(cells, shapes_of(encoded.dictionary, read)[codes], codes)
+    codes = raw(encoded.indices)
+    everything = Profile(cells, shapes_of(encoded.dictionary, read)[codes], codes)
     rows = table.num_rows
     return [everything[column * rows : (column + 1) * rows] for column in range(table.num_columns)]
 
 
-def has_decimal_commas(samples: Sequence[Sample]) -> bool:
+def has_decimal_commas(profiles: Sequence[Profile]) -> bool:
     """Whether numbers have commas that cannot be marking thousands, and none has a point."""
-    numeric = [sample for sample in samples if sample.kind() == "number"]
-    with_commas = [sample.shaped(Shape.COMMA) for sample in numeric if Shape.COMMA in sample.shapes]
-    if not with_commas or any(matches(sample.cells, r".*\d\.\d.*").true_count for sample in numeric):
+    numeric = [profile for profile in profiles if profile.kind() == "number"]
+    with_commas = [profile.shaped(Shape.COMMA) for profile in numeric if Shape.COMMA in profile.shapes]
+    if not with_commas or any(matches(profile.cells, r".*\d\.\d.*").true_count for profile in numeric):
         return False
     return matches(pa.concat_arrays(with_commas), r"[^\d,]*[1-9]\d{0,2},\d{3}\D*").false_count > 0

@@ -1,20 +1,23 @@
-"""Where an Arrow IPC file keeps its batches and their buffers. PyArrow tells that only by reading the data.
+"""Reading the buffers of an Arrow IPC file directly, since PyArrow can only load and unpack a batch whole.
 
 The numbered fields are those of the FlatBuffers tables Footer, Message and RecordBatch of the Arrow format.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+
+from streamlin.sources.lengths import is_bytes, offset_dtype
 
 _CODECS = ("lz4", "zstd")
 
 
-class Block(NamedTuple):
-    """One record batch."""
+class BatchExtent(NamedTuple):
+    """Where one record batch lies in the file, and how many rows it has."""
 
     offset: int
     header_bytes: int
@@ -73,14 +76,14 @@ def is_little_endian(handle: pa.NativeFile) -> bool:
     return not (order and footer[order])
 
 
-def blocks_of(handle: pa.NativeFile) -> list[Block]:
+def extents_of(handle: pa.NativeFile) -> list[BatchExtent]:
     footer = _footer(handle)
-    blocks = []
+    extents = []
     for offset, header_bytes, _ in _records(footer, _follow(footer, 0), 3, "<qi4xq"):
         message, batch = _header(handle, offset, header_bytes)
         length = _field(message, batch, 0)
-        blocks.append(Block(offset, header_bytes, struct.unpack_from("<q", message, length)[0] if length else 0))
-    return blocks
+        extents.append(BatchExtent(offset, header_bytes, struct.unpack_from("<q", message, length)[0] if length else 0))
+    return extents
 
 
 def _buffer_count(kind: pa.DataType, variadic: Iterator[tuple[int, ...]]) -> int:
@@ -94,17 +97,17 @@ def _buffer_count(kind: pa.DataType, variadic: Iterator[tuple[int, ...]]) -> int
 
 
 def buffers_of(
-    handle: pa.NativeFile, block: Block, schema: pa.Schema, columns: set[str]
+    handle: pa.NativeFile, extent: BatchExtent, schema: pa.Schema, columns: set[str]
 ) -> dict[str, list[StoredBuffer]]:
     """The buffers of these columns in one batch, in Arrow's order."""
-    message, batch = _header(handle, block.offset, block.header_bytes)
+    message, batch = _header(handle, extent.offset, extent.header_bytes)
     codec = None
     if (compression := _field(message, batch, 3)) is not None:
         number = _field(message, _follow(message, compression), 0)
         codec = _CODECS[bool(number and message[number])]
 
     def described(start: int, size: int) -> StoredBuffer:
-        start += block.offset + block.header_bytes
+        start += extent.offset + extent.header_bytes
         if codec is None or not size:
             return StoredBuffer(start, size, size, None)
         (unpacked,) = struct.unpack("<q", handle.read_at(8, start))
@@ -120,3 +123,57 @@ def buffers_of(
         if field.name in columns:
             buffers[field.name] = [described(*place) for place in own]
     return buffers
+
+
+def is_flat(kind: pa.DataType) -> bool:
+    return bool(is_bytes(kind) or (pa.types.is_primitive(kind) and not pa.types.is_null(kind)))
+
+
+class _BufferReader:
+    def __init__(self, handle: pa.NativeFile, stored: StoredBuffer) -> None:
+        stream = handle.get_stream(stored.offset, stored.stored_bytes)
+        self._stream = pa.CompressedInputStream(stream, stored.codec) if stored.codec else stream
+        self._left = stored.unpacked_bytes
+        self._spare_bits = np.zeros(0, np.uint8)
+
+    def read(self, size: int) -> pa.Buffer:
+        if not 0 <= size <= self._left or len(data := self._stream.read_buffer(size)) < size:
+            raise ValueError("a column is shorter than its batch, or its offsets are out of order")
+        self._left -= size
+        return data
+
+    def read_bits(self, count: int) -> pa.Buffer:
+        packed = np.frombuffer(self.read((count - len(self._spare_bits) + 7) // 8), np.uint8)
+        bits = np.concatenate([self._spare_bits, np.unpackbits(packed, bitorder="little")])
+        self._spare_bits = bits[count:]
+        return pa.py_buffer(np.packbits(bits[:count], bitorder="little"))
+
+
+class ColumnReader:
+    """Reads a column of one huge batch a few rows at a time. Its type must satisfy `is_flat`."""
+
+    def __init__(self, handle: pa.NativeFile, kind: pa.DataType, buffers: Sequence[StoredBuffer]) -> None:
+        self._kind = kind
+        self._validity = _BufferReader(handle, buffers[0]) if buffers[0].unpacked_bytes else None
+        self._values = _BufferReader(handle, buffers[-1])
+        if is_bytes(kind):
+            self._offsets = _BufferReader(handle, buffers[1])
+            self._last_offset = self._next_offsets(1)
+            self._values.read(int(self._last_offset[0]))
+
+    def _next_offsets(self, count: int) -> np.ndarray:
+        dtype = offset_dtype(self._kind)
+        return np.frombuffer(self._offsets.read(count * dtype.itemsize), dtype)
+
+    def read(self, rows: int) -> pa.Array:
+        validity = self._validity.read_bits(rows) if self._validity else None
+        if is_bytes(self._kind):
+            offsets = np.concatenate([self._last_offset, self._next_offsets(rows)])
+            self._last_offset = offsets[-1:]
+            offsets = offsets - offsets[0]
+            buffers = [pa.py_buffer(offsets), self._values.read(int(offsets[-1]))]
+        elif pa.types.is_boolean(self._kind):
+            buffers = [self._values.read_bits(rows)]
+        else:
+            buffers = [self._values.read(rows * self._kind.byte_width)]
+        return pa.Array.from_buffers(self._kind, rows, [validity, *buffers])

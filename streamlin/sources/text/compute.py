@@ -1,24 +1,10 @@
-"""Between Arrow, NumPy and Python by way of buffers: PyArrow's own conversions import pandas."""
+"""Operations on Arrow arrays that the text readers share. They avoid the calls that would import pandas."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-
-def to_arrow(values: np.ndarray) -> pa.Array:
-    if values.dtype == bool:
-        return to_arrow(values.view(np.uint8)).cast(pa.bool_())
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
-
-
-def to_numpy(array: pa.Array) -> np.ndarray:
-    """Numbers or bools that hold no nulls."""
-    if array.type == pa.bool_():
-        return to_numpy(array.cast(pa.uint8())).view(bool)
-    return np.from_dlpack(array)
 
 
 def strings(values: Iterable[str]) -> pa.Array:
@@ -38,6 +24,7 @@ def matches(cells: pa.Array, pattern: str) -> pa.Array:
 
 
 def nulled(array: pa.Array, mask: pa.Array) -> pa.Array:
+    """Return the array with a null wherever the mask is true."""
     return pc.if_else(mask, pa.nulls(len(array), array.type), array) if mask.true_count else array
 
 
