@@ -13,7 +13,7 @@ PathLike = str | os.PathLike[str]
 
 
 def check_path(path: object) -> None:
-    """`open` would take a number or a bool for a file descriptor."""
+    """Refuse what is not a path, since `open` would take a number or a bool for a file descriptor."""
     if not isinstance(path, str | os.PathLike) or path == "":
         raise UsageError(f"A file's path is needed, not {path!r}.")
 
@@ -46,7 +46,7 @@ def remove_unfinished(path: PathLike) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """A name to write under. The file takes the place of `path` only if the block finishes."""
+    """Yield a temporary path to write to, which replaces `path` only if no error is raised."""
     target = Path(os.path.realpath(path))
     unfinished = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     try:

@@ -14,7 +14,7 @@ from streamlin.options import FitOptions, RunOptions, require_features, take
 if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
 
-_RESOLVING = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
+_MERGE_OPTIONS = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
 
 
 @command(
@@ -86,7 +86,7 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
     They are LDA, least squares, the perceptron and logistic regression by SGD. They are ranked on a
     holdout: by AUC for two classes, else by accuracy.
     """
-    from streamlin.learners import compare as comparing
+    import streamlin.learners.compare
     from streamlin.reporting.comparison import comparison_json, comparison_text
 
     def save_best(models: "list[Fitted]") -> None:
@@ -98,7 +98,7 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
     with open_data(data, keywords) as source, Reporter() as reporter:
         if output is not None:
             check_model_output(output, source.paths(), run.checkpoint)
-        models = comparing.compare(source, _given(keywords), run, reporter, deliver=save_best)
+        models = streamlin.learners.compare.compare(source, _given(keywords), run, reporter, deliver=save_best)
     print_json(comparison_json(models)) if as_json else print_text(comparison_text(models))
     if output is not None:
         say(f"Saved the best model, {models[0].options.model}, to {output}")
@@ -109,7 +109,7 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
     output("Save the result here.", required=True),
     JSON,
     *declared(
-        _RESOLVING,
+        _MERGE_OPTIONS,
         model="Solve the same sums as lda or as least-squares.",
         alpha="For least-squares and linear: strength of the penalty.",
     ),

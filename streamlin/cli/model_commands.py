@@ -32,8 +32,10 @@ _ROWS_OUT = (
 def _write_rows(
     write: Callable[..., int], model_file: str, data: list[str], output: str | None, keep: str | None, **keywords: Any
 ) -> None:
-    """The keywords that are for neither reading nor running go to `write`."""
-    run, fitted, output = (take(RunOptions, keywords), load_model(model_file), None if output == "-" else output)
+    """Run `predict` or `transform`. Keywords that are not options for reading or running go to `write`."""
+    run = take(RunOptions, keywords)
+    fitted = load_model(model_file)
+    output = None if output == "-" else output
     if output is not None and (not output or os.path.isfile(output)):
         check_writable(output, [model_file])
     # A bar would be drawn over rows that go to the same terminal, also by way of `head`.

@@ -24,7 +24,7 @@ _GLOB = re.compile(r"[-_. ]*[*?\[].*")
 
 
 def default_model_file(location: str) -> str:
-    """Named after the data: its file or folder, or the last fixed part of a glob."""
+    """Name the model after the data's file or folder, or after the last fixed part of a glob."""
     if location == "-" or location.startswith(("/dev/", "/proc/")):
         return "stdin.streamlin"
     location = location.partition("?")[0] if "://" in location else location
@@ -36,7 +36,7 @@ def default_model_file(location: str) -> str:
 
 @contextmanager
 def open_data(data: Sequence[str], keywords: dict[str, Any], model: "Fitted | None" = None) -> Iterator["Source"]:
-    """Takes the options for reading out of `keywords`. `model` is the one that will score the data."""
+    """Open the data with the reading options, which are removed from `keywords`. `model` will score the data."""
     from streamlin.sources import open_source
 
     read = take(ReadOptions, keywords)
@@ -70,7 +70,7 @@ def load_model(path: str) -> "Fitted":
 
 
 def check_output(output: str, inputs: Sequence[str | Path], what: str) -> None:
-    """For a file that is no table, and so has no business replacing one."""
+    """Check the path of an output that is not a table, and so must never replace a file of data."""
     if output == "-":
         raise UsageError(f"The {what} is saved to a file, not to standard output. Name one.")
     check_writable(output, inputs)

@@ -1,7 +1,7 @@
 """The progress bar. Only a terminal pays for importing Rich."""
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 
@@ -24,34 +24,15 @@ class _Figures(ProgressColumn):
         return Text("  ".join(parts), no_wrap=True)
 
 
-class Bar:
-    """One line, for the scan under way, that is wiped at the end."""
-
-    def __init__(self) -> None:
-        self._progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(24),
-            _Figures(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-            refresh_per_second=5,
-        )
-        self._task: TaskID | None = None
-        self._progress.start()
-
-    def begin(self, activity: str, rows: int | None) -> None:
-        if self._task is not None:
-            self._progress.remove_task(self._task)
-        self._task = self._progress.add_task(activity, total=rows)
-
-    def advance(self, rows: int) -> None:
-        if self._task is not None:
-            self._progress.advance(self._task, rows)
-
-    def print_above(self, text: str) -> None:
-        self._progress.console.out(text, highlight=False)
-
-    def close(self) -> None:
-        self._progress.stop()
+def new_bar() -> Progress:
+    """Return a display of one line on stderr, which is wiped when it stops."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(24),
+        _Figures(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        refresh_per_second=5,
+    )

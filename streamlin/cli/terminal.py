@@ -13,11 +13,11 @@ from streamlin.listener import Listener
 from streamlin.reporting.typesetting import visible
 
 if TYPE_CHECKING:
-    from streamlin.cli.progress import Bar
+    from rich.progress import Progress
 
 
 def harmless(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
+    """Escape the control characters that a terminal would act on, except for line ends."""
     return "\n".join(map(visible, text.split("\n")))
 
 
@@ -34,7 +34,7 @@ def stdout_is_file() -> bool:
 
 
 def _folded(message: str) -> str:
-    """Broken between words on a terminal; one line in a log."""
+    """Wrap a message between words for a terminal, and leave it on one line for a log."""
     if not sys.stderr.isatty():
         return harmless(message)
     width = shutil.get_terminal_size().columns
@@ -54,7 +54,7 @@ class Reporter(Listener, logging.Handler):
         self._wants_bar = bar and sys.stderr.isatty()
         self._logger = logging.getLogger("streamlin")
         self._said: set[str] = set()
-        self._bar: Bar | None = None
+        self._bar: Progress | None = None
 
     def __enter__(self) -> Self:
         self._logger.setLevel(logging.INFO)
@@ -65,19 +65,22 @@ class Reporter(Listener, logging.Handler):
         self._logger.removeHandler(self)
         self._logger.setLevel(logging.NOTSET)
         if self._bar:
-            self._bar.close()
+            self._bar.stop()
 
     def begin(self, activity: str, rows: int | None) -> None:
         if self._wants_bar and self._bar is None:
-            from streamlin.cli.progress import Bar
+            from streamlin.cli.progress import new_bar
 
-            self._bar = Bar()
+            self._bar = new_bar()
+            self._bar.start()
         if self._bar:
-            self._bar.begin(activity, rows)
+            for task in self._bar.task_ids:
+                self._bar.remove_task(task)
+            self._bar.add_task(activity, total=rows)
 
     def advance(self, rows: int) -> None:
         if self._bar:
-            self._bar.advance(rows)
+            self._bar.advance(self._bar.task_ids[-1], rows)
 
     def warn(self, message: str) -> None:
         self._say_once(f"Warning: {message}")
@@ -90,6 +93,6 @@ class Reporter(Listener, logging.Handler):
             return
         self._said.add(message)
         if self._bar:
-            self._bar.print_above(_folded(message))
+            self._bar.console.out(_folded(message), highlight=False)
         else:
             say(message)

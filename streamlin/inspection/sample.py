@@ -35,7 +35,7 @@ class Sample:
         return sum(piece.batch.num_rows for piece in self.pieces)
 
     def __getitem__(self, name: str) -> pa.Array:
-        """Text may have turned out wider in later pieces."""
+        """Join a column's pieces, in the widest of their types, since later text may need a wider one."""
         tables = [pa.table([arrays.plain(piece.batch[name])], [name]) for piece in self.pieces]
         if not tables:
             return pa.nulls(0)
@@ -43,7 +43,7 @@ class Sample:
 
 
 def draw_sample(source: Source, columns: Sequence[str], cells: int) -> Sample:
-    """The first rows of splits that are evenly spread. A row of `columns` holds about `cells` values."""
+    """Read the first rows of evenly spread splits. A row of `columns` holds about `cells` values."""
     budget = int(np.clip(_CELLS // max(cells, 1), *_ROWS))
     if source.parsed and not source.repeatable:
         return _peeked(source, columns, budget)
@@ -61,7 +61,7 @@ def draw_sample(source: Source, columns: Sequence[str], cells: int) -> Sample:
 
 
 def _peeked(source: Source, columns: Sequence[str], budget: int) -> Sample:
-    """The first rows of piped text, which stay to be read again if a column proves unreadable."""
+    """Sample the first rows of piped text, which are kept so that they can be read again."""
     pieces, rows = [], 0
     for batch in source.head(columns, budget + 1):
         if kept := min(batch.num_rows, budget - rows):

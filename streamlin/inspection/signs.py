@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
-from streamlin.arrays import kind_of
 from streamlin.terms.levels import level_order
 
 # No verdict rests on fewer events than this.
@@ -16,13 +15,14 @@ _LEAK = {"classes": 0.05, "number": 0.01}
 
 def ordinals(array: pa.Array) -> np.ndarray:
     """Numbers that sort as the values do, with NaN for a null."""
-    kind = kind_of(array.type)
+    kind = arrays.kind_of(array.type)
     if kind == "text":
         codes, levels = arrays.level_codes(array)
         ranks = np.argsort(sorted(range(len(levels)), key=lambda code: level_order(levels[code])))
         return np.append(ranks, np.nan)[codes]
     if kind == "time":
-        ticks, missing = arrays.wall_clock(array, "UTC")[0].astype(np.float64), arrays.nulls(array)
+        ticks = arrays.wall_clock(array, "UTC")[0].astype(np.float64)
+        missing = arrays.nulls(array)
         return ticks if missing is None else np.where(missing, np.nan, ticks)
     return arrays.floats(array)
 
@@ -47,21 +47,21 @@ class LeakTest:
     def __init__(self, target: np.ndarray, numeric: bool, seed: int) -> None:
         """`target` is the `ordinals` of the labels, or the number to predict."""
         rows = np.random.default_rng(seed).permutation(np.flatnonzero(np.isfinite(target)))[:_JUDGED_ROWS]
-        self._known, self._tried = rows[::2], rows[1::2]
+        self._training, self._test = rows[::2], rows[1::2]
         self._target, self._numeric = target, numeric
 
     def gives_away(self, values: np.ndarray) -> bool:
-        if len(self._tried) < _EVIDENCE:
+        if len(self._test) < _EVIDENCE:
             return False
         losses, constant = self._losses(values), self._losses(np.zeros(len(values)))
         allowed = _LEAK["number" if self._numeric else "classes"] * constant.sum()
         return bool(np.count_nonzero(constant) >= _EVIDENCE and losses.sum() <= allowed)
 
     def _losses(self, values: np.ndarray) -> np.ndarray:
-        """A row is predicted by the known rows with the next value. NaN sorts last, as a value of its own."""
-        distinct, cells = np.unique(values[self._known], return_inverse=True)
-        looked_up = np.minimum(np.searchsorted(distinct, values[self._tried]), len(distinct) - 1)
-        known, truth = self._target[self._known], self._target[self._tried]
+        """Predict each test row from the training rows with the nearest value at or above its own. NaN sorts last."""
+        distinct, cells = np.unique(values[self._training], return_inverse=True)
+        looked_up = np.minimum(np.searchsorted(distinct, values[self._test]), len(distinct) - 1)
+        known, truth = self._target[self._training], self._target[self._test]
         if self._numeric:
             return ((np.bincount(cells, known) / np.bincount(cells))[looked_up] - truth) ** 2
         classes, labels = np.unique(known, return_inverse=True)

@@ -26,8 +26,8 @@ class Curves:
     scorer: Scorer
     charted: tuple[int, ...]  # the classes that get a curve against the rest
     rankings: tuple[Ranking, ...]
-    # For each bin of the forecast: its weight, and the weighted sums of the forecast and of the outcome. Two
-    # classes forecast the second; more forecast that the prediction is right.
+    # For each bin of the forecast: its weight, and the weighted sums of the forecast and of the outcome. The
+    # forecast is the probability of the second of two classes, or with more classes that of the predicted one.
     calibration: np.ndarray
 
     def __post_init__(self) -> None:
@@ -40,7 +40,8 @@ class Curves:
 
     def update(self, block: Block) -> None:
         scores, labels, weights = self.scorer.scores(block), block.target, block.weights
-        ranked, binary = scores[[0] if len(scores) == 1 else list(self.charted)], len(scores) == 1
+        ranked = scores[[0] if len(scores) == 1 else list(self.charted)]
+        binary = len(scores) == 1
         if self.scorer.has_probabilities:
             shares = probabilities(scores)
             ranked = ranked if binary else shares[list(self.charted)]
@@ -49,9 +50,9 @@ class Curves:
             bins = np.searchsorted(_BIN_EDGES, forecast)
             for sums, values in zip(self.calibration, (1, forecast, outcome), strict=True):
                 sums += np.bincount(bins, weights * values, len(sums))
-        uneven = None if (weights == 1).all() else weights
+        weights_or_none = None if (weights == 1).all() else weights
         self.rankings = tuple(
-            ranking.plus(values, labels == code, uneven)
+            ranking.plus(values, labels == code, weights_or_none)
             for ranking, values, code in zip(self.rankings, ranked, self.charted, strict=True)
         )
 
@@ -70,7 +71,7 @@ class Curves:
 
 @dataclass(eq=False)
 class Scatter:
-    """A uniform sample of the rows: those that draw the lowest numbers, whichever task reads them."""
+    """A uniform sample of the rows. Each row draws a random number and the lowest are kept, so samples merge."""
 
     scorer: Scorer
     # A column for each row: its draw, its class or numeric target, and its scores.

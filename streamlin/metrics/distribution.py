@@ -17,11 +17,13 @@ from streamlin.storage import check_shape
 # Thinning moves a rank by at most 1 / (2 × this) of the run's weight, in no particular direction, and a value
 # is thinned once each time that the rows grow fourfold.
 RANK_POINTS = 1 << 15
-_FAN = 4
+_RUNS_PER_TIER = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """Distinct values in rising order, each with its weight."""
+
     values: np.ndarray  # rising
     weights: np.ndarray
     added: int  # how many values it stands for
@@ -53,7 +55,7 @@ class Run:
         return (self.added.bit_length() - 1) // 2
 
     def thinned(self, points: int | None) -> Run:
-        """The middle value of each of `points` slices of equal weight."""
+        """Keep only the middle value of each of `points` slices of equal weight."""
         if points is None or len(self.values) <= points:
             return self
         below = np.cumsum(self.weights)
@@ -69,7 +71,7 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """Exact while it has seen at most `points` distinct values, and always if that is None."""
+    """It is exact while it has seen at most `points` distinct values, and always if `points` is None."""
 
     points: int | None = RANK_POINTS
     runs: tuple[Run, ...] = ()
@@ -88,7 +90,7 @@ class Distribution:
     def _with(self, more: Iterable[Run]) -> Distribution:
         tiers: dict[int, list[Run]] = {}
         for run in (*self.runs, *more):
-            while len(tiers.setdefault(run.tier, [])) == _FAN - 1:
+            while len(tiers.setdefault(run.tier, [])) == _RUNS_PER_TIER - 1:
                 run = Run.joined([*tiers.pop(run.tier), run]).thinned(self.points)
             tiers[run.tier].append(run)
         return Distribution(self.points, tuple(run for runs in tiers.values() for run in runs))
@@ -102,8 +104,8 @@ class Ranking:
     positives: Distribution = Distribution()
 
     def plus(self, scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None) -> Ranking:
-        def grown(side: Distribution, rows: np.ndarray) -> Distribution:
-            return side.plus(scores.take(rows), None if weights is None else weights.take(rows))
+        def grown(distribution: Distribution, rows: np.ndarray) -> Distribution:
+            return distribution.plus(scores.take(rows), None if weights is None else weights.take(rows))
 
         return Ranking(
             grown(self.negatives, np.flatnonzero(~positive)), grown(self.positives, np.flatnonzero(positive))
@@ -113,7 +115,7 @@ class Ranking:
         return Ranking(self.negatives.merge(other.negatives), self.positives.merge(other.positives))
 
     def auc(self) -> float | None:
-        """The chance that a positive outscores a negative, with a tie as a half."""
+        """Return the probability that a positive row outscores a negative one, with a tie counted as a half."""
         if not (self.negatives.runs and self.positives.runs):
             return None
         negatives, positives = self.negatives.whole(), self.positives.whole()

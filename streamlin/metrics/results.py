@@ -20,7 +20,7 @@ def results_of(
     weight: str | None,
     confusion_classes: int = CONFUSION_CLASSES,
 ) -> dict[str, Any]:
-    """`weight` names the column that weighted the rows. What is undefined is None."""
+    """Return the figures, with None for what is undefined. `weight` names the column that weighted the rows."""
     counts = {"rows": state.rows, "skipped_rows": tally.skipped + tally.used - state.rows, "weight": weight}
     if isinstance(state, Residuals):
         return counts | _of_residuals(state)
@@ -34,14 +34,14 @@ def _ratio(part: float, whole: float) -> float | None:
 def _of_classes(fitted: Fitted, metrics: Metrics, weighted: bool, confusion_classes: int) -> dict[str, Any]:
     classes, shares = fitted.layout.classes, fitted.class_shares
     truths, decisions, weights = metrics.confusion()
-    support, called, right = (
-        np.bincount(codes, amounts, len(classes))
-        for codes, amounts in ((truths, weights), (decisions, weights), (truths, weights * (truths == decisions)))
-    )
-    total, amount = support.sum(), float if weighted else int
+    support = np.bincount(truths, weights, len(classes))
+    predicted = np.bincount(decisions, weights, len(classes))
+    right = np.bincount(truths, np.where(truths == decisions, weights, 0.0), len(classes))
+    total = support.sum()
+    count_type = float if weighted else int
     confusion = None
     if len(classes) <= confusion_classes:
-        confusion = np.zeros((len(classes),) * 2, amount)
+        confusion = np.zeros((len(classes),) * 2, count_type)
         confusion[truths, decisions] = weights
     with np.errstate(divide="ignore"):
         baseline_loss = -support[support > 0] @ np.log(shares[support > 0])
@@ -52,9 +52,9 @@ def _of_classes(fitted: Fitted, metrics: Metrics, weighted: bool, confusion_clas
         "auc": metrics.ranking.auc(),
         "classes": list(classes),
         "confusion": None if confusion is None else confusion.tolist(),
-        "precision": list(map(_ratio, right, called)),
+        "precision": list(map(_ratio, right, predicted)),
         "recall": list(map(_ratio, right, support)),
-        "support": support.astype(amount).tolist(),
+        "support": support.astype(count_type).tolist(),
         "baseline": {"accuracy": _ratio(support[shares.argmax()], total), "log_loss": _ratio(baseline_loss, total)},
     }
 

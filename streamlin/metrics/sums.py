@@ -21,13 +21,13 @@ _COUNTED_CELLS = 4096
 
 @dataclass(eq=False)
 class Metrics:
-    """Of a classifier."""
+    """The sums from which a classifier's accuracy, log loss, AUC and confusion matrix follow."""
 
     scorer: Scorer
     rows: int = 0
     errors: int = 0
     loss_sum: float = 0.0
-    # The confusion matrix, as the weight of each truth × classes + decision. Empty cells cost nothing.
+    # The confusion matrix, stored sparsely: a cell's value is truth × classes + decision.
     cells: Distribution = field(default_factory=lambda: Distribution(points=None))
     ranking: Ranking = field(default_factory=Ranking)  # for two classes
     unknown_labels: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out
@@ -37,25 +37,26 @@ class Metrics:
         if (codes := self.scorer.codes_of(block.layout)) is not None:
             known = codes[labels] >= 0
             found = (block.layout.classes[code] for code in np.unique(labels[~known]))
-            self.unknown_labels = _together(self.unknown_labels, tuple(found))
+            self.unknown_labels = _sorted_union(self.unknown_labels, tuple(found))
             scores, labels, weights = scores[:, known], codes[labels[known]], weights[known]
         self.add(scores, labels, weights)
 
     def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        classes, decisions = len(self.scorer.classes), self.scorer.decisions(scores)
-        uneven = None if (weights == 1).all() else weights
+        classes = len(self.scorer.classes)
+        decisions = self.scorer.decisions(scores)
+        weights_or_none = None if (weights == 1).all() else weights
         self.rows += len(labels)
         self.errors += int(np.count_nonzero(decisions != labels))
         if self.scorer.has_probabilities:
             self.loss_sum += float(log_losses(scores, labels) @ weights)
         if classes == 2:
-            self.ranking = self.ranking.plus(scores[0], labels == 1, uneven)
+            self.ranking = self.ranking.plus(scores[0], labels == 1, weights_or_none)
         cells = labels * np.intp(classes) + decisions
         if classes**2 <= _COUNTED_CELLS:
-            totals = np.bincount(cells, uneven).astype(np.float64)
+            totals = np.bincount(cells, weights_or_none).astype(np.float64)
             cells = np.flatnonzero(totals)
-            uneven = totals[cells]
-        self.cells = self.cells.plus(cells.astype(np.float64), uneven)
+            weights_or_none = totals[cells]
+        self.cells = self.cells.plus(cells.astype(np.float64), weights_or_none)
 
     def continues(self, start: Metrics) -> bool:
         return self.scorer.agrees_with(start.scorer)
@@ -68,7 +69,7 @@ class Metrics:
             self.loss_sum + other.loss_sum,
             self.cells.merge(other.cells),
             self.ranking.merge(other.ranking),
-            _together(self.unknown_labels, other.unknown_labels),
+            _sorted_union(self.unknown_labels, other.unknown_labels),
         )
 
     def confusion(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -78,13 +79,13 @@ class Metrics:
         return truths, decisions, cells.weights
 
 
-def _together(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
+def _sorted_union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
     return tuple(sorted({*first, *second}, key=level_order))
 
 
 @dataclass(eq=False)
 class Residuals:
-    """Of a model of a number. Its target is measured from the training mean, which is the baseline."""
+    """The sums for a regression. The target is measured from the training mean, which is the baseline."""
 
     scorer: Scorer
     rows: int = 0
@@ -97,7 +98,8 @@ class Residuals:
 
     def update(self, block: Block) -> None:
         truth, weights = block.target, block.weights
-        residuals, target = truth - self.scorer.scores(block)[0], truth - self.scorer.target_mean
+        residuals = truth - self.scorer.scores(block)[0]
+        target = truth - self.scorer.target_mean
         mean = float(target @ weights) / block.weight
         added = Residuals(
             self.scorer,
@@ -115,7 +117,8 @@ class Residuals:
         return self.scorer.agrees_with(start.scorer)
 
     def merge(self, other: Residuals) -> Residuals:
-        weight, gap = self.weight + other.weight, other.target_mean - self.target_mean
+        weight = self.weight + other.weight
+        gap = other.target_mean - self.target_mean
         share = other.weight / weight if weight else 0.0
         return Residuals(
             self.scorer,

@@ -13,7 +13,7 @@ from streamlin.terms.levels import level_text
 
 
 def scorer_of(fitted: Fitted, threshold: float | None = None, layout: Layout | None = None) -> Scorer:
-    """For blocks in the model's own layout, or in a wider one."""
+    """Return the model's scorer, for blocks in its own layout or in the wider `layout`."""
     theta = fitted.theta
     if layout is not None and layout is not fitted.layout:
         theta = fitted.layout.moved(theta, layout, "f-")
@@ -40,7 +40,7 @@ def _cutoff(fitted: Fitted, threshold: float | None) -> float:
 
 
 def projector_of(fitted: Fitted, components: int | None) -> Scorer:
-    """Its scores are the first of Fisher's coordinates."""
+    """Return a scorer whose scores are the first `components` of Fisher's coordinates."""
     if fitted.fisher is None:
         raise UsageError(f"Fisher coordinates need --model lda, and this model is {fitted.options.model}.")
     most = fitted.fisher.shape[1]
@@ -62,7 +62,7 @@ def require_probabilities(fitted: Fitted) -> None:
 
 
 def output_names(fitted: Fitted) -> list[str]:
-    """The columns of `predict`, after the kept ones."""
+    """Name the columns that `predict` writes after the kept ones."""
     labels = [level_text(label) for label in fitted.layout.classes]
     if fitted.has_probabilities:
         return ["prediction", *(f"p_{label}" for label in labels)]

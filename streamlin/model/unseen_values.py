@@ -10,20 +10,20 @@ from streamlin.wording import counted
 
 
 def unseen_warnings(models: Sequence[Fitted], tally: Tally, where: str = "") -> list[str]:
-    """`models` are those that scored the rows."""
+    """Warn of the values that `tally` counted as unseen while these models scored the rows."""
     messages = [
-        f"Column {name!r} has {counted(count, 'value')}{where} never seen in training. {_fate(models, name)}"
+        f"Column {name!r} has {counted(count, 'value')}{where} never seen in training. {_how_scored(models, name)}"
         for name, count in sorted(tally.unseen.items())
         if count
     ]
     return messages + [
-        f"Column {name!r} has {counted(count, 'null')}{where}, and had none in training. {_fate(models, name)}"
+        f"Column {name!r} has {counted(count, 'null')}{where}, and had none in training. {_how_scored(models, name)}"
         for name, count in sorted(tally.unseen_nulls.items())
         if count
     ]
 
 
-def _fate(models: Sequence[Fitted], name: str) -> str:
+def _how_scored(models: Sequence[Fitted], name: str) -> str:
     alike = {_zero_levels(model, name) for model in models}
     if len(alike) == 1 and (levels := alike.pop()):
         return f"Each is scored as {levels}, whose coefficient is 0."
@@ -31,7 +31,7 @@ def _fate(models: Sequence[Fitted], name: str) -> str:
 
 
 def _zero_levels(model: Fitted, name: str) -> str | None:
-    """The level that adds nothing to any score, as a reference level does, or one for each part of a time."""
+    """Name the level whose coefficient is 0, such as the reference, or one such level for each part of a time."""
     found = []
     for (column, part), positions in model.layout.groups.items():
         if part != MISSING and name in (column, f"{column}.{part}"):

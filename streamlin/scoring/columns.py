@@ -19,7 +19,7 @@ class Columns:
     """Turns a batch's scores and kept columns into its output."""
 
     scorer: Scorer
-    labels: pa.Array | None  # of the classes, where there is a prediction to make from the scores
+    labels: pa.Array | None  # of the classes; None for a regression or for Fisher's coordinates
     schema: pa.Schema
 
     @classmethod

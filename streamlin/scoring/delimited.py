@@ -11,7 +11,7 @@ from streamlin import arrays
 from streamlin.errors import UsageError
 from streamlin.reporting.typesetting import visible
 
-# What a spreadsheet would run. A number with a sign, or a sign alone, it would not.
+# A spreadsheet would run such a cell as a formula, unless it is a signed number or a sign alone.
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 _HARMLESS = r"^ *[+-](?:[\d.,]+(?:[eE][+-]?\d+)?)? *$"
 # Any separator, since a spreadsheet may split at another than ours.

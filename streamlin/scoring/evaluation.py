@@ -42,7 +42,7 @@ def evaluate(
     threshold: float | None = None,
     report: PathLike | None = None,
 ) -> dict[str, Any]:
-    """The figures of `streamlin evaluate`. With `report`, also a page of charts at that path."""
+    """Return the figures of `streamlin evaluate`. With `report`, also write a page of charts to that path."""
     scorer = scorer_of(fitted, threshold)
     start: Any = partial(new_metrics, scorer)
     if report is not None:
@@ -66,7 +66,7 @@ def evaluate(
     found = [
         *bad_row_warnings(scanned.tally.bad_rows),
         *unseen_warnings([fitted], scanned.tally),
-        *_one_sided(results, encoder),
+        *_constant_rule_warnings(results, encoder),
     ]
     for warning in found:
         listener.warn(warning)
@@ -79,7 +79,7 @@ def evaluate(
 
 
 def _encoder(fitted: Fitted, source: Source, named: str | None) -> tuple[Encoder, list[str]]:
-    """One for every labelled row, and what the user should know about it."""
+    """Return an encoder of every labelled row, and warnings about how it reads the labels."""
     design, classes = fitted.design, fitted.layout.classes
     target = _target(fitted, source, named)
     weighted = design.weight is not None and matched([design.weight], source)
@@ -133,8 +133,8 @@ def _require_rows(tally: Tally, source: Source, encoder: Encoder) -> None:
         )
 
 
-def _one_sided(results: dict[str, Any], encoder: Encoder) -> list[str]:
-    """A rule with a misspelt value quietly makes one class of every row."""
+def _constant_rule_warnings(results: dict[str, Any], encoder: Encoder) -> list[str]:
+    """Warn if the target's rule holds in every row or in none, as it does with a misspelt value."""
     target = encoder.design.target
     if not isinstance(target, Rule) or all(results["support"]):
         return []

@@ -47,8 +47,9 @@ def write_predictions(
     keep: Sequence[str] = (),
     threshold: float | None = None,
 ) -> int:
-    """To the file or folder `output`, or as CSV to standard output. Returns the number of rows."""
-    scorer, columns = scorer_of(fitted, threshold), partial(Columns.of_predictions, fitted)
+    """Write to the file or folder `output`, or as CSV to standard output. Return the number of rows."""
+    scorer = scorer_of(fitted, threshold)
+    columns = partial(Columns.of_predictions, fitted)
     return _write(fitted, scorer, columns, source, run, ProgressRelay("Predicting", listener, fitted), output, keep)
 
 
@@ -62,8 +63,9 @@ def write_coordinates(
     keep: Sequence[str] = (),
     components: int | None = None,
 ) -> int:
-    """As `write_predictions`, for Fisher's coordinates."""
-    scorer, relay = projector_of(fitted, components), ProgressRelay("Transforming", listener, fitted)
+    """Write Fisher's coordinates, in the way of `write_predictions`."""
+    scorer = projector_of(fitted, components)
+    relay = ProgressRelay("Transforming", listener, fitted)
     return _write(fitted, scorer, Columns.of_coordinates, source, run, relay, output, keep)
 
 
@@ -98,7 +100,7 @@ def _write(
 
 
 def _kind(output: str | None, source: Source, remote: bool) -> str:
-    """How to write `output`, once it is known that it can be written."""
+    """Check that `output` can be written, and return its format."""
     if output is None:
         return "csv"
     path = Path(output)
@@ -122,10 +124,10 @@ def _write_text(output: str | None, delimiter: str, columns: Columns, results: C
     check_printable(columns.schema)
     with _text_sink(output) as (sink, is_terminal):
         text = Delimited(delimiter, is_terminal)
-        with results(lambda scores, kept: text.lines(columns(scores, kept))) as blocks:
+        with results(lambda scores, kept: text.lines(columns(scores, kept))) as texts:
             # Bad data mostly shows at once, and should not leave a header behind.
-            first = list(islice(blocks, 1))
-            for content in chain([text.header(columns.schema.names)], first, blocks):
+            first = list(islice(texts, 1))
+            for content in chain([text.header(columns.schema.names)], first, texts):
                 sink.write(content)
                 sink.flush()
 
@@ -145,10 +147,11 @@ def _text_sink(output: str | None) -> Iterator[tuple[Any, bool]]:
 
 
 def _write_part(scoring: Scoring, columns: Columns, folder: Path, splits: Sequence[Split]) -> tuple[str, Tally]:
-    """Under a name of its own, since a cluster may run a task twice."""
+    """Write one file of a folder under a random name, since a cluster may run a task twice."""
     if not folder.is_dir():
         raise StreamlinError(f"A worker cannot see {folder.parent}. Write to a folder that all of them share.")
-    name, total = secrets.token_hex(8), Tally()
+    name = secrets.token_hex(8)
+    total = Tally()
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal total

@@ -100,6 +100,3 @@ class AttachedSource(WrappedSource):
             return None
         columns = (make_batch([values], [name], len(values)) for name, values in self._attached.items())
         return digest_of(inner, digest_of_batches(columns))
-
-    def close(self) -> None:
-        self.inner.close()

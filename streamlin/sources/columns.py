@@ -177,6 +177,14 @@ def require_columns(wanted: Iterable[str], present: Iterable[str], origin: str) 
             raise DataError(f"{origin} has no column {name!r}.")
 
 
+def ipc_selection(stored: pa.Schema, columns: Sequence[str], origin: str) -> pa.ipc.IpcReadOptions:
+    """Return the options with which Arrow's IPC reader unpacks only these columns."""
+    require_columns(columns, stored.names, origin)
+    # An empty list would mean every column.
+    included = sorted(stored.get_field_index(name) for name in columns) or [0]
+    return pa.ipc.IpcReadOptions(use_threads=False, included_fields=included)
+
+
 def unique_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"

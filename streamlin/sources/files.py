@@ -45,9 +45,6 @@ class FileSource(WrappedSource):
     def check_unchanged(self) -> None:
         self._file.check_unchanged()
 
-    def close(self) -> None:
-        self.inner.close()
-
 
 def open_files(locations: Sequence[str], read: ReadOptions) -> Source:
     formats.check_format(read)

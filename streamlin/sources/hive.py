@@ -62,19 +62,15 @@ def _single(text: str | None) -> pa.Array:
     return levels_to_arrow((text.encode(errors="replace").decode(),))
 
 
-def _keyed(batch: pa.RecordBatch, values: Mapping[str, pa.Array], columns: Sequence[str]) -> pa.RecordBatch:
-    first = to_arrow(np.zeros(batch.num_rows, np.int8))
-    arrays = [values[name].take(first) if name in values else batch.column(name) for name in columns]
-    return make_batch(arrays, columns, batch.num_rows)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KeyedSplit(WrappedSplit):
     values: Mapping[str, pa.Array]  # one value each
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         for batch in self.inner.read([name for name in columns if name not in self.values], batch_rows):
-            yield _keyed(batch, self.values, columns)
+            first = to_arrow(np.zeros(batch.num_rows, np.int8))
+            arrays = [self.values[name].take(first) if name in self.values else batch[name] for name in columns]
+            yield make_batch(arrays, columns, batch.num_rows)
 
 
 class KeyedSource(WrappedSource):
@@ -93,6 +89,3 @@ class KeyedSource(WrappedSource):
         types = {key: pa.string() if kinds.get(key) == "text" else held for key, held in self._types.items()}
         inner = self.inner.with_kinds(own, None if target in self._keys else target)
         return KeyedSource(inner, self._keys, types)
-
-    def close(self) -> None:
-        self.inner.close()

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -12,10 +13,10 @@ from streamlin.sources.binary_text import with_binary_as_text
 from streamlin.sources.columns import (
     conform,
     conversions,
+    ipc_selection,
     make_batch,
     plain_schema,
     reported_as,
-    require_columns,
     slices,
 )
 from streamlin.sources.data_file import DataFile
@@ -36,13 +37,6 @@ _SPLIT_ROWS = 131_072
 # About what a column holds while it is unpacked in steps. A smaller one is unpacked whole.
 _OPEN_COLUMN_BYTES = 4 << 20
 _UNREADABLE = "cannot be read as Arrow"
-
-
-def _selecting(stored: pa.Schema, columns: Sequence[str], origin: str) -> pa.ipc.IpcReadOptions:
-    require_columns(columns, stored.names, origin)
-    # An empty list would mean every column.
-    included = sorted(stored.get_field_index(name) for name in columns) or [0]
-    return pa.ipc.IpcReadOptions(use_threads=False, included_fields=included)
 
 
 def _checked_slices(
@@ -72,10 +66,8 @@ class IpcFileSplit(FileSplit):
     def _buffers(
         self, handle: pa.NativeFile, extent: BatchExtent, stored: pa.Schema, columns: Sequence[str]
     ) -> dict[str, list[StoredBuffer]]:
-        try:
+        with _parsing_headers(self.origin):
             return buffers_of(handle, extent, stored, set(columns))
-        except struct.error as error:
-            raise _damaged_header(self.origin) from error
 
     def _is_read_in_steps(self, kind: pa.DataType, buffers: Sequence[StoredBuffer]) -> bool:
         return self.may_read_buffers and is_flat(kind) and _unpacked_bytes(buffers) > _OPEN_COLUMN_BYTES
@@ -100,7 +92,7 @@ class IpcFileSplit(FileSplit):
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         with self.file.reading(_UNREADABLE) as handle:
             stored = pa.ipc.open_file(handle).schema
-            reader = pa.ipc.open_file(handle, options=_selecting(stored, columns, self.origin))
+            reader = pa.ipc.open_file(handle, options=ipc_selection(stored, columns, self.origin))
             has_text = any(is_bytes(stored.field(name).type) for name in columns)
             for number, extent in enumerate(self.extents, self.first_batch):
                 stepped = {}
@@ -129,7 +121,7 @@ class IpcFileSplit(FileSplit):
         readers = {name: ColumnReader(handle, stored.field(name).type, own) for name, own in stepped.items()}
         whole = {}
         if others := [name for name in columns if name not in stepped]:
-            batch = pa.ipc.open_file(handle, options=_selecting(stored, others, self.origin)).get_batch(number)
+            batch = pa.ipc.open_file(handle, options=ipc_selection(stored, others, self.origin)).get_batch(number)
             (served,) = _checked_slices([batch], others, rows, self.origin)
             whole = {name: served[name] for name in others}
         schema = pa.schema([stored.field(name) for name in stepped])
@@ -141,8 +133,12 @@ class IpcFileSplit(FileSplit):
             yield make_batch(arrays, columns, count)
 
 
-def _damaged_header(origin: str) -> DataError:
-    return DataError(f"{origin} has a damaged batch header. Write it again.")
+@contextmanager
+def _parsing_headers(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except struct.error as error:
+        raise DataError(f"{origin} has a damaged batch header. Write it again.") from error
 
 
 class IpcFileSource(Source):
@@ -150,11 +146,9 @@ class IpcFileSource(Source):
         self.name = file.origin
         with file.reading(f"is cut short or damaged, and {_UNREADABLE}") as handle:
             schema = plain_schema(pa.ipc.open_file(handle).schema, self.name)
-            try:
+            with _parsing_headers(self.name):
                 extents = extents_of(handle)
                 may_read_buffers = not file.filesystem and is_little_endian(handle)
-            except struct.error as error:
-                raise _damaged_header(self.name) from error
         splits = []
         first_batch = first_row = rows = 0
         for end, extent in enumerate(extents, 1):
@@ -185,7 +179,7 @@ class IpcStreamSplit(Split):
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         with reported_as(f"{self.origin} {_UNREADABLE}"):
             with self.opener() as stream:
-                options = _selecting(pa.ipc.open_stream(stream).schema, columns, self.origin)
+                options = ipc_selection(pa.ipc.open_stream(stream).schema, columns, self.origin)
             with self.opener() as stream:
                 yield from _checked_slices(
                     pa.ipc.open_stream(stream, options=options), columns, batch_rows, self.origin

@@ -103,7 +103,7 @@ def _may_be_of_a_table(path: str) -> bool:
     return format_by_ending(path) in (None, "parquet")
 
 
-def local_file(path: str) -> DataFile:
+def _local_file(path: str) -> DataFile:
     status = os.stat(path)
     return DataFile(path, os.path.abspath(path), status.st_size, status.st_mtime_ns)
 
@@ -121,7 +121,7 @@ def _find_local(location: str) -> Iterator[Found]:
     if os.path.isfile(location):
         if _may_be_of_a_table(location):
             _refuse_local_tables([location])
-        yield Found(local_file(location))
+        yield Found(_local_file(location))
         return
     if os.path.isdir(location):
         root, paths = location, set(_walk(location))
@@ -135,7 +135,7 @@ def _find_local(location: str) -> Iterator[Found]:
     data = {os.path.abspath(path): path for path in paths if _is_data(parts[path])}
     _refuse_local_tables([root, *data.values()])
     for kept in without_dataset_extras(data, LocalFolders()):
-        yield Found(local_file(data[kept]), parts[data[kept]][:-1])
+        yield Found(_local_file(data[kept]), parts[data[kept]][:-1])
 
 
 def _walk(folder: str) -> Iterator[str]:

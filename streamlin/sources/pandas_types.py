@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import raw
+
 EXTENSION_KEYS = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -86,9 +88,8 @@ def _mapped(column: pa.Array, function: Callable[[np.ndarray], np.ndarray], kind
     if not len(column):
         return pa.nulls(0, kind)
     column = pa.concat_arrays([column])  # A slice's values and validity then begin at 0.
-    validity, data = column.buffers()
-    values = function(np.frombuffer(data, np.int64, len(column)))
-    return pa.Array.from_buffers(kind, len(column), [validity, pa.py_buffer(values)])
+    values = function(raw(column, np.int64))
+    return pa.Array.from_buffers(kind, len(column), [column.buffers()[0], pa.py_buffer(values)])
 
 
 def _seconds(durations: pa.Array) -> pa.Array:

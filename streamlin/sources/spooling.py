@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import BAD_ROWS, Source, Split
-from streamlin.sources.columns import conform, make_batch, one_line, require_columns, slices
+from streamlin.sources.columns import conform, ipc_selection, make_batch, one_line, require_columns, slices
 from streamlin.sources.combined import reconcile
 from streamlin.sources.digest import digest_of
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
@@ -36,12 +36,10 @@ class SpooledSplit(Split):
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         names = list(columns)
-        require_columns(names, self.stored.names, self.origin)
+        options = ipc_selection(self.stored, names, self.origin)
         if not names:
             yield from slices(make_batch([], [], self.rows or 0), batch_rows)
             return
-        included = sorted(self.stored.get_field_index(name) for name in names)
-        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=included)
         try:
             with pa.OSFile(self.path) as file:
                 for batch in pa.ipc.open_stream(file, options=options):

@@ -48,3 +48,6 @@ class WrappedSource(Source):
 
     def check_unchanged(self) -> None:
         self.inner.check_unchanged()
+
+    def close(self) -> None:
+        self.inner.close()

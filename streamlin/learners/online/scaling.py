@@ -1,4 +1,4 @@
-"""How an online learner sees the dense columns. It is settled on the first rows, and then never changes."""
+"""How an online learner centres, scales and whitens the dense columns. It is estimated once, from the first rows."""
 
 from __future__ import annotations
 
@@ -19,14 +19,17 @@ from streamlin.storage import check_shape
 
 # Whitening costs p² a row, which past this is more than the step itself.
 _WHITENED_COLUMNS = 128
-_TINY, _UNSPANNED = 1e-150, 1e-11
-# Among the first rows, a value is wild if it lies this many times further from the median than all but a hundredth
-# of those that differ from it. It takes a few such values to tell.
-_WILD_DISTANCE, _BULK, _FEWEST_VALUES = 100.0, 0.99, 20
+_TINY = 1e-150
+_UNSPANNED = 1e-11
+# Among the first rows, a value is an outlier if it lies this many times further from the median than 99% of the
+# values that differ from the median. Fewer than _FEWEST_VALUES of those are too few to judge by.
+_OUTLIER_DISTANCE = 100.0
+_BULK_QUANTILE = 0.99
+_FEWEST_VALUES = 20
 
 
 def padded_width(columns: int) -> int:
-    """Of a row that has these columns and the constant."""
+    """Return the width of a row of these columns and the constant, rounded up to whole cache lines."""
     return -(-(1 + columns) // online.LINE) * online.LINE
 
 
@@ -37,23 +40,23 @@ def _standardized(layout: Layout, options: FitOptions) -> np.ndarray:
 
 def is_centred(layout: Layout, options: FitOptions) -> np.ndarray:
     """SGD's optimum does not depend on the centre. The perceptron's steps do, so it follows the options."""
-    return (_standardized(layout, options) | (options.model != "perceptron")) & options.intercept
+    return (_standardized(layout, options) | (options.method.fits_log_loss)) & options.intercept
 
 
-def without_wild_weights(first: Block) -> Block:
-    """The first rows, with any weight that dwarfs those of its class cut down, so that it sets no scale."""
+def with_weights_capped(first: Block) -> Block:
+    """Cap any weight that dwarfs those of its class, so that one row cannot set the scaling."""
     if not first.weighted:
         return first
     weights = first.weights.copy()
     for label in np.unique(first.target):
         rows = first.target == label
-        bulk = np.quantile(weights[rows], _BULK, method="lower")
+        bulk = np.quantile(weights[rows], _BULK_QUANTILE, method="lower")
         weights[rows] = np.minimum(weights[rows], online.WILD_WEIGHT * bulk)
     return replace(first, weights=weights)
 
 
-def _blank_wild_values(values: np.ndarray) -> None:
-    """Make them missing, in a row for each column. One would otherwise flatten all the others in its column."""
+def _blank_outliers(values: np.ndarray) -> None:
+    """Replace outliers with NaN, as one would inflate its column's scale. `values` has a row for each column."""
     for column in values:
         present = column[~np.isnan(column)]
         if len(present) < _FEWEST_VALUES:
@@ -61,16 +64,16 @@ def _blank_wild_values(values: np.ndarray) -> None:
         median = np.quantile(present, 0.5, method="lower")
         distances = np.abs(present[present != median] - median)
         if len(distances) >= _FEWEST_VALUES:
-            limit = _WILD_DISTANCE * np.quantile(distances, _BULK, method="lower")
+            limit = _OUTLIER_DISTANCE * np.quantile(distances, _BULK_QUANTILE, method="lower")
             column[np.abs(column - median) > limit] = np.nan
 
 
 @dataclass(eq=False)
 class Scaling:
-    """A laid-out row is (constant, (active columns − shift) × factor), times the matrix if there is one.
+    """A scaled row is (constant, (active columns − shift) × factor), times the matrix if there is one.
 
-    A column that was flat or null in the first rows has no scale. It is late: it joins the tail, whose steps
-    need none.
+    A column that was flat or null in the first rows has no scale, so it is not active. Its later values
+    join the sparse tail, whose steps need no scale.
     """
 
     centre: np.ndarray  # what a missing value becomes; NaN until a centred column has shown a value
@@ -79,7 +82,7 @@ class Scaling:
     spread: np.ndarray
     factor: np.ndarray
     matrix: np.ndarray
-    units: np.ndarray  # the penalty's unit for each coordinate of a laid-out row; 0 for the constant
+    units: np.ndarray  # the penalty's unit for each coordinate of a scaled row; 0 for the constant
     constant: float
     row_weight: float  # the mean
     row_entries: float  # the mean number in the tail
@@ -90,7 +93,7 @@ class Scaling:
         if any(mask.dtype != bool or mask.shape != self.centre.shape for mask in (self.centred, self.active)):
             raise ValueError("a mask does not match the columns")
         check_shape(self.units, self.width)
-        check_shape(self.matrix, (1 + int(self.active.sum())) * bool(len(self.matrix)), self.width)
+        check_shape(self.matrix, 1 + int(self.active.sum()) if len(self.matrix) else 0, self.width)
 
     @property
     def width(self) -> int:
@@ -102,11 +105,13 @@ class Scaling:
 
     @classmethod
     def of(cls, first: Block, options: FitOptions) -> Scaling:
-        layout, shares = first.layout, first.weights / first.weight
+        layout = first.layout
+        shares = first.weights / first.weight
         values = np.array(first.columns, dtype=np.float64).reshape(layout.dense, len(first))
-        centred, standardized = is_centred(layout, options), _standardized(layout, options)
-        if options.standardize or options.model != "perceptron":
-            _blank_wild_values(values)
+        centred = is_centred(layout, options)
+        standardized = _standardized(layout, options)
+        if options.standardize or options.method.fits_log_loss:
+            _blank_outliers(values)
         # Measured from a value of its own, a flat column is exactly 0.
         centre = np.fmax.reduce(values, axis=1)
         values -= centre[:, None]
@@ -121,13 +126,14 @@ class Scaling:
         size = np.hypot(spread, offset)
         active = size > _TINY
         unit = np.where(standardized & (spread > _TINY), spread, 1.0)
-        factor = 1 / (unit if options.model == "perceptron" else np.where(active, size, 1.0))
+        factor = 1 / (np.where(active, size, 1.0) if options.method.fits_log_loss else unit)
 
         count = int(active.sum())
-        units, matrix = np.zeros(padded_width(count)), np.zeros((0, padded_width(count)))
+        units = np.zeros(padded_width(count))
+        matrix = np.zeros((0, padded_width(count)))
         units[1 : 1 + count] = np.minimum((unit * factor)[active], 1e100)
-        has_l1 = options.l1_ratio > 0 and options.alpha != 0
-        if options.model != "perceptron" and 1 < count <= _WHITENED_COLUMNS and not has_l1:
+        has_l1 = options.l1_ratio > 0 and not options.penalty.is_zero
+        if options.method.fits_log_loss and 1 < count <= _WHITENED_COLUMNS and not has_l1:
             scaled = ((values + offset[:, None]) * factor[:, None])[active] * np.sqrt(shares)
             matrix = np.eye(1 + count, len(units))
             matrix[1:, 1 : 1 + count], units[1 : 1 + count] = _whitening(scaled, units[1 : 1 + count])
@@ -136,19 +142,19 @@ class Scaling:
 
     @cached_property
     def _maps(self) -> tuple[np.ndarray, ...]:
-        """For the active columns, whose centres never change. A load across two cache lines would count double."""
+        """The kernel's arguments for the active columns. The matrix is aligned to cache lines, for speed."""
         matrix = aligned_zeros(*self.matrix.shape)
         matrix[:] = self.matrix
         return self.centre[self.active], self.shift[self.active], self.factor[self.active], matrix
 
     def lay_out(self, block: Block, out: np.ndarray) -> None:
-        """The active columns, a row at a time, at the start of `out`."""
+        """Write the scaled rows of the block to the start of `out`."""
         tile = aligned_zeros(out.shape[1] * online.STRIDE)
         tile[: online.TILE_ROWS] = self.constant
         online.lay_out(block.addresses[self.active], *self._maps, tile, out[: len(block)])
 
     def late_tail(self, blocks: Sequence[Block], order: np.ndarray) -> Tail | None:
-        """The late columns' distances from their shift, where there are any."""
+        """Return the inactive columns, less their shift, as sparse entries, or None if all are 0."""
         positions, columns = [], []
         for index in np.flatnonzero(~self.active).tolist():
             values = np.concatenate([block.columns[index] for block in blocks], dtype=np.float64)
@@ -168,7 +174,7 @@ class Scaling:
         return Tail(starts, np.array(positions, np.int32)[places], values[rows, places])
 
     def restore(self, head: np.ndarray, theta: np.ndarray) -> None:
-        """Complete theta, which has the tail already, from the coefficients of a laid-out row."""
+        """Complete theta, which has the tail already, from the coefficients of a scaled row."""
         active = np.flatnonzero(self.active)
         plain = self.matrix @ head if len(self.matrix) else head
         theta[1 + active] = plain[1 : 1 + len(active)] * self.factor[active, None]
@@ -177,7 +183,7 @@ class Scaling:
 
 
 def _whitening(scaled: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A basis in which the rows are white and the L2 penalty is still diagonal, and its units there."""
+    """Return a basis that whitens the rows and keeps the L2 penalty diagonal, and the penalty's units in it."""
     variances, axes = np.linalg.eigh(scaled @ scaled.T)
     # A direction that these rows do not span may be spanned by later ones, so it is not stretched.
     white = axes / np.sqrt(np.where(variances > _UNSPANNED, variances, 1.0))

@@ -9,7 +9,7 @@ from streamlin.design.design import Design
 from streamlin.design.layout import Layout
 from streamlin.design.naming import reference_positions
 from streamlin.encoding.tally import Tally
-from streamlin.kernels import online as o
+from streamlin.kernels import online
 from streamlin.learners.online.state import Online
 from streamlin.learners.parametrization import constant_warnings
 from streamlin.model.fitted import Fitted, Report
@@ -26,32 +26,34 @@ _ROUNDING = 1e-13
 
 
 def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitted:
-    """The state is unchanged, and can go on."""
+    """Return the model of the rows learnt so far. The state is unchanged, and can go on learning."""
     state = copy(state)
     state.flush()
     state.note_loss()
-    (chain, scaling), options, layout = state.started, state.options, state.layout.sorted()
+    (chain, scaling) = state.started
+    options = state.options
+    layout = state.layout.sorted()
     ranks = [state.met.index(label) for label in layout.classes]
     theta = state.layout.moved(_theta(state, ranks), layout, "f-")
     if not chain.is_perceptron:
-        _choose_among_equals(theta, state, layout)
-    table, total = chain.table[: layout.width], chain.counters[o.WEIGHT]
-    spread = np.sqrt(np.maximum(table[:, o.SQUARES] / total - (table[:, o.SUM] / total) ** 2, 0))
+        _identify(theta, state, layout)
+    table = chain.table[: layout.width]
+    total = chain.counters[online.WEIGHT]
+    spread = np.sqrt(np.maximum(table[:, online.SQUARES] / total - (table[:, online.SUM] / total) ** 2, 0))
     spread[1 : 1 + layout.dense] += scaling.spread
     spread = state.layout.moved(spread, layout, "f")
     constants = _zero_constants(
-        theta, spread, state.layout.moved(table[:, o.SUM] / total, layout, "f"), layout, options
+        theta, spread, state.layout.moved(table[:, online.SUM] / total, layout, "f"), layout, options
     )
-    shares = chain.by_class[ranks, o.CLASS_WEIGHT]
+    shares = chain.by_class[ranks, online.CLASS_WEIGHT]
     weight, loss = state.first_pass_so_far
-    default_alpha = 0.0 if chain.is_perceptron else 1 / weight
     report = Report(
         solver=options.method.solver,
         rows=tally.used,
         skipped_rows=tally.skipped,
         held_out_rows=tally.other_side,
         passes=passes,
-        alpha=default_alpha if options.alpha is None else float(options.alpha),
+        alpha=options.penalty.at(weight).alpha,
         l1_ratio=options.l1_ratio,
         progressive_loss=loss / weight,
         curve=tuple((rows / tally.used, mean) for rows, mean in state.curve),
@@ -73,20 +75,23 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
 
 
 def _theta(state: Online, ranks: list[int]) -> np.ndarray:
-    (chain, scaling), settings = state.started, state.settings()
+    (chain, scaling) = state.started
+    settings = state.settings()
     head, theta = chain.coefficients(state.layout.width, settings, state.options.average)
     if chain.is_perceptron:
-        stop = int(settings[o.SCALED_STOP])
-        reach = chain.table[:stop, o.REACH]
+        stop = int(settings[online.SCALED_STOP])
+        reach = chain.table[:stop, online.REACH]
         theta[:stop] /= np.where(reach > 0, reach, 1)[:, None]
     scaling.restore(head, theta)
-    return theta[:, ranks] if len(ranks) > 2 else theta if ranks == [0, 1] else 0.0 - theta
+    if len(ranks) > 2:
+        return theta[:, ranks]
+    return theta if ranks == [0, 1] else 0.0 - theta
 
 
 def _zero_constants(
     theta: np.ndarray, spread: np.ndarray, means: np.ndarray, layout: Layout, options: FitOptions
 ) -> list[int]:
-    """The constant columns. An indicator that is always on gives its part of the intercept back."""
+    """Return the constant columns' positions, and move an always-on indicator's coefficient to the intercept."""
     if not options.intercept:
         return []
     always = layout.keys_start + np.flatnonzero(means[layout.keys_start :] > 1 - _ROUNDING)
@@ -96,10 +101,10 @@ def _zero_constants(
     return [*(1 + np.flatnonzero((spread[dense] == 0) & ~theta[dense].any(axis=1))), *always]
 
 
-def _choose_among_equals(theta: np.ndarray, state: Online, layout: Layout) -> None:
-    """Of the coefficients that give the same probabilities, those that the exact solvers give."""
+def _identify(theta: np.ndarray, state: Online, layout: Layout) -> None:
+    """Of the coefficients that give the same probabilities, choose those that the exact solvers give."""
     options = state.options
-    if options.alpha == 0 and options.intercept:
+    if options.penalty.is_zero and options.intercept:
         references = set(reference_positions(layout))
         for (column, _), levels in layout.groups.items():
             if reference := references.intersection(levels.values()):
@@ -108,7 +113,7 @@ def _choose_among_equals(theta: np.ndarray, state: Online, layout: Layout) -> No
                 theta[0] += baseline
     if theta.shape[1] == 1:
         return
-    if options.alpha == 0:
+    if options.penalty.is_zero:
         theta -= theta[:, -1:].copy()
     elif not options.l1_ratio:
         theta -= theta.mean(axis=1, keepdims=True)
@@ -117,9 +122,11 @@ def _choose_among_equals(theta: np.ndarray, state: Online, layout: Layout) -> No
 
 
 def _warnings(state: Online) -> list[str]:
-    (chain, _), options, warnings = state.started, state.options, []
-    rows, far_rows, repeats = chain.counters[[o.ROWS, o.FAR_ROWS, o.REPEATS]]
-    chance = float(((chain.by_class[:, o.CLASS_ROWS] / rows) ** 2).sum())
+    chain, _ = state.started
+    options = state.options
+    warnings = []
+    rows, far_rows, repeats = chain.counters[[online.ROWS, online.FAR_ROWS, online.REPEATS]]
+    chance = float(((chain.by_class[:, online.CLASS_ROWS] / rows) ** 2).sum())
     kappa = (repeats / rows - chance) / (1 - chance)
     if kappa > _SORTED_KAPPA and kappa * math.sqrt(rows * (1 - chance)) > 5:
         cause = "could not be mixed" if options.shuffle else "--no-shuffle keeps them so"
@@ -132,7 +139,7 @@ def _warnings(state: Online) -> list[str]:
             f"{far_rows / rows:.0%} of the rows lie far outside the first rows, which set the scaling, so "
             f"this model may be poor. Shuffle the rows, or use {_EXACT}."
         )
-    weight, withheld = chain.counters[[o.WEIGHT, o.WITHHELD]]
+    weight, withheld = chain.counters[[online.WEIGHT, online.WITHHELD]]
     if withheld > _WITHHELD_SHARE * weight:
         warnings.append(
             f"A few weights dwarf the rest, and were cut down to keep the steps stable, which left out "
@@ -144,8 +151,8 @@ def _warnings(state: Online) -> list[str]:
 def _baseline_warnings(state: Online) -> list[str]:
     """Compare the loss of all the steps with that of a model which sees no features."""
     chain = state.started[0]
-    rows, weight, loss = chain.counters[[o.ROWS, o.WEIGHT, o.LOSS]]
-    shares = chain.by_class[:, o.CLASS_WEIGHT] / weight
+    rows, weight, loss = chain.counters[[online.ROWS, online.WEIGHT, online.LOSS]]
+    shares = chain.by_class[:, online.CLASS_WEIGHT] / weight
     if not state.options.intercept:
         shares = np.full(len(shares), 1 / len(shares))
     if chain.is_perceptron:
