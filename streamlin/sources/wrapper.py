@@ -15,7 +15,12 @@ class WrappedSplit(Split):
     @classmethod
     def around(cls, inner: Split, **fields: Any) -> Self:
         """Wrap a split. The result has the same place in the data, except where `fields` give another."""
-        place = {"origin": inner.origin, "part": inner.part, "first_row": inner.first_row, "rows": inner.rows}
+        place: dict[str, Any] = {
+            "origin": inner.origin,
+            "part": inner.part,
+            "first_row": inner.first_row,
+            "rows": inner.rows,
+        }
         return cls(inner=inner, **(place | fields))
 
     def coding(self, columns: frozenset[str]) -> Self:

@@ -1,5 +1,7 @@
 """Strings that Parquet stores as a small dictionary are read as codes, and give the same model."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -99,8 +101,10 @@ def test_a_level_that_is_not_utf8_is_refused_by_name(tmp_path, first_bad):
     path = with_latin_1(tmp_path / "t.parquet", 20_000, first_bad)
     with pytest.raises(DataError, match=r"t\.parquet, column 'word': b'\\xe9\d+' is not UTF-8"):
         streamlin.fit(path, model="lda")
-    with open_source(path) as source, pytest.raises(DataError, match=r"column 'word'.*not UTF-8"):
-        inspect(source, FitOptions(), RunOptions())
+    with open_source(path) as source:
+        findings = inspect(source, FitOptions(), RunOptions())
+    assert findings["columns"][0]["role"] == "unusable"
+    assert re.search(r"column 'word'.*not UTF-8", findings["warnings"][0])
 
 
 @pytest.mark.filterwarnings("ignore:Collinear")
