@@ -72,7 +72,7 @@ def test_a_state_survives_its_file(start, classes, tmp_path):
 
 def test_r2_keeps_its_digits_far_from_the_training_mean():
     y = 1e9 + np.random.default_rng(0).normal(size=300)
-    scorer = Scorer(np.zeros(2), np.array([[1e9], [0], [0]]))
+    scorer = Scorer(np.zeros(1), np.array([[1e9], [0]]))
     parts = [absorbed(Residuals(scorer), [(0, value, 1) for value in part], 0) for part in np.split(y, 3)]
     sums = reduce(Residuals.merge, parts)
     assert 1 - sums.square_sum / sums.target_square_sum == pytest.approx(r2_score(y, np.full(300, 1e9)), abs=1e-7)
