@@ -1,16 +1,13 @@
 """Write the golden files of the current format: python -m tools.write_golden
 
-A released version's folder is never written again. tests/test_golden.py opens every version's.
+A released version's folder is never written again. tests/storage/test_golden.py opens every version's.
 """
 
 import json
 import tempfile
 import warnings
 from contextlib import suppress
-from dataclasses import fields
-from importlib import import_module
 from pathlib import Path
-from pkgutil import walk_packages
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +20,8 @@ from streamlin.listener import Listener
 from streamlin.options import FitOptions, RunOptions, take
 from streamlin.read_options import ReadOptions
 from streamlin.sources import open_source
+from streamlin.storage import schema
+from streamlin.terms import KINDS
 
 GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
 SCORED_ROWS, TRAINER_ROWS = 8, 200
@@ -41,9 +40,11 @@ MODELS = {
     "perceptron": {"target": "plan", "features": ["age", "city"], "model": "perceptron"},
 }
 SMALL = {"target": "plan", "features": ["age", "city"]}
+LINEAR = MODELS["linear"]
 # With how many copies of the first rows each is fed: an online trainer holds its first 10,000 rows.
 TRAINERS = {
     "lda": (SMALL | {"model": "lda"}, 1),
+    "linear": (LINEAR, 1),
     "sgd-holding": (SMALL, 1),
     "sgd": (SMALL, 60),
     "perceptron": (SMALL | {"model": "perceptron"}, 60),
@@ -57,6 +58,8 @@ CHECKPOINTS = {
     "lbfgs": (SMALL | {"solver": "lbfgs"}, "Pass 3"),
     "sgd": (SMALL | {"solver": "sgd"}, "Training"),
     "holdout": (SMALL | {"model": "lda", "target": "spend > 50", "holdout": 0.2}, "Scoring the holdout"),
+    "linear": (LINEAR, "Pass 1"),
+    "linear-holdout": (LINEAR | {"holdout": 0.2}, "Scoring the holdout"),
 }
 
 
@@ -81,11 +84,8 @@ def repeated(table: pa.Table, copies: int) -> pa.Table:
     return table.take(np.tile(np.arange(len(table)), copies))
 
 
-def stored_classes() -> dict[str, type]:
-    for module in walk_packages(streamlin.__path__, "streamlin."):
-        if module.name.split(".")[1] in ("features", "learners", "runners", "solvers", "states", "trainer"):
-            import_module(module.name)
-    return dict(sorted(storage._CLASSES.items()))
+def stored_tags() -> list[str]:
+    return [*schema.RECORDS, *(f"term.{kind}" for kind in KINDS)]
 
 
 class StopHalfway(Listener):
@@ -115,7 +115,9 @@ def write(folder: Path) -> None:
 
     def facts(model: streamlin.Model) -> dict:
         scores = model.decision_function(table.slice(0, SCORED_ROWS))
-        return {"features": list(model.feature_names_), "scores": scores.tolist()}
+        holdout = model._fitted.report.holdout or {}
+        figures = {name: value for name, value in holdout.items() if isinstance(value, int | float)}
+        return {"features": list(model.feature_names_), "scores": scores.tolist(), "holdout": figures}
 
     for name, options in MODELS.items():
         model = streamlin.fit(table, **options)
@@ -128,7 +130,7 @@ def write(folder: Path) -> None:
     for name, (options, activity) in CHECKPOINTS.items():
         cut_short(repeated(table, COPIES), options, activity, folder / f"{name}.checkpoint")
         files[f"{name}.checkpoint"] = facts(streamlin.fit(repeated(table, COPIES), **options)) | {"options": options}
-    records = {tag: [field.name for field in fields(cls)] for tag, cls in stored_classes().items()}
+    records = {tag: list(schema.attributes_of(tag)) for tag in stored_tags()}
     lines = ",\n".join(
         f"{json.dumps(name)}: {json.dumps(each)}" for name, each in {"records": records, **files}.items()
     )

@@ -5,16 +5,17 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from streamlin.encoding.encoder import Encoder
 from streamlin.errors import DataError
 from streamlin.listener import Listener
 from streamlin.runners.budget import Budget
 from streamlin.runners.checkpoint import Checkpoint
-from streamlin.runners.scan import Progress, Scan, Scanned
+from streamlin.runners.scan import Progress, Scan, Scanned, pieces, plan_leaves, total_rows
 from streamlin.sources import Source, Split
 
 TICK_SECONDS = 0.25
@@ -48,19 +49,37 @@ class Runner(ABC):
     def scan(
         self, source: Source, scan: Scan, activity: str, listener: Listener, checkpoint: Checkpoint | None = None
     ) -> Scanned:
-        """`activity` names the scan to the listener, and is its key in the checkpoint."""
+        """Make one pass. `activity` names it to the listener, and is its key in the checkpoint."""
         checkpoint = checkpoint or Checkpoint()
-        key = f"{activity} {scan.digest(source)}" if checkpoint.has_file else activity
-        progress = checkpoint.progress_of(key) or Progress()
+        progress = checkpoint.resume(activity, lambda saved: self._can_resume(source, scan, saved))
         listener.begin(activity, source.rows)
         if told := progress.rows:
             listener.advance(told)
         with unchanging(source), one_blas_thread(), closing(self.steps(source, scan, progress)) as steps:
             for progress in steps:
-                checkpoint.note_progress(key, progress)
+                checkpoint.note_progress(activity, progress)
                 listener.advance(progress.rows - told)
                 told = progress.rows
         return progress.result()
+
+    def _can_resume(self, source: Source, scan: Scan, saved: Progress) -> bool:
+        begun = [leaf.splits for leaf in plan_leaves(source.splits, scan.encoder.batch_rows)[: saved.leaves + 1]]
+        if source.parsed and not self.can_read_spool():
+            # Another runner may have spooled this text, and so cut it into other leaves. Only a count can tell.
+            sizes: list[int | None] = list(self.map(partial(_count_rows, scan.encoder, saved.rows), begun))
+        else:
+            sizes = [total_rows(splits) for splits in begun]
+        return saved.continues(scan.start(), sizes)
+
+
+def _count_rows(encoder: Encoder, limit: int, splits: Sequence[Split]) -> int:
+    """The count stops once it is past `limit`."""
+    rows = 0
+    for piece in pieces(splits, encoder):
+        rows += piece.batch.num_rows
+        if rows > limit:
+            break
+    return rows
 
 
 @contextmanager

@@ -47,9 +47,12 @@ class BlockCache:
             source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         )
 
-    def chunks(self, index: int, leaf: Leaf) -> Iterator[Chunk]:
+    def chunks(self, index: int, leaf: Leaf, skip: int) -> Iterator[Chunk]:
+        """Yield what `leaf.chunks` would. Only whole leaves are kept."""
         kept = self._leaves.get(index)
-        if kept is not None and None not in kept:
+        if skip:
+            yield from leaf.chunks(self._encoder, skip)
+        elif kept is not None and None not in kept:
             kept[:] = moved = [[self._moved(*each) for each in chunk or ()] for chunk in kept]
             yield from moved
         elif self._worthwhile and self._bytes <= self.allowance:

@@ -21,6 +21,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Saved:
+    """The content of a checkpoint file. `progress` is that of the pass named `activity`."""
+
     options: FitOptions | None = None
     fingerprint: str | None = None
     settled: dict[str, Any] = field(default_factory=dict)
@@ -30,15 +32,21 @@ class Saved:
 
 
 class Checkpoint:
-    """Without a path it only remembers. What it is given must be storable, and never change afterwards.
+    """Keeps a job's results so far, and writes them to a file from time to time if it has a path.
 
-    As a context it saves when the job is cut short. Whoever has the finished model safe calls `remove`.
+    What it is given must be storable, and never change afterwards. As a context it saves when the job is cut short.
+    Whoever has the finished model safe calls `remove`.
     """
 
     def __init__(self, path: Path | None = None, every: float = _DEFAULT_SECONDS, saved: Saved | None = None) -> None:
-        self._path, self._every, self._saved = path, every, saved or Saved()
+        self._path = path
+        self._every = every
+        self._saved = saved or Saved()
         self._written = time.monotonic()
-        self.resumed = False
+        self._from_file = set(self._saved.settled)
+        self._unclaimed = self._saved.activity if self._saved.progress and self._saved.progress.rows else None
+        self.resumed = False  # whether any work from the file has been reused
+        self.notices: list[str] = []  # sentences for the user, about work from the file that is done again
 
     @classmethod
     def open(cls, run: RunOptions, options: FitOptions, source: Source, command: str = "fit") -> Self:
@@ -48,8 +56,7 @@ class Checkpoint:
         check_writable(path, source.paths())
         if (fingerprint := source.fingerprint()) is None:
             raise UsageError(f"--checkpoint needs data that can be recognised again, and {source.name} is a stream.")
-        resumed = path.exists()
-        saved = storage.load(path, "checkpoint") if resumed else Saved(options, fingerprint, command=command)
+        saved = storage.load(path, "checkpoint") if path.exists() else Saved(options, fingerprint, command=command)
         if saved.command != command:
             raise UsageError(f"{path} is from {saved.command!r}, not {command!r}. Delete it to start afresh.")
         names = [option.name for option in fields(options)]
@@ -61,9 +68,7 @@ class Checkpoint:
                 "Delete it to start afresh."
             )
         remove_unfinished(path)
-        checkpoint = cls(path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved)
-        checkpoint.resumed = resumed
-        return checkpoint
+        return cls(path, _DEFAULT_SECONDS if run.checkpoint_every is None else run.checkpoint_every, saved)
 
     def __enter__(self) -> Self:
         return self
@@ -85,11 +90,19 @@ class Checkpoint:
         """Whether the next thing to be remembered will be written."""
         return time.monotonic() - self._written >= self._every
 
+    def peek(self, name: str) -> Any:
+        """Return a settled value, or None, to a caller that does not yet know whether it can use it."""
+        return self._saved.settled.get(name)
+
     def recall(self, name: str, default: Any = None) -> Any:
+        """Return a settled value to a caller that will use it."""
+        if name in self._from_file:
+            self.resumed = True
         return self._saved.settled.get(name, default)
 
     def remember(self, name: str, value: Any) -> None:
         """Settle a value. It replaces the scan that it came from."""
+        self._from_file.discard(name)
         self._keep(replace(self._saved, settled={**self._saved.settled, name: value}, activity=None, progress=None))
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:
@@ -99,10 +112,17 @@ class Checkpoint:
         return value
 
     def start_over(self, **settled: Any) -> None:
+        self._from_file.clear()
         self._keep(replace(self._saved, settled=settled, activity=None, progress=None))
 
-    def progress_of(self, activity: str) -> Progress | None:
-        return self._saved.progress if activity == self._saved.activity else None
+    def resume(self, activity: str, is_usable: Callable[[Progress], bool]) -> Progress:
+        """Return where a pass starts: at the progress from the file, if that is its own and is usable."""
+        progress = self._saved.progress
+        if progress is None or activity != self._unclaimed or not is_usable(progress):
+            return Progress()
+        self._unclaimed = None
+        self.resumed = True
+        return progress
 
     def note_progress(self, activity: str, progress: Progress) -> None:
         if self._path is not None:
@@ -113,6 +133,12 @@ class Checkpoint:
             self._path.unlink(missing_ok=True)
 
     def _keep(self, saved: Saved) -> None:
+        if self._unclaimed is not None:
+            self.notices.append(
+                f"The checkpoint's unfinished pass ({self._unclaimed!r}) was made with another release, --memory or "
+                "cluster, and could not be continued. That pass alone was done again."
+            )
+            self._unclaimed = None
         self._saved = saved
         if self.is_due:
             self._save()

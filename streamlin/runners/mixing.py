@@ -19,7 +19,7 @@ from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.tally import Tally
 from streamlin.runners.crew import Crew
-from streamlin.runners.scan import encoded, pieces
+from streamlin.runners.scan import encoded, pieces, total_rows
 from streamlin.sources import Split
 from streamlin.sources.attached import AttachedSplit
 from streamlin.sources.matrices import MatrixSplit
@@ -74,7 +74,7 @@ class Plan:
         lanes, small = lanes or most_lanes(layout), small_rows(layout)
         lane_rows = min(max(min(_BUFFER_CELLS // layout.cost.kept, _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1])
         batch_rows = 1 << round(math.log2(lane_rows))
-        buffer_rows, rows = lanes * batch_rows, _rows(splits)
+        buffer_rows, rows = lanes * batch_rows, total_rows(splits)
         if rows is not None and rows <= small:
             return cls((tuple(splits),), buffer_rows, small + 1)
         if shuffle and all(map(_in_memory, splits)):
@@ -90,7 +90,7 @@ class Plan:
 
     @property
     def rows(self) -> int | None:
-        return _rows([split for lane in self.lanes for split in lane])
+        return total_rows([split for lane in self.lanes for split in lane])
 
     def buffer_bytes(self, layout: Layout, learners: int) -> int:
         """Two buffers of blocks, one being read and one being learnt, and each learner's rows."""
@@ -98,13 +98,9 @@ class Plan:
         return rows * (12 + 8 * learners) * (layout.cost.kept + _ROW_CELLS // 2)
 
 
-def _rows(splits: Sequence[Split]) -> int | None:
-    return None if any(split.rows is None for split in splits) else sum(split.rows or 0 for split in splits)
-
-
 def shuffled_stretches(splits: Sequence[Split], count: int, seed: int) -> list[list[Split]]:
     """Up to `count` runs of consecutive splits, of about the same size, each in a random order."""
-    sizes = [1] * len(splits) if _rows(splits) is None else [split.rows or 1 for split in splits]
+    sizes = [1] * len(splits) if total_rows(splits) is None else [split.rows or 1 for split in splits]
     runs: list[list[Split]] = [[] for _ in range(count)]
     total = sum(sizes)
     for split, size, end in zip(splits, sizes, accumulate(sizes), strict=True):
@@ -128,7 +124,7 @@ def _cut(split: Split, start: int, most: int) -> Split:
 
 class _Lane:
     def __init__(self, splits: Sequence[Split], place: Place, encoder: Encoder) -> None:
-        self.place, self.finished, self.size = place, not splits, _rows(splits)
+        self.place, self.finished, self.size = place, not splits, total_rows(splits)
         self._splits, self._batch_rows = splits, encoder.batch_rows
         self._read = sum(split.rows or 0 for split in splits[: place[0]]) + place[1]
         self._pieces = self._remaining(encoder)
@@ -136,12 +132,11 @@ class _Lane:
     def _remaining(self, encoder: Encoder) -> Generator[Piece, None, None]:
         first, skipped = self.place
         for index in range(first, len(self._splits)):
-            done = 0
-            for piece in pieces([self._splits[index]], encoder):
+            done = skipped if index == first else 0
+            for piece in pieces([self._splits[index]], encoder, skip=done):
                 done += piece.batch.num_rows
-                if index > first or done > skipped:
-                    self.place = index, done
-                    yield piece
+                self.place = index, done
+                yield piece
         self.place, self.finished = (len(self._splits), 0), True
 
     def take(self, share: float | None, rows: int) -> Iterator[Piece]:

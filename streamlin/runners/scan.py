@@ -11,10 +11,9 @@ from typing import Any
 from streamlin.blocks.block import Block
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.tally import Tally
-from streamlin.sources import Source, Split, gathered
+from streamlin.sources import Split, gathered
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
-from streamlin.states.base import State
-from streamlin.storage import digest
+from streamlin.states.base import State, continues
 
 _CHUNK_BATCHES = 2
 # A split is cut into chunks if it is huge, or if it is large and too few others keep the cores busy.
@@ -25,6 +24,8 @@ Chunk = Iterable[tuple[Block | None, Tally]]
 
 @dataclass(frozen=True)
 class Scanned:
+    """The state of some rows, and the count of those that were used or left out."""
+
     state: Any
     tally: Tally
 
@@ -34,16 +35,10 @@ class Scanned:
 
 @dataclass(frozen=True)
 class Scan:
+    """One pass: how its rows are encoded, and what state gathers them."""
+
     encoder: Encoder
     start: Callable[[], State]  # makes an empty state; it must pickle
-
-    def digest(self, source: Source) -> str:
-        """Of all that an unfinished scan must share with the one that resumes it.
-
-        The same command may not: `--memory` shapes the state, and text has other splits where it is spooled.
-        """
-        encoder, splits = self.encoder, [split.rows for split in source.splits]
-        return digest([self.start(), encoder.design, encoder.layout, encoder.batch_rows, splits])
 
     def absorb(self, chunk: Chunk) -> Scanned:
         state, total = self.start(), Tally()
@@ -54,13 +49,29 @@ class Scan:
         return Scanned(state, total)
 
 
-def pieces(splits: Iterable[Split], encoder: Encoder, join: bool = True) -> Iterator[Piece]:
-    """The splits' rows in order. `join` gathers a stream's tiny batches, which each cost a fixed time."""
+def pieces(splits: Iterable[Split], encoder: Encoder, join: bool = True, skip: int = 0) -> Iterator[Piece]:
+    """Yield the rows of the splits in order, after the first `skip`.
+
+    `join` gathers the tiny batches of a stream, since each batch costs a fixed time.
+    """
     for split in splits:
-        first_row, batches = split.first_row, split.coding(encoder.categories).read(encoder.inputs, encoder.batch_rows)
+        if split.rows and split.rows <= skip:
+            skip -= split.rows
+            continue
+        first_row = split.first_row
+        batches = split.coding(encoder.categories).read(encoder.inputs, encoder.batch_rows)
         for batch in gathered(batches, encoder.batch_rows) if join else batches:
-            yield Piece(batch, split.origin, split.part, first_row)
+            if not skip:
+                yield Piece(batch, split.origin, split.part, first_row)
+            elif skip < batch.num_rows:
+                yield Piece(batch.slice(skip), split.origin, split.part, first_row + skip)
+            skip = max(skip - batch.num_rows, 0)
             first_row += batch.num_rows
+
+
+def total_rows(splits: Sequence[Split]) -> int | None:
+    """Return None where only reading tells."""
+    return None if any(split.rows is None for split in splits) else sum(split.rows or 0 for split in splits)
 
 
 def encoded(found: Iterable[Piece], encoder: Encoder) -> Chunk:
@@ -79,16 +90,18 @@ class Leaf:
     splits: tuple[Split, ...]
     chunked: bool
 
-    def chunks(self, encoder: Encoder) -> Iterator[Chunk]:
+    def chunks(self, encoder: Encoder, skip: int = 0) -> Iterator[Chunk]:
+        """Yield the rows after the first `skip`. Even a leaf without rows has a chunk, and so a state."""
         if not self.chunked:
-            yield encoded(pieces(self.splits, encoder), encoder)
+            yield encoded(pieces(self.splits, encoder, skip=skip), encoder)
             return
         held: list[Piece] = []
         size = 0
-        for piece in pieces(self.splits, encoder):
+        for piece in pieces(self.splits, encoder, skip=skip):
             held.append(piece)
             full = sum(each.batch.num_rows for each in held) > (_CHUNK_BATCHES - 0.5) * encoder.batch_rows
-            size += 0 if full else text_bytes(piece.batch)
+            if not full:
+                size += text_bytes(piece.batch)
             if full or size > BATCH_TEXT_BYTES:
                 yield encoded(held, encoder)
                 held = []
@@ -97,6 +110,7 @@ class Leaf:
 
 
 def plan_leaves(splits: Sequence[Split], batch_rows: int) -> list[Leaf]:
+    """Group small splits into leaves, and give a large one, or one of unknown size, a chunked leaf of its own."""
     large = _LARGE_BATCHES * batch_rows if len(splits) < _FEW_SPLITS else _HUGE_ROWS
     leaves: list[Leaf] = []
     group: list[Split] = []
@@ -105,7 +119,8 @@ def plan_leaves(splits: Sequence[Split], batch_rows: int) -> list[Leaf]:
         chunked = split.rows is None or split.rows > large
         if group and (chunked or rows >= _CHUNK_BATCHES * batch_rows):
             leaves.append(Leaf(tuple(group), chunked=False))
-            group, rows = [], 0
+            group = []
+            rows = 0
         if chunked:
             leaves.append(Leaf((split,), chunked=True))
         else:
@@ -116,22 +131,45 @@ def plan_leaves(splits: Sequence[Split], batch_rows: int) -> list[Leaf]:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a scan has come. Leaves merge in pairs, as the bits of a counter carry."""
+    """How far a scan has come. Its states always cover exactly the first `rows` rows of the data.
 
-    leaves: int = 0
+    Leaves merge in pairs, as the bits of a counter carry.
+    """
+
+    leaves: int = 0  # that are finished
     trees: tuple[Scanned, ...] = ()  # one for each set bit of `leaves`, the largest first
-    chunks: int = 0  # of the next leaf
-    partial: Scanned | None = None  # their state
+    chunks: int = 0  # only format 1 counted these
+    partial: Scanned | None = None  # the first rows of the next leaf
 
     @property
     def rows(self) -> int:
         return sum(each.tally.read for each in (*self.trees, self.partial) if each)
 
+    def continues(self, start: State, leaf_rows: Sequence[int | None]) -> bool:
+        """Whether a scan from the empty state `start`, over leaves of these sizes, can go on from here.
+
+        A size may be None only for a leaf that is known to be the same as when this progress was made.
+        """
+        if not all(continues(each.state, start) for each in (*self.trees, self.partial) if each):
+            return False
+        if self.leaves + bool(self.partial) > len(leaf_rows) or len(self.trees) != self.leaves.bit_count():
+            return False
+        first = 0
+        for tree in self.trees:
+            count = 1 << ((self.leaves - first).bit_length() - 1)
+            sizes = leaf_rows[first : first + count]
+            if None not in sizes and sum(filter(None, sizes)) != tree.tally.read:
+                return False
+            first += count
+        return self.partial is None or (size := leaf_rows[first]) is None or self.partial.tally.read <= size
+
     def with_tree(self, tree: Scanned, leaves: int = 1) -> "Progress":
-        """After the next `leaves` leaves: a power of two that divides the number done."""
-        trees, carry = list(self.trees), self.leaves // leaves
+        """Return the progress after the next `leaves` leaves, a power of two that divides the number finished."""
+        trees = list(self.trees)
+        carry = self.leaves // leaves
         while carry & 1:
-            tree, carry = trees.pop().merge(tree), carry >> 1
+            tree = trees.pop().merge(tree)
+            carry >>= 1
         return Progress(self.leaves + leaves, (*trees, tree))
 
     def result(self) -> Scanned:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
-from itertools import islice
 
 from streamlin.runners.base import TICK_SECONDS, Result, Runner
 from streamlin.runners.block_cache import BlockCache
@@ -30,18 +29,18 @@ class ThreadRunner(Runner):
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
         leaves, threads = plan_leaves(source.splits, scan.encoder.batch_rows), self.budget.threads
         remaining = range(progress.leaves, len(leaves))
-        latest: dict[int, tuple[int, Scanned | None]] = {remaining.start: (progress.chunks, progress.partial)}
+        latest: dict[int, Scanned | None] = {remaining.start: progress.partial}
         self._cache.prepare(source, scan.encoder)
         # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
         readers_at_once = len(remaining) if source.repeatable else 1
         with Pool(threads if readers_at_once < threads else 1) as helpers, Pool(threads) as readers:
 
             def fold(index: int) -> Iterator[None]:
-                done, total = latest.get(index, (0, None))
-                chunks = islice(readers.stoppable(self._cache.chunks(index, leaves[index])), done, None)
+                total = latest.get(index)
+                chunks = readers.stoppable(self._cache.chunks(index, leaves[index], total.tally.read if total else 0))
                 for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), readers_at_once):
-                    done, total = done + 1, scanned if total is None else total.merge(scanned)
-                    latest[index] = done, total
+                    total = scanned if total is None else total.merge(scanned)
+                    latest[index] = total
                     yield
 
             def watch(index: int) -> Iterator[None]:
@@ -55,9 +54,8 @@ class ThreadRunner(Runner):
             drive = fold if len(leaves) == 1 or threads == 1 or not source.repeatable else watch
             for index in remaining:
                 for _ in drive(index):
-                    chunks, partial = latest.get(index, (0, None))
-                    yield replace(progress, chunks=chunks, partial=partial)
-                _, whole = latest.pop(index)
+                    yield replace(progress, partial=latest.get(index))
+                whole = latest.pop(index)
                 assert whole is not None
                 progress = progress.with_tree(whole)
                 yield progress

@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -15,6 +17,8 @@ from streamlin.learners.compare import compare
 from streamlin.listener import Listener
 from streamlin.options import RunOptions
 from streamlin.read_options import ReadOptions
+from streamlin.runners.checkpoint import Checkpoint
+from streamlin.runners.scan import Leaf
 from streamlin.sources import open_source
 from tests.runners.scanning import EXACT, ONLINE, ROWS, fitted, model_bits, table
 
@@ -62,7 +66,8 @@ def test_every_learner_resumes_within_and_between_passes_to_the_same_bits(files,
         rest = Interrupter()
         resumed = fitted(files["several"], rest, **options, threads=1, checkpoint=path)
         assert model_bits(resumed) == model_bits(expected), f"interrupted at {at}"
-        assert resumed.report.resumed and not list(path.parent.iterdir())
+        assert resumed.report.resumed == (rest.calls != whole.calls), f"interrupted at {at}"
+        assert not list(path.parent.iterdir())
         if at == len(whole.calls):
             assert len(rest.calls) < len(whole.calls) / 2
 
@@ -97,6 +102,59 @@ def test_a_pass_over_spooled_text_starts_again_where_there_is_no_spool(files, pa
     resumed = fitted(files["text"], client=client, checkpoint=path)
     assert resumed.report.rows == ROWS
     assert resumed.theta == pytest.approx(expected.theta, abs=1e-9)
+
+
+@pytest.fixture
+def notices(monkeypatch):
+    """Gives those of the latest checkpoint to be opened."""
+    opened, open_checkpoint = [], Checkpoint.open
+    monkeypatch.setattr(Checkpoint, "open", lambda *given: opened.append(open_checkpoint(*given)) or opened[-1])
+    return lambda: opened[-1].notices
+
+
+@pytest.mark.parametrize("name, resumes", [("giant", True), ("text", True), ("tiny", False)])
+def test_other_batches_neither_repeat_nor_lose_a_row(files, path, monkeypatch, notices, name, resumes):
+    """A leaf that was left halfway goes on at its row. Small row groups make other leaves, which cannot be used."""
+    expected = fitted(files[name], model="lda")
+    interrupted(files[name], 9, model="lda", threads=1, checkpoint=path)
+    monkeypatch.setattr("streamlin.encoding.encoder._BATCH_ROWS", (1024, 1024))
+    monkeypatch.setattr("streamlin.runners.scan.Leaf.chunks", chunks_of_300)
+    model = fitted(files[name], model="lda", checkpoint=path)
+    assert (model.report.rows, model.report.resumed) == (ROWS, resumes)
+    assert model.theta == pytest.approx(expected.theta, abs=1e-8)
+    assert ["'Pass 1'" in notice for notice in notices()] == ([] if resumes else [True])
+
+
+def chunks_of_300(leaf, encoder, skip=0, chunks=Leaf.chunks):
+    return chunks(leaf, replace(encoder, batch_rows=300), skip)
+
+
+@pytest.mark.parametrize("spooled_first", [True, False])
+@pytest.mark.parametrize("split_rows, resumes", [(1000, False), (ROWS, True)])
+def test_text_resumes_with_or_without_a_spool_only_where_the_leaves_agree(
+    tmp_path, path, monkeypatch, notices, spooled_first, split_rows, resumes
+):
+    parts = [tmp_path / f"{number}.csv" for number in range(6)]
+    for number, part in enumerate(parts):
+        pyarrow.csv.write_csv(table().slice(2000 * number, 2000), part)
+    monkeypatch.setattr("streamlin.sources.spooling._SPLIT_ROWS", split_rows)
+    monkeypatch.setattr("streamlin.sources.spooling._BATCH_ROWS", (250, 250))
+    monkeypatch.setattr("streamlin.runners.base.Runner.can_read_spool", lambda _: spooled_first)
+    options, whole = {"model": "lda", "holdout": 0.2, "threads": 1}, Interrupter()
+    expected = fitted(parts, whole, **options)
+    interrupted(parts, whole.calls.index("Pass 1") + 10, **options, checkpoint=path)
+    monkeypatch.setattr("streamlin.runners.base.Runner.can_read_spool", lambda _: not spooled_first)
+    model = fitted(parts, **options, checkpoint=path)
+    assert (model.report.rows, model.report.resumed) == (expected.report.rows, resumes)
+    assert model.theta == pytest.approx(expected.theta, abs=1e-8)
+    assert bool(notices()) != resumes
+
+
+def test_an_online_learner_that_cannot_go_on_says_so(files, path, monkeypatch, notices):
+    interrupted(files["tiny"], 6, solver="sgd", checkpoint=path)
+    monkeypatch.setattr("streamlin.runners.mixing._LANES", (3, 3))
+    assert not fitted(files["tiny"], solver="sgd", checkpoint=path).report.resumed
+    assert ["started again" in notice for notice in notices()] == [True]
 
 
 def test_a_fit_that_turned_to_hashing_resumes(tmp_path, path):

@@ -35,7 +35,7 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     progress.source_rows = job.source.rows if job.options.shuffle else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
-    budget, saved = job.runner.budget, job.checkpoint.recall("course")
+    budget, saved = job.runner.budget, job.checkpoint.peek("course")
     for lanes in range(most_lanes(job.encoder.layout), 0, -1):
         progress.lanes = lanes
         plan = plan_pass(job, progress)

@@ -101,11 +101,18 @@ class ProgressSaver:
         self._checkpoint, self._next = job.checkpoint, 0.0
 
     def resumed(self, fresh: OnlineProgress) -> OnlineProgress:
-        saved = self._checkpoint.recall("course")
-        # Text is read in other pieces where it is spooled than where it is not.
-        if saved is None or saved.plan != fresh.plan:
+        """Return the checkpoint's progress if it counts in the same units as `fresh`, and otherwise `fresh`."""
+        saved = self._checkpoint.peek("course")
+        if saved is None:
             return fresh
-        progress = _copied(saved)
+        if saved.plan != fresh.plan or saved.layout.terms != fresh.layout.terms:
+            # Steps cannot be taken back, so there is no state from before the pass to return to.
+            self._checkpoint.notices.append(
+                "The checkpoint was made with another release, --memory or cluster, which read the rows in another "
+                "order. Training started again."
+            )
+            return fresh
+        progress = _copied(self._checkpoint.recall("course"))
         for state, unused in zip(progress.states, fresh.states, strict=True):
             state.room = unused.room
         return progress

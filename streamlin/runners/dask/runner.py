@@ -118,8 +118,8 @@ class DaskRunner(Runner):
         unmerged: list[tuple[int, Future]] = []
         for span in spans:
             own = leaves[span.start : span.stop]
-            begun = (progress.chunks, progress.partial) if span.start == progress.leaves else (0, None)
-            described = ([(_portable(leaf.splits), leaf.chunked) for leaf in own], *begun)
+            begun = progress.partial if span.start == progress.leaves else None
+            described = ([(_portable(leaf.splits), leaf.chunked) for leaf in own], begun)
             splits = [split for leaf in own for split in leaf.splits]
             size, future = len(span), self._read(tasks.scan_subtree, shared, described, splits)
             keys.append(future.key)
@@ -134,10 +134,10 @@ class DaskRunner(Runner):
         due = 0.0
         for _ in self._ticks(subtree.root):
             if chunked and (asked := time.monotonic()) >= due:
-                answers = self._ask(self.client.run, tasks.peek, subtree.first_key, progress.chunks, on_error="ignore")
+                known = progress.partial.tally.read if progress.partial else 0
+                answers = self._ask(self.client.run, tasks.peek, subtree.first_key, known, on_error="ignore")
                 for answer in filter(None, (answers or {}).values()):
-                    chunks, partial = pickle.loads(answer)
-                    progress = replace(progress, chunks=chunks, partial=partial)
+                    progress = replace(progress, partial=pickle.loads(answer))
                 due = asked + (time.monotonic() - asked) / _PEEKING_SHARE
             yield progress
 

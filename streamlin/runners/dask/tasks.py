@@ -8,7 +8,6 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -25,8 +24,8 @@ Item = TypeVar("Item")
 
 _DEFAULT_MMAP_BYTES = 128 << 10  # glibc's
 
-# By the key of a running task: how many chunks of its first leaf are done, and their state.
-_under_way: dict[Any, tuple[int, Scanned]] = {}
+# By the key of a running task: the state of its first leaf so far.
+_under_way: dict[Any, Scanned] = {}
 
 
 def packed(value: Any) -> bytes:
@@ -78,18 +77,22 @@ def work_on_group(work: bytes, group: bytes, *partitions: Split) -> bytes:
 
 
 def scan_subtree(shared: bytes, own: bytes, *partitions: Split) -> bytes:
-    """The state of 2^k leaves. Some chunks of the first may be done already."""
-    scan, (leaves, done, total) = pickle.loads(shared), pickle.loads(own)
-    key, computed, progress = get_worker().get_current_task(), iter(partitions), Progress()
+    """Return the state of 2^k leaves. The first rows of the first leaf may come with a state already."""
+    scan = pickle.loads(shared)
+    leaves, total = pickle.loads(own)
+    key = get_worker().get_current_task()
+    computed = iter(partitions)
+    progress = Progress()
     try:
         with one_blas_thread(), _heap_kept():
             for splits, chunked in leaves:
-                chunks = Leaf(_ready(splits, computed), chunked).chunks(scan.encoder)
-                for scanned in map(scan.absorb, islice(chunks, done, None)):
-                    done, total = done + 1, scanned if total is None else total.merge(scanned)
+                chunks = Leaf(_ready(splits, computed), chunked).chunks(scan.encoder, total.tally.read if total else 0)
+                for scanned in map(scan.absorb, chunks):
+                    total = scanned if total is None else total.merge(scanned)
                     if chunked and not progress.leaves:
-                        _under_way[key] = done, total
-                progress, done, total = progress.with_tree(total), 0, None
+                        _under_way[key] = total
+                progress = progress.with_tree(total)
+                total = None
         return packed(progress.result())
     finally:
         _under_way.pop(key, None)
@@ -101,6 +104,6 @@ def merge(earlier: bytes, later: bytes) -> bytes:
 
 
 def peek(key: Any, beyond: int) -> bytes | None:
-    """How far the task has come, if it runs here and has done more than `beyond` chunks."""
+    """How far the task has come, if it runs here and has done more than `beyond` rows."""
     found = _under_way.get(key)
-    return packed(found) if found and found[0] > beyond else None
+    return packed(found) if found and found.tally.read > beyond else None

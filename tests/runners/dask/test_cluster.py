@@ -102,7 +102,7 @@ def test_one_long_task_shows_progress_that_threads_can_resume_and_stops_when_can
     source, scan = moments_scan(open_source(files["giant"]), partial(held_back, tmp_path))
     with open_runner(RunOptions(client=client), source) as runner:
         steps = runner.steps(source, scan, Progress())
-        step = next(step for step in steps if step.chunks == 5)
+        step = next(step for step in steps if step.rows == 10 * BATCH_ROWS)
         steps.close()
     states = lambda dask_worker: [task.state for task in dask_worker.state.tasks.values()]  # noqa: E731
     until(lambda: ["cancelled"] in client.run(states).values())
