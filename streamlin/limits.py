@@ -11,3 +11,11 @@ MAX_SPARSE_INDEX = 1 << 26
 MAX_MATRIX_SIDE = 8192
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_MANIFEST_BYTES = 256 << 20
+# Of --terms: its characters, its terms, the operations within each other, a product's factors, and knots or bins.
+MAX_TERMS_TEXT = 200_000
+MAX_TERMS = 5000
+MAX_TERM_DEPTH = 50
+MAX_FACTORS = 4
+MAX_KNOTS = 1000
+# The distinct values that are counted to find those with `min_rows`.
+MAX_COUNTED_LEVELS = 1_000_000

@@ -96,6 +96,13 @@ def column_names(value: Any) -> tuple[str, ...]:
         raise ValueError("column names") from None
 
 
+def _terms(value: Any) -> tuple[str, ...]:
+    texts = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(text, str) and text.strip() for text in texts):
+        raise ValueError("auto, or terms such as 'log(x), a:b'")
+    return texts
+
+
 def _holdout(value: Any) -> float | str:
     try:
         fraction = float(value)
@@ -194,6 +201,10 @@ class FitOptions:
         None, _whole(1, MAX_HASH_BITS), "N",
         "Hashed columns share 2^N features. Default: 20, or 10 for a method that holds a matrix.",
     )  # fmt: skip
+    terms: tuple[str, ...] = _option(
+        (), _terms, "TERMS",
+        "Features to build: auto, or such as 'log(income), curve(age), region:product'. May be repeated.",
+    )  # fmt: skip
     alpha: float | Literal["auto"] | None = _option(
         None, _number(0, auto=True), "NUMBER|auto",
         "Strength of the penalty; auto picks it by validation. Default: 1 / rows for logistic, else 0.",
@@ -243,6 +254,10 @@ class FitOptions:
     @property
     def method(self) -> methods.Method:
         return methods.method_of(self.model, self.solver)
+
+    @property
+    def terms_text(self) -> str:
+        return ", ".join(text.strip().removesuffix(",") for text in self.terms)
 
     @property
     def penalty(self) -> PenaltyChoice:

@@ -17,7 +17,7 @@ CHECKPOINTS = ("checkpoint", "checkpoint_every")
 
 # In the order of the help. An option that is not named here comes first, under "Options".
 _SECTIONS = {
-    "Columns": ("target", "features", "exclude", "categorical", "hash", "hash_bits", "nulls"),
+    "Columns": ("target", "features", "terms", "exclude", "categorical", "hash", "hash_bits", "nulls"),
     "Rows": ("holdout", "weight", "class_weight"),
     "Model": ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept"),
     "Solver": ("solver", "passes", "tol", "seed", "learning_rate", "shuffle", "average"),
@@ -58,6 +58,8 @@ def option(spelling: str, metavar: str, help: str, **settings: Any) -> click.Opt
     """A list of columns may be given in several parts."""
     if metavar == "COLUMNS":
         settings |= {"multiple": True, "callback": _joined}
+    if metavar == "TERMS":
+        settings |= {"multiple": True}
     return click.Option(spelling.split(), metavar=metavar, help=help, **settings)
 
 

@@ -8,7 +8,7 @@ from streamlin.design.layout import Layout, columns_of
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.terms.base import Term
-from streamlin.terms.primitives import Column, LevelType
+from streamlin.terms.primitives import Column, LevelType, Operation, computed_numbers_in
 
 if TYPE_CHECKING:
     from streamlin.sources import Kind
@@ -39,20 +39,32 @@ class Design:
     holdout: float | Rule | None = None
     seed: int = 0
     reading: Reading = field(default_factory=Reading)  # how the training text was read
+    separate_buckets: bool = False  # each hashed term has 2^hash_bits features of its own
+    # The columns in the order of the training data, where the terms have another. A bare array follows it.
+    column_order: tuple[str, ...] = ()
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         """The raw columns that the terms read."""
         return columns_of(self.terms)
 
+    @cached_property
+    def operations(self) -> list[Operation]:
+        """The computed numbers, which can be undefined."""
+        primitives = (primitive for term in self.terms for primitive in term.primitives)
+        return list(dict.fromkeys(operation for each in primitives for operation in computed_numbers_in(each)))
+
     def empty_layout(self) -> Layout:
         """The layout before any row has been read."""
         width = sum(column.width for column in self.columns if column.kind == "sparse")
         buckets = 1 << self.hash_bits if self.hash_bits else 0
-        return Layout(self.terms, buckets, sparse_first=0 if width else 1, sparse_stop=width)
+        if self.separate_buckets:
+            buckets *= sum(term.is_hashed for term in self.terms)
+        return Layout(self.terms, buckets, 0 if width else 1, width, separate_buckets=self.separate_buckets)
 
     def feature_kinds(self) -> "dict[str, Kind]":
-        return {column.name: read_as(column) for column in self.columns}
+        kinds = {column.name: read_as(column) for column in self.columns}
+        return {name: kinds[name] for name in self.column_order if name in kinds} | kinds
 
     def kinds(self) -> "dict[str, Kind]":
         """Every column that training reads, and how."""

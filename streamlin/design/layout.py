@@ -23,12 +23,17 @@ from streamlin.wording import listed
 # (term, part, level). The part names one of the term's look-ups, or is MISSING.
 # A missing value's level is None, or the index of a single element in a vector.
 Key = tuple[str, str, Level]
-_FIXED_BY_THE_TERMS = ("columns", "dense_starts", "dense", "plain_numbers")
+_FIXED_BY_THE_TERMS = ("columns", "dense_starts", "dense", "plain_numbers", "bucket_ranges")
 
 
 def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
     """Return the raw columns that the terms read, each once and in order."""
-    return tuple({column.name: column for term in terms for column in term.columns}.values())
+    columns: dict[str, Column] = {}
+    for column in (column for term in terms for column in term.columns):
+        # Levels can be made of numbers and times, but not the other way round.
+        if column.name not in columns or columns[column.name].kind == "category":
+            columns[column.name] = column
+    return tuple(columns.values())
 
 
 class TooManyLevels(LimitError):
@@ -75,6 +80,7 @@ class Layout:
     sparse_stop: int = 0
     keys: tuple[Key, ...] = ()
     classes: tuple[Level, ...] = ()
+    separate_buckets: bool = False  # each hashed term has an equal share of them to itself
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -115,6 +121,16 @@ class Layout:
     @property
     def buckets_start(self) -> int:
         return 1 + self.dense
+
+    @cached_property
+    def bucket_ranges(self) -> dict[str, range]:
+        """The positions that each hashed term's levels can fall on."""
+        names = [term.name for term in self.terms if term.is_hashed]
+        if not self.separate_buckets:
+            return dict.fromkeys(names, range(self.buckets_start, self.sparse_start))
+        size = self.buckets // max(len(names), 1)
+        firsts = range(self.buckets_start, self.sparse_start, max(size, 1))
+        return {name: range(first, first + size) for name, first in zip(names, firsts, strict=True)}
 
     @property
     def sparse_start(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from streamlin.design.layout import Group, Layout
 from streamlin.terms.base import MISSING, Term
 from streamlin.terms.levels import level_order
-from streamlin.terms.primitives import Buckets, Elements, Entries, Level, Lookup, Value
+from streamlin.terms.primitives import Buckets, Cells, Elements, Entries, Level, Lookup, Value
 
 
 class Feature(NamedTuple):
@@ -96,9 +96,29 @@ def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
 
 
 def reference_positions(layout: Layout) -> list[int]:
-    """Return the position of each look-up's first level, which an unpenalised fit holds at zero."""
-    groups = (layout.groups.get((term.name, lookup.part)) for term in layout.terms for lookup in term.lookups)
-    return [levels[min(levels, key=level_order)] for levels in groups if levels]
+    """Return the positions of the reference levels, which an unpenalised fit holds at zero."""
+    margins: set[frozenset[object]] = set()
+    for term in layout.terms:
+        margins.update(frozenset([lookup.factor]) for lookup in term.lookups)
+        if (factor := term.factor) is not None:
+            margins.add(frozenset(factor.factors if isinstance(factor, Cells) else [factor]))
+    positions = []
+    for term in layout.terms:
+        for lookup in term.lookups:
+            if levels := layout.groups.get((term.name, lookup.part)):
+                positions += [levels[level] for level in term.references(lookup.part, levels, margins)]
+    return positions
+
+
+def positions_by_term(layout: Layout) -> dict[str, np.ndarray]:
+    """Return each term's positions, in public order. Hashed terms may share theirs."""
+    runs: dict[str, list[np.ndarray]] = {term.name: [np.zeros(0, np.intp)] for term in layout.terms}
+    for first, term, _, levels in _runs(layout):
+        if term is not None:
+            runs[term.name].append(np.arange(first, first + len(levels)))
+    for name, buckets in layout.bucket_ranges.items():
+        runs[name].append(np.arange(buckets.start, buckets.stop))
+    return {name: np.concatenate(parts) for name, parts in runs.items()}
 
 
 def is_scaled(layout: Layout) -> np.ndarray:

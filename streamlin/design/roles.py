@@ -1,10 +1,11 @@
 """From a schema, the first rows and the options to a design: which columns are features, of what kind."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from streamlin.design.design import Design, column_of
 from streamlin.design.head import JUDGED_ROWS, Head
 from streamlin.design.layout import columns_of
 from streamlin.design.targets import check_target, find_target, rule_for
+from streamlin.design.written import combined
 from streamlin.errors import DataError, UsageError
 from streamlin.limits import MAX_LEVELS
 from streamlin.options import FitOptions
@@ -23,7 +25,8 @@ from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
 from streamlin.terms import Term, usual_term
-from streamlin.terms.primitives import Column, LevelType
+from streamlin.terms.building import written_terms
+from streamlin.terms.primitives import Cells, Column, Levels, LevelType
 from streamlin.wording import listed
 
 _HASH_BITS, _MATRIX_HASH_BITS = 20, 10
@@ -77,6 +80,8 @@ def no_such_column(name: str, names: Sequence[str], where: str, option: str) -> 
     folded = {other.lower(): other for other in names}
     close = difflib.get_close_matches(name.lower(), folded, 1)
     advice = f"Did you mean {folded[close[0]]!r}?" if close else f"It has {listed(names, 20)}."
+    if option == "--features" and re.search(r"\w\(|[:*/]", name):
+        advice = f"To build features, use --terms. {advice}"
     return DataError(f"{where} has no column {name!r} ({option}). {advice}")
 
 
@@ -110,6 +115,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
             "separated, say by what with --delimiter, such as --delimiter space."
         )
     named = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
+    named |= {c.name: True for c in columns_of(_written_terms(source, options)) if c.kind == "category"}
     source = with_codes_as_text(source, [name for name in named if name != options.weight], are_codes)
     weight = None if options.weight is None else find_column(options.weight, source, "--weight")
     if weight is not None and kind_of(source.schema.field(weight).type) not in ("number", "bool"):
@@ -128,6 +134,9 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
     terms, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, judge)
+    if options.terms:
+        terms, auto_hashed = _with_written(terms, auto_hashed, source, options, {column_of(target), weight})
+        left_out = {name: why for name, why in left_out.items() if name not in {c.name for c in columns_of(terms)}}
     if not terms:
         reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
@@ -136,7 +145,7 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
     labels = [target] if isinstance(target, str) and not options.method.has_numeric_target else []
     _check_honoured(options.categorical, [*categories, *labels], source, "--categorical")
     _check_honoured(options.hash, categories, source, "--hash")
-    if options.hash_bits is not None and not categories:
+    if options.hash_bits is not None and not (categories or options.terms):
         raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
     design = Design(
         terms=terms,
@@ -149,9 +158,54 @@ def assign_roles(source: Source, options: FitOptions, judge: bool = True) -> Rol
         holdout=holdout,
         seed=options.seed,
         reading=source.reading or Reading(),
+        column_order=_in_order(terms, source) if options.terms else (),
     )
     typed = _with_levels(source, categories)
     return Roles(design, typed, left_out, guessed, tuple(auto_hashed), check_target(typed, design, judge))
+
+
+def _written_terms(source: Source, options: FitOptions) -> list[Term]:
+    if not options.terms:
+        return []
+    categorical = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
+
+    @cache
+    def find(name: str, as_category: bool) -> Column:
+        field = source.schema.field(find_column(name, source, "--terms"))
+        head = Head(source, [field.name] if _needs_rows(field.type, judge=False) else [])
+        column = _column(field, head, as_category or field.name in categorical)
+        if isinstance(column, str):
+            raise DataError(f"column {field.name!r} cannot be a feature: {column}.")
+        if as_category and column.kind != "category":
+            raise DataError(f"column {field.name!r} holds {field.type}, which cannot be levels.")
+        return column
+
+    return written_terms(options.terms_text, find)
+
+
+def _with_written(
+    usual: Sequence[Term], auto_hashed: Sequence[str], source: Source, options: FitOptions, taken: set[str | None]
+) -> tuple[tuple[Term, ...], list[str]]:
+    """Return all the terms, and those hashed without being asked. A term of a hashed column is hashed too."""
+    written = _written_terms(source, options)
+    if clash := [column.name for column in columns_of(written) if column.name in taken]:
+        raise UsageError(f"--terms uses {listed(clash)}, which is the target or the weight.")
+    asked = matching(options.hash, source, "--hash")
+    many = {*asked, *auto_hashed}
+    terms = combined(usual, written, source.schema.names)
+    hashed = [term.name for term in terms if any(name in many for name in _unpooled_columns(term))]
+    hashed += [term.name for term in terms if term.is_hashed]
+    return _with_hashed(terms, hashed), [name for name in dict.fromkeys(hashed) if name not in asked]
+
+
+def _unpooled_columns(term: Term) -> list[str]:
+    factors = term.factor.factors if isinstance(term.factor, Cells) else [term.factor]
+    return [factor.column.name for factor in factors if isinstance(factor, Levels)]
+
+
+def _in_order(terms: Sequence[Term], source: Source) -> tuple[str, ...]:
+    used = {column.name for column in columns_of(terms)}
+    return tuple(name for name in source.schema.names if name in used)
 
 
 def _check_honoured(patterns: Sequence[str], categories: Sequence[str], source: Source, option: str) -> None:

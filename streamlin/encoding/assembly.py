@@ -1,26 +1,25 @@
 """Feature columns to the dense part and the tail of a block."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import assert_never
+from collections.abc import Sequence
+from typing import NamedTuple, assert_never
 
 import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
-from streamlin.arrays import Coded
 from streamlin.blocks.block import Block
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Group, Layout
 from streamlin.encoding.dictionaries import distinct_part
-from streamlin.encoding.levels import Clock, bucket_codes, category_codes, codes_beyond, known_texts
+from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
+from streamlin.encoding.factors import Factors, Slot
+from streamlin.encoding.levels import codes_beyond, known_texts
 from streamlin.kernels import sparse as sparse_kernels
-from streamlin.sources import ColumnError
 from streamlin.terms.base import MISSING, Term
 from streamlin.terms.primitives import (
+    LARGEST_NUMBER,
     Buckets,
-    CalendarPart,
     Column,
     Elements,
     Entries,
@@ -31,21 +30,10 @@ from streamlin.terms.primitives import (
     Value,
 )
 
-# Squares of larger values, summed over many rows, would overflow.
-_LARGEST = 1e140
 # So few are as quickly found one by one.
 _FEW_LEVELS = 200
-
-
-@dataclass(frozen=True)
-class RowNumbers:
-    """Where the rows of a batch lie, for messages."""
-
-    origin: str
-    numbers: range | np.ndarray  # from 0
-
-    def error(self, column: str, row: int | np.integer, problem: str) -> ColumnError:
-        return ColumnError(f"{self.origin}, column {column!r}, row {self.numbers[int(row)] + 1:,}: {problem}", column)
+# The position of a level that a frozen layout lacks.
+_UNSEEN = -2
 
 
 def _list_offsets(array: pa.Array) -> np.ndarray:
@@ -85,27 +73,30 @@ def missing_rows(array: pa.Array, column: Column, rows: RowNumbers) -> np.ndarra
     return np.zeros(len(array), bool) if missing is None else missing
 
 
-def check_finite(values: np.ndarray, name: str, rows: RowNumbers) -> None:
-    if (wild := np.abs(values) > np.float64(_LARGEST)).any():
-        value = values[wild.argmax()]
-        raise rows.error(name, wild.argmax(), f"{value} is too large to use. Make it null, or exclude the column.")
+class _Keyed(NamedTuple):
+    """The levels that a batch has for one part of a term."""
+
+    term: str
+    part: str
+    slots: list[Slot]
+    levels: Sequence[Level]
+    # The positions of the first codes, where those are levels that the layout has. `levels` has only the others.
+    known: np.ndarray | None = None
 
 
 class Assembly:
     """Gathers one batch's features. A frozen layout ignores and counts what it lacks; any other grows."""
 
-    def __init__(
-        self, layout: Layout, frozen: bool, rows: RowNumbers, sparse_shift: int, places: Mapping[str, int]
-    ) -> None:
-        """`places` says where each column lies in a batch."""
-        self._places = places
-        self._clocks: dict[Column, Clock] = {}
-        self._layout, self._frozen, self._rows, self._sparse_shift = layout, frozen, rows, sparse_shift
-        self._dense = DenseColumns(layout.dense, len(rows.numbers))
-        self._keyed: list[tuple[str, str, Coded]] = []
-        # For a look-up whose first codes are levels that the layout has: their positions.
-        self._known: dict[tuple[str, str], np.ndarray] = {}
-        self._buckets: list[np.ndarray] = []
+    def __init__(self, layout: Layout, frozen: bool, expressions: Expressions, sparse_shift: int) -> None:
+        self._layout = layout
+        self._frozen = frozen
+        self._expressions = expressions
+        self._factors = Factors(expressions)
+        self._rows = expressions.rows
+        self._sparse_shift = sparse_shift
+        self._dense = DenseColumns(layout.dense, len(self._rows.numbers))
+        self._keyed: list[_Keyed] = []
+        self._buckets: list[tuple[int, Slot]] = []  # each with the position of its first bucket
         self._sparse: Tail | None = None
         self._sparse_name = ""
         self.unseen: dict[str, int] = {}
@@ -113,7 +104,6 @@ class Assembly:
 
     def block(self, features: pa.RecordBatch, target: np.ndarray, weights: np.ndarray) -> Block:
         """`features` begins with the layout's columns, in their order."""
-        self._features = features
         numbers = self._layout.plain_numbers
         if to_convert := self._dense.borrow(features, numbers.columns, numbers.places):
             places = dict(zip(numbers.columns, numbers.places.tolist(), strict=True))
@@ -128,66 +118,54 @@ class Assembly:
         layout = self._layout if self._frozen else self._grown()
         return block.with_tail(self._tail(layout), layout)
 
-    def _array(self, column: Column) -> pa.Array:
-        return self._features.column(self._places[column.name])
-
     def _add(self, term: Term) -> None:
-        codes = None
+        array_of = self._expressions.array_of
+        slots: list[Slot] = []
         for primitive in term.primitives:
             match primitive:
-                case Value(column):
-                    self._dense.put(self._layout.dense_starts[term.name] - 1, [arrays.floats(self._array(column))])
+                case Value(Column(name)):
+                    self._dense.put(self._layout.dense_starts[term.name] - 1, [arrays.floats(array_of(name))])
+                case Value(expression):
+                    self._dense.put(self._layout.dense_starts[term.name] - 1, [self._expressions.values(expression)])
                 case Elements(column):
-                    elements = vector_values(self._array(column), column, self._rows)
+                    elements = vector_values(array_of(column.name), column, self._rows)
                     self._dense.put(self._layout.dense_starts[term.name] - 1, list(elements))
                 case Lookup(part, factor):
-                    codes, levels = self._coded(factor, (term.name, part))
-                    self._keyed.append((term.name, part, (codes, levels)))
-                case Buckets(Levels(column)):
-                    entries, to_rows = distinct_part(self._array(column))
-                    codes = to_rows(bucket_codes(entries, column, self._layout.buckets))
-                    self._buckets.append(codes)
+                    keyed = self._among_many_texts(term.name, part, factor)
+                    self._keyed.append(keyed or _Keyed(term.name, part, *self._factors.coded(factor)))
+                    slots = self._keyed[-1].slots
+                case Buckets(factor):
+                    positions = self._layout.bucket_ranges[term.name]
+                    slots = self._factors.buckets(factor, term.name, len(positions))
+                    self._buckets += [(positions.start, slot) for slot in slots]
                 case Entries(column):
-                    self._add_sparse(term.name, self._array(column))
+                    self._add_sparse(term.name, array_of(column.name))
                 case _:
                     assert_never(primitive)
-        if codes is not None:
-            self._flag(term.name, None, codes < 0)
+        if slots:
+            self._flag(term.name, None, slots[0].codes < 0)
 
-    def _coded(self, factor: Factor, group: tuple[str, str]) -> Coded:
-        match factor:
-            case Levels(column):
-                entries, to_rows = distinct_part(self._array(column))
-                codes, levels = self._category(column, entries, group)
-                return to_rows(codes), levels
-            case CalendarPart(column, part):
-                if column not in self._clocks:
-                    self._clocks[column] = Clock(self._array(column), column.zone)
-                return self._clocks[column].codes(part)
-            case _:
-                assert_never(factor)
-
-    def _category(self, column: Column, array: pa.Array, group: tuple[str, str]) -> Coded:
-        levels = self._layout.groups.get(group)
-        is_plain_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-        if (
-            levels
-            and is_plain_text
-            and column.levels_are == "text"
-            and _FEW_LEVELS < len(levels) <= len(self._rows.numbers)
-        ):
-            known = known_texts(levels)
-            self._known[group] = known.positions
-            return codes_beyond(known, array)
-        return category_codes(array, column)
+    def _among_many_texts(self, term: str, part: str, factor: Factor) -> _Keyed | None:
+        """Let Arrow find the levels that the layout has, where there are too many to pass through Python."""
+        levels = self._layout.groups.get((term, part), Group())
+        if not (isinstance(factor, Levels) and _FEW_LEVELS < len(levels) <= len(self._rows.numbers)):
+            return None
+        if factor.column.levels_are != "text":
+            return None
+        entries, to_rows = distinct_part(self._expressions.array_of(factor.column.name))
+        if not (pa.types.is_string(entries.type) or pa.types.is_large_string(entries.type)):
+            return None
+        known = known_texts(levels)
+        codes, others = codes_beyond(known, entries)
+        return _Keyed(term, part, [Slot(to_rows(codes))], others, known.positions)
 
     def _flag(self, name: str, element: Level, missing: np.ndarray) -> None:
         if missing.any():
-            self._keyed.append((name, MISSING, (np.subtract(missing, 1, dtype=np.int32), [element])))
+            self._keyed.append(_Keyed(name, MISSING, [Slot(np.subtract(missing, 1, dtype=np.int32))], [element]))
 
     def _add_missing(self, block: Block) -> None:
         """The column sums tell which columns deserve a closer look."""
-        suspect = ~(np.abs(block.sums) < _LARGEST)
+        suspect = ~(np.abs(block.sums) < LARGEST_NUMBER)
         if not suspect.any():
             return
         for term in self._layout.terms:
@@ -207,7 +185,7 @@ class Assembly:
         starts = _list_offsets(array)
         indices, values = map(arrays.raw, array.flatten().flatten())
         starts -= starts[0]
-        if (wild := ~(np.abs(values) <= _LARGEST)).any():
+        if (wild := ~(np.abs(values) <= LARGEST_NUMBER)).any():
             row = np.searchsorted(starts, wild.argmax(), "right") - 1
             raise self._rows.error(name, row, f"sparse values must be finite, and one is {values[wild.argmax()]}.")
         self._sparse = Tail(
@@ -218,10 +196,10 @@ class Assembly:
     def _grown(self) -> Layout:
         known = self._layout.groups
         keys = [
-            (name, part, level)
-            for name, part, (_, levels) in self._keyed
-            if not known.get((name, part), {}).keys() >= set(levels)
-            for level in levels
+            (keyed.term, keyed.part, level)
+            for keyed in self._keyed
+            if not known.get((keyed.term, keyed.part), {}).keys() >= set(keyed.levels)
+            for level in keyed.levels
         ]
         if self._sparse is None or not self._sparse.entries:
             return self._layout.extended(keys)
@@ -230,23 +208,19 @@ class Assembly:
 
     def _tail(self, layout: Layout) -> Tail:
         rows = len(self._rows.numbers)
-        room = Tail.slots(len(self._keyed) + len(self._buckets), rows)
-        slots = room[:, :rows]
-        for slot, (name, part, (codes, levels)) in zip(slots, self._keyed, strict=False):
-            known = layout.groups.get((name, part), Group())
-            positions = np.array([*(known.get(level, -2) for level in levels), -1], np.int32)
-            if (name, part) in self._known:
-                moved = self._known[name, part] + np.int32(layout.keys_start - self._layout.keys_start)
-                positions = np.concatenate([moved, positions])
-            sparse_kernels.look_up(positions, codes, slot)
-            if part != MISSING and (positions == -2).any():
-                self._count_unseen(name if part == "level" else f"{name}.{part}", slot == -2)
-            # A missing number takes the mean, as it would have in training, so it is no surprise.
-            elif part == MISSING and positions[0] == -2 and name not in layout.dense_starts:
-                self.unseen_nulls[name] = int(np.count_nonzero(slot == -2))
-        for slot, codes in zip(slots[len(self._keyed) :], self._buckets, strict=True):
-            np.add(codes, (codes >= 0) * np.int32(layout.buckets_start), out=slot)
-        tail = Tail.packed(room, rows) if len(slots) else Tail.empty(rows)
+        slots = [slot for keyed in self._keyed for slot in keyed.slots] + [slot for _, slot in self._buckets]
+        room = Tail.slots(len(slots), rows)
+        outputs = iter(room[:, :rows])
+        for keyed in self._keyed:
+            positions = self._positions(keyed, layout)
+            for slot in keyed.slots:
+                output = next(outputs)
+                sparse_kernels.look_up(positions, slot.codes, output)
+            if (positions == _UNSEEN).any():
+                self._note_unseen(keyed, output == _UNSEEN)
+        for (first, slot), output in zip(self._buckets, outputs, strict=True):
+            np.add(slot.codes, (slot.codes >= 0) * np.int32(first), out=output)
+        tail = _packed(room, slots, rows)
         if (sparse := self._sparse) is None:
             return tail
         if self._frozen and (beyond := sparse.positions >= layout.sparse_stop).any():
@@ -254,5 +228,35 @@ class Assembly:
             sparse = sparse.kept(~beyond)
         return Tail(sparse.starts, sparse.positions + np.int32(layout.sparse_start), sparse.values).beside(tail)
 
+    def _positions(self, keyed: _Keyed, layout: Layout) -> np.ndarray:
+        """Return the position of each code, and last that of the code −1."""
+        group = layout.groups.get((keyed.term, keyed.part), Group())
+        positions = np.array([*(group.get(level, _UNSEEN) for level in keyed.levels), -1], np.int32)
+        if keyed.known is None:
+            return positions
+        return np.concatenate([keyed.known + np.int32(layout.keys_start - self._layout.keys_start), positions])
+
+    def _note_unseen(self, keyed: _Keyed, unseen: np.ndarray) -> None:
+        if keyed.part != MISSING:
+            self._count_unseen(keyed.term if keyed.part == "level" else f"{keyed.term}.{keyed.part}", unseen)
+        # A missing number takes the mean, as it would have in training, so it is no surprise.
+        elif keyed.term not in self._layout.dense_starts:
+            self.unseen_nulls[keyed.term] = int(np.count_nonzero(unseen))
+
     def _count_unseen(self, name: str, unseen: np.ndarray) -> None:
         self.unseen[name] = self.unseen.get(name, 0) + int(unseen.sum())
+
+
+def _packed(room: np.ndarray, slots: Sequence[Slot], rows: int) -> Tail:
+    """`room` holds the position of each slot in each row."""
+    if not slots:
+        return Tail.empty(rows)
+    if all(slot.weights is None for slot in slots):
+        return Tail.packed(room, rows)
+    weights = np.empty(room.shape)
+    for slot, output in zip(slots, weights[:, :rows], strict=True):
+        output[:] = 1 if slot.weights is None else slot.weights
+    starts = np.zeros(rows + 1, np.int64)
+    positions, values = np.empty(len(slots) * rows + 1, np.int32), np.empty(len(slots) * rows + 1)
+    sparse_kernels.pack_weighted(room, weights, starts, positions, values)
+    return Tail(starts, positions[: starts[-1]].copy(), values[: starts[-1]].copy())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,15 +14,17 @@ from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
 from streamlin.design.layout import Layout
 from streamlin.design.undecodable import not_utf8
-from streamlin.encoding.assembly import Assembly, RowNumbers, check_finite, missing_rows
+from streamlin.encoding.assembly import Assembly, missing_rows
 from streamlin.encoding.conditions import rule_codes, uniform
+from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
 from streamlin.encoding.missing_numbers import without_missing_numbers
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
 from streamlin.rules import Rule
 from streamlin.sources import BAD_ROWS
+from streamlin.terms.expression import expression_text
 from streamlin.terms.levels import as_level, level_order
-from streamlin.terms.primitives import Level
+from streamlin.terms.primitives import Level, columns_in
 from streamlin.wording import listed
 
 _BATCH_CELLS = 1 << 21
@@ -151,14 +153,34 @@ class Encoder:
                 labels = labels if codes == list(range(len(codes))) else np.array(codes, np.int32)[labels]
         if not tally.used:
             return None, tally
-        assembly = Assembly(layout, self.frozen, rows, self.sparse_shift, self._places)
+        expressions = Expressions(partial(self._column, batch), rows)
+        assembly = Assembly(layout, self.frozen, expressions, self.sparse_shift)
         block = assembly.block(batch, labels if numbers is None else numbers, weights)
         if self.folds:
             draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
             block = replace(block, folds=(draws * self.folds).astype(np.int32))
         if self.observer is not None and self.subset == "train":
             self.observer(block, piece.part, _numbers(rows))
-        return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls)
+        return block, replace(
+            tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls, undefined=expressions.undefined
+        )
+
+    def chosen_rows(self, piece: Piece) -> np.ndarray:
+        """Return the indices of the rows that `encode` would keep, without encoding their features."""
+        batch = self._without_missing_numbers(piece).batch
+        if not batch.num_rows:
+            return np.zeros(0, np.intp)
+        rows = RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
+        target = self._column(batch, column_of(self.design.target))
+        if self.design.numeric_target:
+            labels = -np.isnan(arrays.floats(target)).astype(np.int32)
+        else:
+            labels, _ = self._labels(target)
+        weights = unit_weights(batch.num_rows)
+        if self.design.weight is not None:
+            weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
+        kept, _ = self._choose(batch, labels, weights, piece.part, rows)
+        return np.arange(batch.num_rows) if kept is None else np.flatnonzero(kept)
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         return batch.column(self._places[name])
@@ -221,7 +243,15 @@ class Encoder:
             if design.nulls == "error" and missing.any():
                 raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
             drop("incomplete", missing)
-        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, unseen_nulls={}, **counts)
+        if design.nulls != "impute":
+            expressions = Expressions(partial(self._column, batch), rows)
+            for operation in design.operations:
+                undefined = np.isnan(expressions.values(operation)) & kept
+                if design.nulls == "error" and undefined.any():
+                    problem = f"{expression_text(operation)} is undefined. Use --nulls impute or drop."
+                    raise rows.error(columns_in(operation)[0].name, undefined.argmax(), problem)
+                drop("incomplete", undefined)
+        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, unseen_nulls={}, undefined={}, **counts)
 
 
 def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -> str:

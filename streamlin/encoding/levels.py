@@ -18,6 +18,7 @@ _THURSDAY = 3  # of 1970-01-01
 _PARTS_OF_DAYS = {
     "month": lambda days: days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1,
     "weekday": lambda days: (days + _THURSDAY) % 7,
+    "date": lambda days: days,
 }
 
 

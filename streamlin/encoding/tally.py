@@ -16,6 +16,7 @@ class Tally:
     unseen: dict[str, int] = field(default_factory=dict)  # by column: values that the model does not know
     unseen_nulls: dict[str, int] = field(default_factory=dict)  # by column of levels that had none in training
     bad_rows: int = 0  # left out by --skip-bad-rows before they became rows, so not among those read
+    undefined: dict[str, int] = field(default_factory=dict)  # by expression: rows in which it has no value
 
     @property
     def skipped(self) -> int:
@@ -35,6 +36,7 @@ class Tally:
             dict(Counter(self.unseen) + Counter(other.unseen)),
             dict(Counter(self.unseen_nulls) + Counter(other.unseen_nulls)),
             self.bad_rows + other.bad_rows,
+            dict(Counter(self.undefined) + Counter(other.undefined)),
         )
 
 

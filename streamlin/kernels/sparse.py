@@ -48,6 +48,37 @@ def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
         starts[row + 1] = entry
 
 
+@kernel(reads(i4, 2), reads(f8, 2), writes(i8), writes(i4), writes(f8))
+def pack_weighted(slots: ndarray, weights: ndarray, starts: ndarray, positions: ndarray, values: ndarray) -> None:
+    """As `pack`, with a value for each position. Zeros are left out, since a row's Hessian costs its entries squared."""
+    entry = 0
+    for row in range(len(starts) - 1):
+        for slot in range(len(slots)):
+            positions[entry] = slots[slot, row]
+            values[entry] = weights[slot, row]
+            entry += (slots[slot, row] >= 0) & (weights[slot, row] != 0)
+        starts[row + 1] = entry
+
+
+@kernel(reads(f8), reads(f8), writes(i4, 2), writes(f8, 2))
+def locate_knots(values: ndarray, knots: ndarray, codes: ndarray, weights: ndarray) -> None:
+    """The knot on either side of each value, or −1 for NaN, and their weights. There are two knots or more."""
+    last = len(knots) - 1
+    for row in range(len(values)):
+        value = min(max(values[row], knots[0]), knots[last])
+        left, span = 0, last
+        while span > 1:
+            half = span // 2
+            left += half * (knots[left + half] <= value)
+            span -= half
+        share = (value - knots[left]) / (knots[left + 1] - knots[left])
+        is_missing = np.isnan(values[row])
+        codes[0, row] = -1 if is_missing else left
+        codes[1, row] = -1 if is_missing else left + 1
+        weights[0, row] = 1 - share
+        weights[1, row] = share
+
+
 @kernel(*TAIL, reads(f8, 2), writes(f8, 2))
 def add_scores(starts: ndarray, positions: ndarray, values: ndarray, coef: ndarray, out: ndarray) -> None:
     for row in range(len(starts) - 1):

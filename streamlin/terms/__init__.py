@@ -1,11 +1,15 @@
 """Terms: each turns some raw columns into a named group of features. There is one module for each kind."""
 
 from streamlin.terms.base import Term
-from streamlin.terms.calendar import Calendar
+from streamlin.terms.bins import Bins
+from streamlin.terms.calendar import Calendar, TimePart
 from streamlin.terms.category import Category
+from streamlin.terms.curve import Curve
+from streamlin.terms.expression import Formula
 from streamlin.terms.hashed import Hashed
 from streamlin.terms.numeric import Numeric, Vector
 from streamlin.terms.primitives import Column
+from streamlin.terms.product import Product
 from streamlin.terms.sparse import Sparse
 
 # The table of terms. A kind's name and its fields are stored in model files.
@@ -18,6 +22,11 @@ KINDS: dict[str, type[Term]] = {
         Hashed,
         Calendar,
         Sparse,
+        Formula,
+        Curve,
+        Bins,
+        TimePart,
+        Product,
     )
 }
 

@@ -1,24 +1,51 @@
 """What every kind of term provides, and what follows from its primitives."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
-from streamlin.terms.levels import level_text
+import numpy as np
+
+from streamlin.terms.levels import level_order, level_text
 from streamlin.terms.primitives import (
     Buckets,
     Column,
+    Expression,
+    Factor,
     Level,
     Lookup,
     Primitive,
     RowCost,
-    columns_of,
+    Slope,
+    Value,
+    columns_in,
     dense_width_of,
+    numbers_kept_by,
 )
+from streamlin.terms.syntax import Call, quoted_name
+
+if TYPE_CHECKING:
+    from streamlin.terms.building import Builder
 
 # The part of the indicator that a term has no value in a row.
 MISSING = "missing"
+
+
+class TrainingSample(Protocol):
+    """What a term may ask of the training rows to settle its parameters."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def distribution(self, expression: Expression) -> tuple[np.ndarray, np.ndarray]:
+        """Return the expression's distinct values in rising order, and the weight of each."""
+
+    def level_counts(self, column: Column) -> Mapping[Level, int]:
+        """Return the number of training rows that have each level."""
 
 
 @dataclass(frozen=True)
@@ -29,16 +56,51 @@ class Term(ABC):
     """
 
     kind: ClassVar[str]
+    # The functions of --terms that `from_call` builds it from.
+    functions: ClassVar[tuple[str, ...]] = ()
+    # It has so many features that a model with it takes --alpha per-term by default.
+    needs_own_penalty: ClassVar[bool] = False
 
     @classmethod
     def usual_for(cls, column: Column) -> Self | None:
         """Return the term that this column gets by default, if it is one of this kind."""
         return None
 
+    @classmethod
+    def from_call(cls, call: Call, builder: Builder) -> Self:
+        raise builder.error(call, f"{call.function} cannot be written as a term.")
+
     @property
     @abstractmethod
+    def text(self) -> str:
+        """The term as --terms takes it."""
+
+    @cached_property
     def name(self) -> str:
         """No two terms of a model share it."""
+        return self.text
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether it has all the parameters that come from the training rows."""
+        return True
+
+    def fitted(self, sample: TrainingSample) -> Self:
+        return self
+
+    def pinned(self) -> Self:
+        """Return the term with a text that spells out its fitted parameters, so that other data gets the same."""
+        return self
+
+    def reference_level(self, levels: Collection[Level]) -> Level:
+        return min(levels, key=level_order)
+
+    def references(self, part: str, levels: Collection[Level], margins: Collection[frozenset[object]]) -> list[Level]:
+        """Return the levels of a look-up that an unpenalised fit holds at zero.
+
+        `margins` has the set of factors of each of the model's terms.
+        """
+        return [self.reference_level(levels)]
 
     @abstractmethod
     def lower(self) -> tuple[Primitive, ...]:
@@ -66,7 +128,7 @@ class Term(ABC):
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return tuple(dict.fromkeys(column for primitive in self.primitives for column in columns_of(primitive)))
+        return tuple(dict.fromkeys(column for primitive in self.primitives for column in columns_in(primitive)))
 
     @cached_property
     def dense_width(self) -> int:
@@ -77,16 +139,26 @@ class Term(ABC):
         return [primitive for primitive in self.primitives if isinstance(primitive, Lookup)]
 
     @property
+    def factor(self) -> Factor | None:
+        """What it brings to a product, if it can be part of one."""
+        match self.primitives:
+            case [Value(expression)]:
+                return Slope(expression)
+            case [Lookup(_, factor)]:
+                return factor
+        return None
+
+    @property
     def is_hashed(self) -> bool:
         return any(isinstance(primitive, Buckets) for primitive in self.primitives)
 
     @property
     def cost(self) -> RowCost:
-        """A look-up keeps one position a row, and its column is first decoded to codes."""
-        lookups = len(self.lookups)
-        return RowCost(self.dense_width + lookups, len(self.columns) if lookups else 0)
+        """The columns of a look-up are first decoded to codes."""
+        tail = sum(numbers_kept_by(each.factor) for each in self.primitives if isinstance(each, Lookup | Buckets))
+        return RowCost(self.dense_width + tail, len(self.columns) if tail else 0)
 
-    def hashed(self) -> "Term | None":
+    def hashed(self) -> Term | None:
         """Return what this term becomes when it has too many levels to list, if it can be hashed."""
         return None
 
@@ -100,3 +172,7 @@ class ColumnTerm(Term):
     @property
     def name(self) -> str:
         return self.column.name
+
+    @property
+    def text(self) -> str:
+        return quoted_name(self.column.name)

@@ -1,23 +1,115 @@
-"""A category: an indicator for each level."""
+"""A category: an indicator for each level, perhaps with a chosen reference level and the rare levels pooled."""
 
-from dataclasses import dataclass
-from typing import Self
+from __future__ import annotations
 
-from streamlin.terms.base import ColumnTerm, Term
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from streamlin.errors import DataError, LimitError
+from streamlin.limits import MAX_LEVELS
+from streamlin.terms.base import MISSING, ColumnTerm, Term, TrainingSample
 from streamlin.terms.hashed import Hashed
-from streamlin.terms.primitives import Column, Levels, Lookup, Primitive
+from streamlin.terms.levels import as_level, level_order
+from streamlin.terms.primitives import OTHER, Column, Level, Levels, Lookup, Pooled, Primitive
+from streamlin.terms.syntax import Call, Literal, Name, Node, literal_text, quoted_name
+from streamlin.wording import listed
+
+if TYPE_CHECKING:
+    from streamlin.terms.building import Builder
 
 
 @dataclass(frozen=True)
 class Category(ColumnTerm):
     kind = "category"
+    functions = ("category",)
+
+    reference: Level = None  # which an unpenalised fit holds at zero; by default the first in sorted order
+    min_rows: int | None = None
+    kept: tuple[Level, ...] | None = None  # the levels that are not pooled, where any are
+    written: bool = False  # as category(x), and not just x
+    beside_column: bool = False  # the model has the bare column too, under the column's name
 
     @classmethod
     def usual_for(cls, column: Column) -> Self | None:
         return cls(column) if column.kind == "category" else None
 
-    def lower(self) -> tuple[Primitive, ...]:
-        return (Lookup("level", Levels(self.column)),)
+    @classmethod
+    def from_call(cls, call: Call, builder: Builder) -> Self:
+        usage = "category(x, reference='a', min_rows=50), or the levels to keep, as in category(x, 'a', 'b')"
+        has_levels = len(call.arguments) > 1
+        builder.check(call, usage, range(1, MAX_LEVELS), ("reference",) if has_levels else ("reference", "min_rows"))
+        column = builder.column(call.arguments[0], as_category=True)
+        reference = call.keywords.get("reference")
+        kept = {_level(node, column, builder) for node in call.arguments[1:]}
+        return cls(
+            column,
+            reference=None if reference is None else _level(reference, column, builder),
+            min_rows=builder.whole_keyword(call, "min_rows", 1, 10**15),
+            kept=tuple(sorted(kept, key=level_order)) or None,
+            written=True,
+        )
 
-    def hashed(self) -> Term:
-        return Hashed(self.column)
+    @property
+    def name(self) -> str:
+        return self.text if self.beside_column else self.column.name
+
+    @property
+    def text(self) -> str:
+        arguments = [quoted_name(self.column.name)]
+        if not self.written:
+            return arguments[0]
+        if self.min_rows is None:
+            arguments += map(literal_text, self.kept or ())
+        if self.reference is not None:
+            arguments.append(f"reference={literal_text(self.reference)}")
+        if self.min_rows is not None:
+            arguments.append(f"min_rows={self.min_rows}")
+        return f"category({', '.join(arguments)})"
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.min_rows is None or self.kept is not None
+
+    def fitted(self, sample: TrainingSample) -> Self:
+        """The reference level is never pooled."""
+        if self.min_rows is None or self.is_fitted:
+            return self
+        counts = sample.level_counts(self.column)
+        kept = [level for level, rows in counts.items() if rows >= self.min_rows or level == self.reference]
+        if len(kept) >= MAX_LEVELS:
+            raise LimitError(
+                f"{self.text} keeps {len(kept):,} levels, and the limit is {MAX_LEVELS:,}. Raise min_rows."
+            )
+        return replace(self, kept=tuple(sorted(kept, key=level_order)))
+
+    def pinned(self) -> Self:
+        return replace(self, min_rows=None)
+
+    def lower(self) -> tuple[Primitive, ...]:
+        levels = Levels(self.column)
+        return (Lookup("level", levels if self.kept is None else Pooled(levels, self.kept)),)
+
+    def reference_level(self, levels: Collection[Level]) -> Level:
+        if self.reference is None:
+            return min([level for level in levels if level is not OTHER] or levels, key=level_order)
+        if self.reference not in levels:
+            found = listed(sorted((level for level in levels if level is not OTHER), key=level_order))
+            raise DataError(f"--terms: the reference of {self.text} is in no training row. The levels are {found}.")
+        return self.reference
+
+    def feature_name(self, part: str, level: Level) -> str:
+        if part != MISSING and level is OTHER:
+            return f"{self.name}:other"
+        return super().feature_name(part, level)
+
+    def hashed(self) -> Term | None:
+        return Hashed(self.column) if self.kept is None and not self.beside_column else None
+
+
+def _level(node: Node, column: Column, builder: Builder) -> Level:
+    if isinstance(node, Name) and node.name.lower() in ("true", "false"):
+        return as_level(node.name.lower() == "true", column.levels_are)
+    if not isinstance(node, Literal):
+        raise builder.error(node, "expected a level: a number, or text in quotes.")
+    return as_level(node.value, column.levels_are)

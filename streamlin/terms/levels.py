@@ -14,7 +14,9 @@ def level_text(level: Level) -> str:
 
 
 def level_order(level: Level) -> tuple[bool, bool, Level]:
-    """Sort numbers by value, before any words in the same column."""
+    """Sort numbers by value, before any words in the same column. The cells of a product sort factor by factor."""
+    if isinstance(level, tuple):
+        return True, False, tuple(map(level_order, level))
     return level is not None, isinstance(level, str), level
 
 

@@ -4,6 +4,7 @@ They only describe. The encoder and each export carry them out, and end every `m
 that a new primitive is a type error wherever it is not handled yet.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, assert_never
 
@@ -23,8 +24,34 @@ class Column:
     levels_are: LevelType = "text"  # of a category
 
 
+@dataclass(frozen=True)
+class Constant:
+    value: float
+
+
+@dataclass(frozen=True)
+class Days:
+    """A time as days since 1970, with the fraction of the day. A time with a zone is counted in UTC."""
+
+    column: Column
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One of + - * / ** or of FUNCTIONS. With one operand, - negates. `clip` has two constants as its bounds.
+
+    The result is missing if an operand is, if it is undefined, and if its size is LARGEST_NUMBER or more.
+    """
+
+    operator: str
+    operands: tuple["Expression", ...]
+
+
 # An expression gives each row one number, or none. A column of numbers or bools is the simplest.
-Expression = Column
+Expression = Column | Constant | Days | Operation
+FUNCTIONS = ("log", "log1p", "sqrt", "abs", "clip")
+# Squares of larger values, summed over many rows, would overflow.
+LARGEST_NUMBER = 1e140
 
 
 @dataclass(frozen=True)
@@ -34,16 +61,61 @@ class Levels:
     column: Column
 
 
+# The level of all the values that a category pools.
+OTHER = None
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """The value of a category if it is among those kept, and otherwise OTHER."""
+
+    levels: Levels
+    kept: tuple[Level, ...]
+
+
 @dataclass(frozen=True)
 class CalendarPart:
-    """The month (1 to 12), weekday (0 is Monday) or hour of a time, on the clock of the column's zone."""
+    """The month (1 to 12), weekday (0 is Monday), hour or date (days since 1970) on the clock of the column's zone."""
 
     column: Column
-    part: Literal["month", "weekday", "hour"]
+    part: str
 
 
-# A factor gives each row a level, or none.
-Factor = Levels | CalendarPart
+@dataclass(frozen=True)
+class Intervals:
+    """How many of the rising edges are at most the number."""
+
+    expression: Expression
+    edges: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Hats:
+    """The indices of the two knots around the number, with the weights that interpolate between them.
+
+    Beyond the first or the last knot, that knot has weight 1.
+    """
+
+    expression: Expression
+    knots: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Slope:
+    """The level 0, with the number as its weight. It is how a plain number takes part in a product."""
+
+    expression: Expression
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Each tuple of the factors' levels, with the product of their weights. There is none if any factor has none."""
+
+    factors: tuple["Factor", ...]
+
+
+# A factor gives each row a level with weight 1, a few levels with weights of their own, or none.
+Factor = Levels | Pooled | CalendarPart | Intervals | Hats | Slope | Cells
 
 
 @dataclass(frozen=True)
@@ -72,7 +144,7 @@ class Lookup:
 class Buckets:
     """The level of a factor, hashed to one of the features that all hashed terms share."""
 
-    factor: Levels
+    factor: Levels | Cells
 
 
 @dataclass(frozen=True)
@@ -92,14 +164,56 @@ class RowCost(NamedTuple):
     scratch: int  # besides, while its batch is encoded
 
 
-def columns_of(primitive: Primitive) -> tuple[Column, ...]:
-    match primitive:
-        case Value(column) | Elements(column) | Entries(column):
-            return (column,)
-        case Lookup(_, factor) | Buckets(factor):
-            return (factor.column,)
+def parts_of(whole: Primitive | Factor | Expression) -> tuple[Factor | Expression, ...]:
+    """Return the factors and expressions that something is directly computed from."""
+    match whole:
+        case Column() | Constant():
+            return ()
+        case Operation(_, parts) | Cells(parts):
+            return parts
+        case Days(part) | Levels(part) | CalendarPart(part) | Elements(part) | Entries(part):
+            return (part,)
+        case Value(expression) | Intervals(expression) | Hats(expression) | Slope(expression):
+            return (expression,)
+        case Pooled(factor) | Lookup(_, factor) | Buckets(factor):
+            return (factor,)
         case _:
-            assert_never(primitive)
+            assert_never(whole)
+
+
+def columns_in(whole: Primitive | Factor | Expression) -> tuple[Column, ...]:
+    if isinstance(whole, Column):
+        return (whole,)
+    return tuple(column for part in parts_of(whole) for column in columns_in(part))
+
+
+def computed_numbers_in(whole: Primitive | Factor | Expression) -> tuple[Operation, ...]:
+    """Return the outermost operations, which can be undefined where no column is missing."""
+    if isinstance(whole, Operation):
+        return (whole,)
+    return tuple(operation for part in parts_of(whole) for operation in computed_numbers_in(part))
+
+
+def grid_size(factor: Factor) -> int | None:
+    """Return the number of a factor's levels if they are 0, 1, ... whatever the data, and otherwise None."""
+    match factor:
+        case Intervals(_, edges):
+            return len(edges) + 1
+        case Hats(_, knots):
+            return len(knots)
+        case Slope():
+            return 1
+        case Levels() | Pooled() | CalendarPart() | Cells():
+            return None
+        case _:
+            assert_never(factor)
+
+
+def numbers_kept_by(factor: Factor) -> int:
+    """A level takes one number for its position, and a weighted level another for its weight."""
+    factors = factor.factors if isinstance(factor, Cells) else (factor,)
+    levels = math.prod(2 if isinstance(each, Hats) else 1 for each in factors)
+    return 2 * levels if any(isinstance(each, Hats | Slope) for each in factors) else levels
 
 
 def dense_width_of(primitive: Primitive) -> int:

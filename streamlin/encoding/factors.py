@@ -1,0 +1,186 @@
+"""The levels of factors in one batch, as codes or as hashes."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple, assert_never
+
+import numpy as np
+
+from streamlin import arrays
+from streamlin.encoding.dictionaries import distinct_part
+from streamlin.encoding.expressions import Expressions
+from streamlin.encoding.levels import Clock, bucket_codes, category_codes, hash_seed
+from streamlin.kernels import sparse
+from streamlin.terms.primitives import (
+    OTHER,
+    CalendarPart,
+    Cells,
+    Column,
+    Factor,
+    Hats,
+    Intervals,
+    Level,
+    Levels,
+    Pooled,
+    Slope,
+    grid_size,
+)
+
+# A level's own hash leaves the sign bit free, so that −1 can stand for none.
+_LEVEL_HASHES = 1 << 31
+
+
+class Slot(NamedTuple):
+    """One level for each row. A row has a level in all of a factor's slots or in none."""
+
+    codes: np.ndarray  # int32, or −1 for none
+    weights: np.ndarray | None = None  # None where all are 1
+
+
+class CodedFactor(NamedTuple):
+    slots: list[Slot]
+    levels: Sequence[Level]  # by code; two codes may have one level
+
+
+class Factors:
+    """Each factor is coded once, however many products use it."""
+
+    def __init__(self, expressions: Expressions) -> None:
+        self._expressions = expressions
+        self._clocks: dict[Column, Clock] = {}
+        self._coded: dict[Factor, CodedFactor] = {}
+
+    def coded(self, factor: Factor) -> CodedFactor:
+        """A factor on a grid lists all its levels, whether or not a row has them."""
+        if factor not in self._coded:
+            self._coded[factor] = self._code(factor)
+        return self._coded[factor]
+
+    def _code(self, factor: Factor) -> CodedFactor:
+        match factor:
+            case Levels(column):
+                entries, to_rows = distinct_part(self._expressions.array_of(column.name))
+                codes, levels = category_codes(entries, column)
+                return CodedFactor([Slot(to_rows(codes))], levels)
+            case Pooled(inner, kept):
+                slots, all_levels = self.coded(inner)
+                known = set(kept)
+                return CodedFactor(slots, [level if level in known else OTHER for level in all_levels])
+            case CalendarPart(column, part):
+                if column not in self._clocks:
+                    self._clocks[column] = Clock(self._expressions.array_of(column.name), column.zone)
+                codes, levels = self._clocks[column].codes(part)
+                return CodedFactor([Slot(codes)], levels)
+            case Intervals(expression, edges):
+                values = self._expressions.values(expression)
+                codes = np.searchsorted(edges, values, "right").astype(np.int32)
+                codes[np.isnan(values)] = -1
+                return CodedFactor([Slot(codes)], range(len(edges) + 1))
+            case Hats(expression, knots):
+                return CodedFactor(_hats(self._expressions.values(expression), knots), range(len(knots)))
+            case Slope(expression):
+                values = self._expressions.values(expression)
+                return CodedFactor([Slot(-np.isnan(values).astype(np.int32), values)], range(1))
+            case Cells(factors):
+                return self._cells(factors)
+            case _:
+                assert_never(factor)
+
+    def _cells(self, factors: Sequence[Factor]) -> CodedFactor:
+        """Each combination of listed levels that occurs gets the whole grid of the other factors.
+
+        A smoothing penalty can then fill in the cells that have no rows.
+        """
+        listed = [index for index, factor in enumerate(factors) if grid_size(factor) is None]
+        gridded = [index for index in range(len(factors)) if index not in listed]
+        codes, combinations = self._combinations([factors[index] for index in listed])
+        slots = [Slot(codes)]
+        for index in gridded:
+            other = self.coded(factors[index])
+            slots = [_crossed(ours, theirs, len(other.levels)) for ours in slots for theirs in other.slots]
+        grid = list(itertools.product(*(self.coded(factors[index]).levels for index in gridded)))
+        cells = [combination + point for combination in combinations for point in grid]
+        order = np.argsort([*listed, *gridded]).tolist()
+        if order != sorted(order):
+            cells = [tuple([cell[place] for place in order]) for cell in cells]
+        return CodedFactor(slots, cells)
+
+    def _combinations(self, factors: Sequence[Factor]) -> tuple[np.ndarray, list[tuple[Level, ...]]]:
+        codes = np.zeros(len(self._expressions.rows.numbers), np.int32)
+        combinations: list[tuple[Level, ...]] = [()]
+        for factor in factors:
+            own, levels = _distinct_levels(self.coded(factor))
+            missing = (codes < 0) | (own < 0)
+            codes, pairs = arrays.whole_codes(codes * np.int64(len(levels)) + own, missing if missing.any() else None)
+            combinations = [(*combinations[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs]
+        return codes, combinations
+
+    def buckets(self, factor: Levels | Cells, term: str, buckets: int) -> list[Slot]:
+        """Return slots whose codes are hash buckets. docs/exports.md defines the hash of a cell."""
+        if isinstance(factor, Levels):
+            return [self._level_hashes(factor.column, buckets)]
+        seed = np.full(len(self._expressions.rows.numbers), hash_seed(term), np.uint32)
+        present = np.ones(len(seed), bool)
+        hashed: list[tuple[np.ndarray, np.ndarray | None]] = [(seed, None)]
+        for each in factor.factors:
+            slots, numbers = self._level_numbers(each)
+            present &= slots[0].codes >= 0
+            hashed = [
+                (_mixed(hashes ^ own), _multiplied(weights, slot.weights))
+                for hashes, weights in hashed
+                for slot, own in zip(slots, numbers, strict=True)
+            ]
+        return [Slot(np.where(present, (each % buckets).astype(np.int32), -1), weights) for each, weights in hashed]
+
+    def _level_hashes(self, column: Column, buckets: int) -> Slot:
+        entries, to_rows = distinct_part(self._expressions.array_of(column.name))
+        return Slot(to_rows(bucket_codes(entries, column, buckets)))
+
+    def _level_numbers(self, factor: Factor) -> tuple[list[Slot], list[np.ndarray]]:
+        """Return a factor's slots, and for each a 32-bit number that stands for the row's level."""
+        if isinstance(factor, Levels):
+            slot = self._level_hashes(factor.column, _LEVEL_HASHES)
+            return [slot], [slot.codes.view(np.uint32)]
+        slots, levels = self.coded(factor)
+        if isinstance(factor, Pooled):
+            places = {level: place for place, level in enumerate(factor.kept)}
+            levels = [places.get(level, len(places)) for level in levels]
+        numbers = np.array([*levels, 0], np.int64).astype(np.uint32)
+        return slots, [numbers[slot.codes] for slot in slots]
+
+
+def _hats(values: np.ndarray, knots: tuple[float, ...]) -> list[Slot]:
+    if len(knots) == 1:
+        return [Slot(-np.isnan(values).astype(np.int32))]
+    codes, weights = np.empty((2, len(values)), np.int32), np.empty((2, len(values)))
+    sparse.locate_knots(np.ascontiguousarray(values), np.array(knots, np.float64), codes, weights)
+    return [Slot(codes[0], weights[0]), Slot(codes[1], weights[1])]
+
+
+def _distinct_levels(factor: CodedFactor) -> tuple[np.ndarray, list[Level]]:
+    """Return the codes and levels of a factor of one slot, with one code for each level."""
+    places = {level: place for place, level in enumerate(dict.fromkeys(factor.levels))}
+    codes = factor.slots[0].codes
+    if len(places) < len(factor.levels):
+        codes = np.array([*(places[level] for level in factor.levels), -1], np.int32)[codes]
+    return codes, list(places)
+
+
+def _crossed(first: Slot, second: Slot, second_levels: int) -> Slot:
+    codes = first.codes * np.int32(second_levels) + second.codes
+    # The shift spreads a sign bit, so that the code is −1 where either is.
+    codes |= (first.codes | second.codes) >> 31
+    return Slot(codes, _multiplied(first.weights, second.weights))
+
+
+def _multiplied(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first * second
+
+
+def _mixed(hashes: np.ndarray) -> np.ndarray:
+    """This is the finaliser of MurmurHash3."""
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        hashes = (hashes ^ (hashes >> shift)) * np.uint32(multiplier)
+    return hashes ^ (hashes >> 16)
