@@ -20,6 +20,7 @@ from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
 from streamlin.learners.late_columns import is_wanted
 from streamlin.learners.sampling import Sampler
+from streamlin.learners.terms.fitting import with_fitted_terms
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions
@@ -72,6 +73,9 @@ def train(
             listener=listener,
             cleanup=cleanup,
         )
+        if options.terms:
+            job, terms = with_fitted_terms(job)
+            roles = replace(roles, design=replace(roles.design, terms=terms))
         sampler = Sampler()
         # A category that proves to have too many levels is hashed, and the fit starts again.
         while True:

@@ -20,6 +20,9 @@ RECORDS = {
     "checkpoint": ("runners.checkpoint:Saved", "options fingerprint settled activity progress command"),
     "coefficients": ("states.derivatives:Coefficients", "layout centre theta"),
     "column": ("terms.primitives:Column", "name kind width zone levels_are"),
+    "constant": ("terms.primitives:Constant", "value"),
+    "days": ("terms.primitives:Days", "column"),
+    "operation": ("terms.primitives:Operation", "operator operands"),
     "course": (
         "learners.online.passes:OnlineProgress",
         "states moments no_moments source_rows lanes tally passes finished buffers rows places plan",
@@ -28,11 +31,11 @@ RECORDS = {
     "derivatives": ("states.derivatives:Derivatives", "at loss weight gradient halves=half_grams side_limit insist"),
     "design": (
         "design.design:Design",
-        "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading",
+        "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading separate_buckets column_order",
     ),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "folds": ("states.base:Folds", "parts"),
-    "layout": ("design.layout:Layout", "terms buckets sparse_first sparse_stop keys classes"),
+    "layout": ("design.layout:Layout", "terms buckets sparse_first sparse_stop keys classes separate_buckets"),
     "many": ("states.base:Many", "parts"),
     "metrics": ("metrics.sums:Metrics", "scorer rows errors loss_sum cells ranking strangers=unknown_labels"),
     "model": (
@@ -44,7 +47,7 @@ RECORDS = {
     "online": ("learners.online.state:Online", "options layout held scaling chain met expected_rows first_pass curve"),
     "options": (
         "options:FitOptions",
-        "model solver target features exclude categorical hash hash_bits alpha l1_ratio shrinkage standardize "
+        "model solver target features exclude categorical hash hash_bits terms alpha l1_ratio shrinkage standardize "
         "intercept weight class_weight nulls passes tol seed learning_rate shuffle average holdout",
     ),
     "progress": ("runners.scan:Progress", "leaves trees chunks partial"),
@@ -88,7 +91,10 @@ RECORDS = {
         "layout centre present drift reach squares class_sums dense_by_class tail_reach rows moments lightest",
     ),
     "tail": ("blocks.tail:Tail", "starts positions values"),
-    "tally": ("encoding.tally:Tally", "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows"),
+    "tally": (
+        "encoding.tally:Tally",
+        "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined",
+    ),
     "target moments": ("states.moments:TargetMoments", "centre squares products"),
     "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample"),
 }
