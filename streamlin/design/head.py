@@ -24,12 +24,10 @@ _TEXT_BYTES, _COUNTED_TEXT_BYTES = 16 << 20, 48 << 20
 
 def _first_batches(source: Source, columns: Sequence[str], rows: int, room: int) -> Iterable[pa.RecordBatch]:
     """Batches that begin with the first `rows` rows, without reading much more text than there is `room` for."""
-    if source.parsed and any(arrays.is_text(source.schema.field(name).type) for name in columns):
+    if any(arrays.is_text(source.schema.field(name).type) for name in columns):
         size = sum(map(text_bytes, source.head(columns, JUDGED_ROWS)))
         rows = min(rows, max(JUDGED_ROWS * room // max(size, 1), JUDGED_ROWS))
-    if source.parsed or (source.local and source.rows is None) or not source.repeatable:
-        return source.head(columns, rows)
-    return (batch for split in source.splits for batch in split.read(columns, rows))
+    return source.head(columns, rows)
 
 
 def _first_rows(source: Source, columns: Sequence[str], rows: int, room: int) -> list[pa.RecordBatch]:

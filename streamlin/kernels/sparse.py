@@ -50,7 +50,7 @@ def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
 
 @kernel(reads(i4, 2), reads(f8, 2), writes(i8), writes(i4), writes(f8))
 def pack_weighted(slots: ndarray, weights: ndarray, starts: ndarray, positions: ndarray, values: ndarray) -> None:
-    """As `pack`, with a value for each position. Zeros are left out, since a row's Hessian costs its entries squared."""
+    """As `pack`, with a value for each position. Zeros are left out, which makes a row's Hessian cheaper."""
     entry = 0
     for row in range(len(starts) - 1):
         for slot in range(len(slots)):

@@ -39,6 +39,15 @@ class Report:
     resumed: bool = False
 
 
+@dataclass(frozen=True)
+class TermFit:
+    """How strongly a term was penalised, and the effective degrees of freedom that this left it."""
+
+    name: str
+    alpha: float
+    df: float
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fitted:
     """Scores are Z theta, for Z = (1, dense − centre, tail) in the coordinates of `layout`.
@@ -60,6 +69,10 @@ class Fitted:
     fisher_shares: np.ndarray | None = None  # of the between-class variance
     moments: Moments | None = None  # of a one-pass model, to merge it or solve it again
     target_mean: float = 0.0  # of a numeric target
+    means: np.ndarray | None = None  # of each coordinate over the training rows, which for a level is its share
+    term_fits: tuple[TermFit, ...] = ()  # where the fit could tell
+    # For the knots and levels of a term: the standard error of each coefficient less the term's mean over the rows.
+    band: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         width, classes = self.layout.width, len(self.layout.classes)
@@ -73,6 +86,10 @@ class Fitted:
         check_shape(self.class_shares, classes)
         if self.std_error is not None:
             check_shape(self.std_error, *self.theta.shape)
+        if self.means is not None:
+            check_shape(self.means, width)
+        if self.band is not None:
+            check_shape(self.band, *self.theta.shape)
         if self.fisher is not None:
             check_shape(self.fisher, width, self.fisher.shape[-1])
 

@@ -31,7 +31,8 @@ RECORDS = {
     "derivatives": ("states.derivatives:Derivatives", "at loss weight gradient halves=half_grams side_limit insist"),
     "design": (
         "design.design:Design",
-        "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading separate_buckets column_order",
+        "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading "
+        "separate_buckets column_order",
     ),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "folds": ("states.base:Folds", "parts"),
@@ -41,7 +42,8 @@ RECORDS = {
     "model": (
         "model.fitted:Fitted",
         "design layout options centre theta spread class_shares report std_error degrees_of_freedom fisher "
-        "fisher_shares moments target_mean",
+        "fisher_shares moments target_mean "
+        "means term_fits band",
     ),
     "moments": ("states.moments:Moments", "layout centre present half class_sums side_limit target"),
     "online": ("learners.online.state:Online", "options layout held scaling chain met expected_rows first_pass curve"),
@@ -91,6 +93,7 @@ RECORDS = {
         "layout centre present drift reach squares class_sums dense_by_class tail_reach rows moments lightest",
     ),
     "tail": ("blocks.tail:Tail", "starts positions values"),
+    "term fit": ("model.fitted:TermFit", "name alpha df"),
     "tally": (
         "encoding.tally:Tally",
         "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined",
