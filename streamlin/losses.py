@@ -45,16 +45,22 @@ def log_losses(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def softmax_losses(log_probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return -log_probabilities[labels, np.arange(len(labels))]
+    """Return the same as `log_losses`, for a caller that already has the softmax."""
+    return -log_probabilities.take(_own_class(labels))
 
 
 def residuals(shares: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the first derivatives, given the probabilities: each less the indicator of its class."""
-    own = labels, np.arange(len(labels))
+    own = _own_class(labels)
     found = shares.copy()
-    found[own] = 0
-    found[own] = -found.sum(axis=0)  # p − 1 would lose every digit where p is near 1.
+    found.ravel()[own] = 0
+    found.ravel()[own] = -found.sum(axis=0)  # p − 1 would lose every digit where p is near 1.
     return found
+
+
+def _own_class(labels: np.ndarray) -> np.ndarray:
+    """Return the flat index of each row's own class, which NumPy follows faster than a pair of indices."""
+    return labels * np.intp(len(labels)) + np.arange(len(labels))
 
 
 def pair_products(by_class: np.ndarray) -> Iterator[np.ndarray]:

@@ -31,7 +31,8 @@ class Descent:
     learning_rate: float = 1.0
 
     def advance(self, search: Search, problem: Problem, found: Evaluation) -> Search:
-        point, value = search.trial, problem.value(search.trial, found.loss)
+        point = search.trial
+        value = problem.value(point, found.loss)
         if not search.accepts(value):
             return _within_orthant(backtracked(search, problem, found), problem)
         gradient, history = found.gradient + problem.l2 * point, search.history

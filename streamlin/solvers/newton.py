@@ -33,7 +33,8 @@ Remainder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def advance(search: Search, problem: Problem, found: Evaluation, remainder: Remainder | None = None) -> Search:
     """`remainder(point, move)` estimates the part of the gradient after a move that the Hessian does not predict."""
     assert found.hessian is not None
-    point, value = search.trial, problem.value(search.trial, found.loss)
+    point = search.trial
+    value = problem.value(point, found.loss)
     if not search.accepts(value):
         return backtracked(search, problem, found)
     hessian, gradient = found.hessian + np.diag(problem.l2), found.gradient + problem.l2 * point
@@ -57,13 +58,13 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
         # The answer is this point, because a further step might put a far row on the wrong side unseen.
         arrived, distance, direction = True, decrement, np.zeros_like(direction)
     # While an extreme row is driven towards certainty, steps are this much shorter than the way that is left.
-    masking = np.sqrt(problem.leverage)
-    arrived = arrived or (problem.penalised and decrement < _NEGLIGIBLE / masking)
+    shortening = np.sqrt(problem.leverage)
+    arrived = arrived or (problem.penalised and decrement < _NEGLIGIBLE / shortening)
     if remainder is not None and not arrived:
         corrected = direction_for(gradient + remainder(point, direction))
         direction = corrected if length(corrected - direction) < decrement / 2 else direction
     slope = float(gradient @ direction + problem.l1 @ (np.abs(point + direction) - np.abs(point)))
-    faint = not (problem.penalised or confirmed) and decrement < np.clip(problem.tolerance, *_FAINT) / masking
+    faint = not (problem.penalised or confirmed) and decrement < np.clip(problem.tolerance, *_FAINT) / shortening
     search = replace(
         search,
         point=point,
