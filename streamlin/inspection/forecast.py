@@ -58,7 +58,9 @@ def _encode(roles: Roles, sample: Sample) -> Forecast:
         if block is not None:
             ahead.layout = block.layout
             ahead.tail_entries += block.tail.entries
-            ahead.class_rows.update(dict(zip(block.layout.classes, np.bincount(block.target).tolist(), strict=False)))
+            if not roles.design.numeric_target:
+                counts = np.bincount(block.target).tolist()
+                ahead.class_rows.update(dict(zip(block.layout.classes, counts, strict=False)))
     ahead.layout = ahead.layout.sorted()
     return ahead
 

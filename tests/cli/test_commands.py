@@ -40,7 +40,7 @@ def test_help_fits_the_terminal_and_has_examples(name):
 def test_fit_offers_every_declared_option():
     names = [option.name for kind in (FitOptions, RunOptions, ReadOptions) for option in fields(kind)]
     offered = set(re.findall(r"^  (--[-\w]+)", run("fit --help").stdout, re.MULTILINE))
-    assert offered - {"--json"} == {flag(name) for name in names if name != "client"}
+    assert offered - {"--json"} == {flag(name) for name in names if name not in ("client", "trained")}
 
 
 def test_version():
