@@ -15,7 +15,7 @@ class Method:
     # The package of `learners` that runs its passes.
     family: Literal["moments", "logistic", "online"]
     output: Literal["probabilities", "scores", "number"]
-    # Of the options that not every method takes.
+    # Of the options that not every method takes. "per_term" stands for --alpha per-term.
     honours: frozenset[str]
     # For the family "moments": the module whose `solve` turns them into coefficients.
     module: str = ""
@@ -56,7 +56,7 @@ _LOGISTIC = Method(
     title="Logistic regression",
     family="logistic",
     output="probabilities",
-    honours=_PENALTY | {"solver", "class_weight", "tol"},
+    honours=_PENALTY | {"solver", "class_weight", "tol", "per_term"},
     penalised_by_default=True,
     fits_log_loss=True,
 )
@@ -75,7 +75,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.discriminant",
         output="probabilities",
-        honours=frozenset({"shrinkage", "class_weight"}),
+        honours=frozenset({"shrinkage", "class_weight", "per_term"}),
         holds_matrix=True,
     ),
     "least-squares": Method(
@@ -84,7 +84,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.least_squares",
         output="scores",
-        honours=_PENALTY | {"class_weight"},
+        honours=_PENALTY | {"class_weight", "per_term"},
         holds_matrix=True,
         why_no_probabilities="its outputs can leave [0, 1]. Use decision_function for its scores, or model='lda'",
     ),
@@ -105,7 +105,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.least_squares",
         output="number",
-        honours=_PENALTY,
+        honours=_PENALTY | {"per_term"},
         holds_matrix=True,
         why_no_probabilities="it predicts a number. Use predict",
     ),

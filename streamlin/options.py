@@ -7,13 +7,13 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self, TypeVar
 
 from streamlin import methods
 from streamlin.errors import UsageError
 from streamlin.limits import MAX_HASH_BITS
-from streamlin.penalty import PenaltyChoice
+from streamlin.penalty import PER_TERM, PenaltyChoice
 from streamlin.read_options import READ_OPTIONS, ReadOptions
 from streamlin.rules import looks_like_rule
 
@@ -56,6 +56,13 @@ def _number(low: float, high: float = math.inf, *, above: bool = False, auto: bo
         return number
 
     return parse
+
+
+def _alpha(value: Any) -> float | str:
+    try:
+        return PER_TERM if value == PER_TERM else _number(0, auto=True)(value)
+    except ValueError:
+        raise ValueError(f"a number of at least 0, or auto, or {PER_TERM}") from None
 
 
 def _whole(low: int, high: int = 2**63 - 1) -> Parser:
@@ -205,9 +212,10 @@ class FitOptions:
         (), _terms, "TERMS",
         "Features to build: auto, or such as 'log(income), curve(age), region:product'. May be repeated.",
     )  # fmt: skip
-    alpha: float | Literal["auto"] | None = _option(
-        None, _number(0, auto=True), "NUMBER|auto",
-        "Strength of the penalty; auto picks it by validation. Default: 1 / rows for logistic, else 0.",
+    alpha: float | Literal["auto", "per-term"] | None = _option(
+        None, _alpha, "NUMBER",
+        "Strength of the penalty. auto picks it by validation; per-term gives each term its own. Default: per-term "
+        "with curves, products of levels or auto in --terms; else 1 / rows for logistic, and 0 for the others.",
     )  # fmt: skip
     l1_ratio: float = _option(0.0, _number(0, 1), "NUMBER", "Mix of the penalty, from 0 (L2, default) to 1 (L1).")
     shrinkage: float | Literal["auto"] | None = _option(
@@ -241,8 +249,13 @@ class FitOptions:
 
     def __post_init__(self) -> None:
         _parse_fields(self)
+        if self.penalty.is_per_term and (obstacle := self._obstacle_to_per_term):
+            raise UsageError(f"--alpha {PER_TERM} does not apply {obstacle}.")
         for option in fields(self):
-            if getattr(self, option.name) != option.default and not methods.is_honoured(option.name, self.method):
+            value = getattr(self, option.name)
+            if option.name == "alpha" and value == PER_TERM:
+                continue
+            if value != option.default and not methods.is_honoured(option.name, self.method):
                 self._refuse(flag(option.name), "leave it out")
         if self.method.is_one_pass and self.passes not in (None, 1):
             self._refuse("--passes", "it always takes one pass")
@@ -262,6 +275,18 @@ class FitOptions:
     @property
     def penalty(self) -> PenaltyChoice:
         return PenaltyChoice.of(self.alpha, self.l1_ratio, self.method)
+
+    @property
+    def _obstacle_to_per_term(self) -> str | None:
+        if "per_term" not in self.method.honours:
+            return f"to {self.method.name}; give a number, or use an exact method"
+        if self.l1_ratio or self.shrinkage is not None:
+            return f"beside {'--l1-ratio' if self.l1_ratio else '--shrinkage'}; leave one out"
+        return None
+
+    def preferring_per_term(self) -> Self:
+        """Return these options with a penalty for each term, unless they choose another or cannot have that."""
+        return self if self.alpha is not None or self._obstacle_to_per_term else replace(self, alpha="per-term")
 
     def _refuse(self, what: str, advice: str) -> None:
         method = f"--solver {self.solver}" if "solver" in self.method.honours else f"--model {self.model}"

@@ -5,6 +5,8 @@ from typing import Literal, Self
 
 from streamlin.methods import Method
 
+PER_TERM = "per-term"
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -29,7 +31,7 @@ class Penalty:
 class PenaltyChoice:
     """How a fit finds its alpha. Only `of` reads the option --alpha."""
 
-    way: Literal["fixed", "inverse weight", "validation"]
+    way: Literal["fixed", "inverse weight", "validation", "per term"]
     l1_ratio: float
     alpha: float = 0.0  # where it is fixed
 
@@ -37,6 +39,8 @@ class PenaltyChoice:
     def of(cls, alpha: float | str | None, l1_ratio: float, method: Method) -> Self:
         if alpha == "auto":
             return cls("validation", l1_ratio)
+        if alpha == PER_TERM:
+            return cls("per term", l1_ratio)
         if alpha is None and method.penalised_by_default:
             return cls("inverse weight", l1_ratio)
         return cls("fixed", l1_ratio, float(alpha or 0.0))
@@ -52,7 +56,11 @@ class PenaltyChoice:
     def fixed_at(self, alpha: float) -> Self:
         return replace(self, way="fixed", alpha=alpha)
 
+    @property
+    def is_per_term(self) -> bool:
+        return self.way == "per term"
+
     def at(self, weight: float) -> Penalty:
-        """Return the penalty for rows of this total weight. One chosen by validation is not known beforehand."""
-        assert not self.by_validation
+        """Return the penalty for rows of this total weight. One chosen from the rows is not known beforehand."""
+        assert not (self.by_validation or self.is_per_term)
         return Penalty(1 / weight if self.way == "inverse weight" else self.alpha, self.l1_ratio)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from streamlin.design.layout import Layout, columns_of
+from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.terms.base import Term
@@ -39,7 +40,7 @@ class Design:
     holdout: float | Rule | None = None
     seed: int = 0
     reading: Reading = field(default_factory=Reading)  # how the training text was read
-    separate_buckets: bool = False  # each hashed term has 2^hash_bits features of its own
+    separate_buckets: bool = False  # each hashed term has a share of the buckets to itself
     # The columns in the order of the training data, where the terms have another. A bare array follows it.
     column_order: tuple[str, ...] = ()
 
@@ -54,12 +55,14 @@ class Design:
         primitives = (primitive for term in self.terms for primitive in term.primitives)
         return list(dict.fromkeys(operation for each in primitives for operation in computed_numbers_in(each)))
 
+    def options_for(self, options: FitOptions) -> FitOptions:
+        """Return the options with the default penalty that these terms call for."""
+        return options.preferring_per_term() if any(term.needs_own_penalty for term in self.terms) else options
+
     def empty_layout(self) -> Layout:
         """The layout before any row has been read."""
         width = sum(column.width for column in self.columns if column.kind == "sparse")
         buckets = 1 << self.hash_bits if self.hash_bits else 0
-        if self.separate_buckets:
-            buckets *= sum(term.is_hashed for term in self.terms)
         return Layout(self.terms, buckets, 0 if width else 1, width, separate_buckets=self.separate_buckets)
 
     def feature_kinds(self) -> "dict[str, Kind]":

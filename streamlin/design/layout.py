@@ -126,11 +126,12 @@ class Layout:
     def bucket_ranges(self) -> dict[str, range]:
         """The positions that each hashed term's levels can fall on."""
         names = [term.name for term in self.terms if term.is_hashed]
-        if not self.separate_buckets:
+        # The share of each is a power of two.
+        size = self.buckets >> (len(names) - 1).bit_length()
+        if not (self.separate_buckets and size):
             return dict.fromkeys(names, range(self.buckets_start, self.sparse_start))
-        size = self.buckets // max(len(names), 1)
-        firsts = range(self.buckets_start, self.sparse_start, max(size, 1))
-        return {name: range(first, first + size) for name, first in zip(names, firsts, strict=True)}
+        firsts = range(self.buckets_start, self.sparse_start, size)
+        return {name: range(first, first + size) for name, first in zip(names, firsts, strict=False)}
 
     @property
     def sparse_start(self) -> int:

@@ -21,7 +21,7 @@ _LINE, _SPIKES, _CONSTANT = 0.5, 0.02, 0.1
 
 
 def priors_of(layout: Layout, means: np.ndarray, spread: np.ndarray, standardize: bool = True) -> list[Prior]:
-    """Return priors that cover every coordinate but the intercept, each once.
+    """Return priors that cover the terms' coordinates, each once. Some hash buckets may belong to no term.
 
     `means` and `spread` are those of each coordinate over the training rows.
     """

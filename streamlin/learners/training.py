@@ -76,6 +76,8 @@ def train(
         if options.terms:
             job, terms = with_fitted_terms(job)
             roles = replace(roles, design=replace(roles.design, terms=terms))
+        job = replace(job, options=roles.design.options_for(job.options))
+        roles = replace(roles, design=replace(roles.design, separate_buckets=job.options.penalty.is_per_term))
         sampler = Sampler()
         # A category that proves to have too many levels is hashed, and the fit starts again.
         while True:
