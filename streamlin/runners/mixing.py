@@ -1,6 +1,6 @@
 """Reading data in an order that is fit to learn from, though it may be sorted.
 
-The splits are dealt into lanes, each a stretch of the data. A buffer takes the same share of every lane, so
+The splits are dealt into strata, each a stretch of the data. A buffer takes the same share of every stratum, so
 it is a stratified sample of the whole, and the learner shuffles it. All follows from the data and the seed.
 """
 
@@ -25,20 +25,20 @@ from streamlin.sources.attached import AttachedSplit
 from streamlin.sources.matrices import MatrixSplit
 from streamlin.sources.tables import TableSplit
 
-# Each lane holds a reader open for every column. One of many strings takes twice the memory.
-_OPEN_COLUMNS, _LANES = 240, (2, 16)
-_BUFFER_CELLS, _LANE_ROWS = 1 << 22, (256, 32_768)
+# Each stratum holds a reader open for every column. One of many strings takes twice the memory.
+_OPEN_COLUMNS, _STRATA = 240, (2, 16)
+_BUFFER_CELLS, _STRATUM_ROWS = 1 << 22, (256, 32_768)
 _MOST_ROWS, _SMALL_CELLS = 1 << 18, 1 << 23
 _SHORTEST_CUT = 1024
 # What a row takes, in doubles: its label, weight and place, besides its features.
 _ROW_CELLS = 8
 
-# How far a lane has come: the splits that it has finished, and the rows of the next.
+# How far a stratum has come: the splits that it has finished, and the rows of the next.
 Place = tuple[int, int]
 
 
 class _Taken(NamedTuple):
-    """A lane's part of a buffer, and the lane as it was after it."""
+    """A stratum's part of a buffer, and the stratum as it was after it."""
 
     encoded: list[tuple[Block | None, Tally]]
     place: Place
@@ -48,49 +48,51 @@ class _Taken(NamedTuple):
 class Buffer(NamedTuple):
     blocks: list[Block]  # all in one layout
     tally: Tally
-    places: tuple[Place, ...]  # of the lanes, after it
+    places: tuple[Place, ...]  # of the strata, after it
     last: bool
 
 
-def most_lanes(layout: Layout) -> int:
+def most_strata(layout: Layout) -> int:
     columns = max(len(layout.columns), layout.dense) + sum(term.is_hashed for term in layout.terms)
-    return min(max(_OPEN_COLUMNS // columns, _LANES[0]), _LANES[1])
+    return min(max(_OPEN_COLUMNS // columns, _STRATA[0]), _STRATA[1])
 
 
 def small_rows(layout: Layout) -> int:
     """Data of up to this many rows is one buffer: it is shuffled whole, and kept for further passes."""
-    return max(_SMALL_CELLS // (layout.cost.kept + _ROW_CELLS), 2 * _LANE_ROWS[0])
+    return max(_SMALL_CELLS // (layout.cost.kept + _ROW_CELLS), 2 * _STRATUM_ROWS[0])
 
 
 @dataclass(frozen=True)
-class Plan:
-    lanes: tuple[tuple[Split, ...], ...]
+class MixingOrder:
+    strata: tuple[tuple[Split, ...], ...]
     batch_rows: int
     buffer_rows: int
 
     @classmethod
-    def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, lanes: int | None = None) -> Self:
+    def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, strata: int | None = None) -> Self:
         """`seed` should differ from pass to pass."""
-        lanes, small = lanes or most_lanes(layout), small_rows(layout)
-        lane_rows = min(max(min(_BUFFER_CELLS // layout.cost.kept, _MOST_ROWS) // lanes, _LANE_ROWS[0]), _LANE_ROWS[1])
-        batch_rows = 1 << round(math.log2(lane_rows))
-        buffer_rows, rows = lanes * batch_rows, total_rows(splits)
+        strata, small = strata or most_strata(layout), small_rows(layout)
+        stratum_rows = min(
+            max(min(_BUFFER_CELLS // layout.cost.kept, _MOST_ROWS) // strata, _STRATUM_ROWS[0]), _STRATUM_ROWS[1]
+        )
+        batch_rows = 1 << round(math.log2(stratum_rows))
+        buffer_rows, rows = strata * batch_rows, total_rows(splits)
         if rows is not None and rows <= small:
             return cls((tuple(splits),), buffer_rows, small + 1)
         if shuffle and all(map(_in_memory, splits)):
             # These need no open readers, and can be cut anywhere.
-            lanes = min(max(buffer_rows // _SHORTEST_CUT, lanes), _LANES[1])
-            batch_rows = buffer_rows // lanes
+            strata = min(max(buffer_rows // _SHORTEST_CUT, strata), _STRATA[1])
+            batch_rows = buffer_rows // strata
             splits = [
                 _cut(each, start, batch_rows) for each in splits for start in range(0, each.rows or 0, batch_rows)
             ]
         if not shuffle or len(splits) == 1:
             return cls((tuple(splits),), batch_rows, small + 1 if rows is None else buffer_rows)
-        return cls(tuple(map(tuple, shuffled_stretches(splits, lanes, seed))), batch_rows, buffer_rows)
+        return cls(tuple(map(tuple, shuffled_stretches(splits, strata, seed))), batch_rows, buffer_rows)
 
     @property
     def rows(self) -> int | None:
-        return total_rows([split for lane in self.lanes for split in lane])
+        return total_rows([split for stratum in self.strata for split in stratum])
 
     def buffer_bytes(self, layout: Layout, learners: int) -> int:
         """Two buffers of blocks, one being read and one being learnt, and each learner's rows."""
@@ -122,7 +124,7 @@ def _cut(split: Split, start: int, most: int) -> Split:
     return replace(part, table=part.table.slice(start, rows)) if isinstance(part, TableSplit) else part
 
 
-class _Lane:
+class _Stratum:
     def __init__(self, splits: Sequence[Split], place: Place, encoder: Encoder) -> None:
         self.place, self.finished, self.size = place, not splits, total_rows(splits)
         self._splits, self._batch_rows = splits, encoder.batch_rows
@@ -140,7 +142,7 @@ class _Lane:
         self.place, self.finished = (len(self._splits), 0), True
 
     def take(self, share: float | None, rows: int) -> Iterator[Piece]:
-        """Up to that share of the lane, to the nearest batch, if sizes are known; else `rows` more."""
+        """Up to that share of the stratum, to the nearest batch, if sizes are known; else `rows` more."""
         if share is None:
             goal: float = self._read + rows
         else:
@@ -155,24 +157,24 @@ class _Lane:
             self._pieces.close()
 
 
-def _encode(lane: _Lane, found: Iterable[Piece], encoder: Encoder) -> _Taken:
-    return _Taken(list(encoded(found, encoder)), lane.place, lane.finished)
+def _encode(stratum: _Stratum, found: Iterable[Piece], encoder: Encoder) -> _Taken:
+    return _Taken(list(encoded(found, encoder)), stratum.place, stratum.finished)
 
 
 class Mixer:
-    """The buffers after the first `done`, which left the lanes at `places`. Close it after use."""
+    """The buffers after the first `done`, which left the strata at `places`. Close it after use."""
 
     def __init__(
-        self, plan: Plan, encoder: Encoder, threads: int = 1, done: int = 0, places: Sequence[Place] = ()
+        self, plan: MixingOrder, encoder: Encoder, threads: int = 1, done: int = 0, places: Sequence[Place] = ()
     ) -> None:
         self._plan, self._encoder, self._started = plan, replace(encoder, batch_rows=plan.batch_rows), done
-        starts = places or [(0, 0)] * len(plan.lanes)
-        self._lanes = [_Lane(*each, self._encoder) for each in zip(plan.lanes, starts, strict=True)]
+        starts = places or [(0, 0)] * len(plan.strata)
+        self._strata = [_Stratum(*each, self._encoder) for each in zip(plan.strata, starts, strict=True)]
         self._rows, self._threads, self._crew = plan.rows, threads, Crew(threads)
         self._coming: list[Future[_Taken]] | None = None
         self._last = False
         # A caller's own iterator may be tied to its thread, which then reads while the others encode.
-        self._is_tied = threads > 1 and len(self._lanes) == 1 and self._rows is None
+        self._is_tied = threads > 1 and len(self._strata) == 1 and self._rows is None
 
     def __iter__(self) -> Iterator[Buffer]:
         while not self._last:
@@ -186,21 +188,21 @@ class Mixer:
 
     def close(self) -> None:
         self._crew.close()
-        for lane in self._lanes:
-            lane.close()
+        for stratum in self._strata:
+            stratum.close()
 
     def _start_reading(self, after: Sequence[Future[_Taken]] = ()) -> list[Future[_Taken]]:
-        """A task for each lane, to follow its task in `after`."""
+        """A task for each stratum, to follow its task in `after`."""
         self._started += 1
         buffer_rows, encoder = self._plan.buffer_rows, self._encoder
         share = None if self._rows is None else self._started * buffer_rows / max(self._rows, 1)
         futures = []
-        for lane, earlier in zip_longest(self._lanes, after):
-            take = lane.take(share, buffer_rows // len(self._lanes))
+        for stratum, earlier in zip_longest(self._strata, after):
+            take = stratum.take(share, buffer_rows // len(self._strata))
             if self._is_tied:
-                futures += [self._crew.submit(partial(_encode, lane, [piece], encoder)) for piece in take]
+                futures += [self._crew.submit(partial(_encode, stratum, [piece], encoder)) for piece in take]
             else:
-                futures.append(self._crew.submit(partial(_encode, lane, take, encoder), earlier))
+                futures.append(self._crew.submit(partial(_encode, stratum, take, encoder), earlier))
         return futures
 
     def _next(self) -> Buffer:
@@ -209,14 +211,20 @@ class Mixer:
         if self._threads > 1 and self._rows is not None:
             self._coming = self._start_reading(after=current)
         taken = self._crew.results(current)
-        lanes = self._lanes if self._is_tied else taken
-        found, self._last = [each for part in taken for each in part.encoded], all(lane.finished for lane in lanes)
+        strata = self._strata if self._is_tied else taken
+        found, self._last = (
+            [each for part in taken for each in part.encoded],
+            all(stratum.finished for stratum in strata),
+        )
         layout = reduce(Layout.union, (block.layout for block, _ in found if block), self._encoder.layout)
         if layout is not self._encoder.layout:
             self._encoder = replace(self._encoder, layout=layout)
         return Buffer(
             [block.within(layout) for block, _ in found if block],
             reduce(Tally.merge, (tally for _, tally in found), Tally()),
-            tuple(lane.place for lane in lanes),
+            tuple(stratum.place for stratum in strata),
             self._last,
         )
+
+
+Plan = MixingOrder

@@ -33,8 +33,8 @@ def small_batches(monkeypatch):
 def small_buffers(monkeypatch):
     """Online learners take a pass in many steps, and offer each to the checkpoint."""
     monkeypatch.setattr("streamlin.runners.mixing._SMALL_CELLS", 0)
-    monkeypatch.setattr("streamlin.runners.mixing._LANE_ROWS", (BATCH_ROWS, BATCH_ROWS))
-    monkeypatch.setattr("streamlin.runners.mixing._LANES", (2, 2))
+    monkeypatch.setattr("streamlin.runners.mixing._STRATUM_ROWS", (BATCH_ROWS, BATCH_ROWS))
+    monkeypatch.setattr("streamlin.runners.mixing._STRATA", (2, 2))
     monkeypatch.setattr("streamlin.learners.online.passes._COPY_SHARE", 0)
 
 

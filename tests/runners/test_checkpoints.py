@@ -152,7 +152,7 @@ def test_text_resumes_with_or_without_a_spool_only_where_the_leaves_agree(
 
 def test_an_online_learner_that_cannot_go_on_says_so(files, path, monkeypatch, notices):
     interrupted(files["tiny"], 6, solver="sgd", checkpoint=path)
-    monkeypatch.setattr("streamlin.runners.mixing._LANES", (3, 3))
+    monkeypatch.setattr("streamlin.runners.mixing._STRATA", (3, 3))
     assert not fitted(files["tiny"], solver="sgd", checkpoint=path).report.resumed
     assert ["started again" in notice for notice in notices()] == [True]
 

@@ -10,7 +10,7 @@ from streamlin.learners.online.state import WAY_OUT, Online, table_bytes
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions
 from streamlin.runners.budget import Needs
-from streamlin.runners.mixing import Plan, most_lanes, small_rows
+from streamlin.runners.mixing import MixingOrder, most_strata, small_rows
 from streamlin.sources import spool
 from streamlin.states.moments import Moments
 
@@ -36,16 +36,16 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
     budget, saved = job.runner.budget, job.checkpoint.peek("course")
-    for lanes in range(most_lanes(job.encoder.layout), 0, -1):
-        progress.lanes = lanes
+    for strata in range(most_strata(job.encoder.layout), 0, -1):
+        progress.lanes = strata
         plan = plan_pass(job, progress)
         needs = _needs(job, plan, len(learners), copies, moments)
-        # Other lanes would lose a checkpoint's progress, which is worse than a little more memory.
-        if not (saved and saved.lanes == lanes):
+        # Other strata would lose a checkpoint's progress, which is worse than a little more memory.
+        if not (saved and saved.lanes == strata):
             needs = replace(needs, solver=needs.solver + _ENCODING_BYTES * needs.categories)
         if budget.fits(needs):
             break
-    progress.plan = str((len(job.source.splits), job.source.rows, len(plan.lanes), plan.buffer_rows, remote))
+    progress.plan = str((len(job.source.splits), job.source.rows, len(plan.strata), plan.buffer_rows, remote))
     budget.reserve(needs, WAY_OUT)
     for state in progress.states:
         state.room = table_bytes(state.layout) + (budget.memory - needs.total(1)) / copies
@@ -69,18 +69,18 @@ def _make_mixable(job: Job, remote: bool) -> None:
         options.shuffle
         and not (source.local or remote)
         and small_rows(layout) < rows <= _RECUT_CELLS // len(job.encoder.inputs)
-        and len(source.splits) < most_lanes(layout)
+        and len(source.splits) < most_strata(layout)
         and rows > _RECUT_ROWS * len(source.splits)
     ):
         job.listener.begin("Reading", rows)
         job.source = job.cleanup.enter_context(spool(source, job.encoder.inputs, job.listener.advance))
 
 
-def _needs(job: Job, plan: Plan, learners: int, copies: int, moments: Moments | None) -> Needs:
-    """Every lane is open at once, however few threads read them."""
+def _needs(job: Job, plan: MixingOrder, learners: int, copies: int, moments: Moments | None) -> Needs:
+    """Every stratum is open at once, however few threads read them."""
     layout = job.encoder.layout
-    lane = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
-    held = len(plan.lanes) * lane + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
+    stratum = Needs.of(job.source, replace(job.encoder, batch_rows=0)).reading
+    held = len(plan.strata) * stratum + plan.buffer_bytes(layout, learners) + copies * table_bytes(layout)
     categories = Needs.of(job.source, replace(job.encoder, batch_rows=plan.batch_rows)).categories
     held += 4 * moments.half.nbytes if moments else 0
     return Needs(reading=0, solver=held, categories=categories, footers=job.needs().footers)

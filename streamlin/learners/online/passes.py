@@ -16,7 +16,7 @@ from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.online.chain import outputs_for
 from streamlin.learners.online.state import Online, RunAll, run_in_turn
 from streamlin.runners.base import unchanging
-from streamlin.runners.mixing import Buffer, Mixer, Place, Plan, small_rows
+from streamlin.runners.mixing import Buffer, Mixer, MixingOrder, Place, small_rows
 from streamlin.states.moments import Moments
 
 # Small data gets passes until this many steps are taken, unless those are dear.
@@ -33,11 +33,11 @@ class OnlineProgress:
     moments: Moments | None = None
     no_moments: str | None = None  # why they were given up
     source_rows: int | None = None  # where known, and where the first rows are a fair sample of them
-    lanes: int | None = None  # the most that the memory allows
+    lanes: int | None = None  # the most strata that the memory allows
     tally: Tally = field(default_factory=Tally)  # of the first pass
     passes: int = 0  # that are over
     finished: bool = False
-    # Within the pass under way: its buffers (on a cluster, rounds), its rows, and where its lanes are.
+    # Within the pass under way: its buffers (on a cluster, rounds), its rows, and where its strata are.
     buffers: int = 0
     rows: int = 0
     places: tuple[Place, ...] = ()
@@ -134,8 +134,8 @@ def seed_of_pass(job: Job, progress: OnlineProgress) -> int:
     return job.options.seed + (progress.passes << 64)
 
 
-def plan_pass(job: Job, progress: OnlineProgress) -> Plan:
-    return Plan.of(
+def plan_pass(job: Job, progress: OnlineProgress) -> MixingOrder:
+    return MixingOrder.of(
         job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, progress), progress.lanes
     )
 

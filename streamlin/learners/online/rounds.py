@@ -12,7 +12,7 @@ from streamlin.learners.job import Job
 from streamlin.learners.online.averaging import Blend
 from streamlin.learners.online.passes import OnlineProgress, ProgressSaver, begin_pass, encoder_for, seed_of_pass
 from streamlin.runners.base import unchanging
-from streamlin.runners.mixing import Mixer, Plan, most_lanes, shuffled_stretches
+from streamlin.runners.mixing import Mixer, MixingOrder, most_strata, shuffled_stretches
 from streamlin.sources import Split
 from streamlin.states.moments import Moments
 
@@ -25,11 +25,11 @@ _MOST_GROUPS = 256
 Round = list[list[Split]]
 
 
-def plan_rounds(splits: Sequence[Split], lanes: int, shuffle: bool, seed: int) -> list[Round]:
+def plan_rounds(splits: Sequence[Split], strata: int, shuffle: bool, seed: int) -> list[Round]:
     """Each is twice the last, first in groups and then in their length. A group has splits from all over."""
     if not shuffle:
         return [[list(splits)]]
-    runs, places = shuffled_stretches(splits, lanes, seed), {id(split): at for at, split in enumerate(splits)}
+    runs, places = shuffled_stretches(splits, strata, seed), {id(split): at for at, split in enumerate(splits)}
     layers = [[split for split in layer if split] for layer in zip_longest(*runs)]
     # The last layers lack some stretches, so each joins a whole one.
     whole = min(map(len, runs), default=0)
@@ -54,7 +54,9 @@ class _Work:
 
     def __call__(self, splits: Sequence[Split]) -> OnlineProgress:
         progress = deepcopy(self.start)
-        plan = Plan.of(splits, self.encoder.layout, progress.states[0].options.shuffle, self.seed, progress.lanes)
+        plan = MixingOrder.of(
+            splits, self.encoder.layout, progress.states[0].options.shuffle, self.seed, progress.lanes
+        )
         with closing(Mixer(plan, self.encoder)) as mixer:
             for buffer in mixer:
                 progress.absorb(buffer.blocks, buffer.tally)
@@ -67,7 +69,7 @@ def run_remotely(job: Job, progress: OnlineProgress, saver: ProgressSaver) -> No
     while not progress.finished:
         begin_pass(job, progress)
         seed = seed_of_pass(job, progress)
-        rounds = plan_rounds(job.source.splits, most_lanes(job.encoder.layout), job.options.shuffle, seed)
+        rounds = plan_rounds(job.source.splits, most_strata(job.encoder.layout), job.options.shuffle, seed)
         if any(len(groups) > 1 for groups in rounds):
             job.warn(APPROXIMATE)
         for groups in rounds[progress.buffers :]:

@@ -15,7 +15,7 @@ from streamlin.encoding.encoder import Encoder
 from streamlin.learners.online import learner as online
 from streamlin.learners.online.state import shuffled
 from streamlin.options import FitOptions
-from streamlin.runners.mixing import Mixer, Plan
+from streamlin.runners.mixing import Mixer, MixingOrder
 from streamlin.sources import open_source
 from tests.learners.online.data import assert_identical, draw, each_learner, log_loss, mixed_table, table_of, written
 
@@ -33,7 +33,7 @@ def test_buffers_hold_each_row_once_and_resume_anywhere(tmp_path, group_rows):
     table = pa.table({"x": np.arange(30_000.0), "y": np.arange(30_000) % 2})
     source = open_source(written(table, tmp_path, group_rows) if group_rows else table)
     encoder = Encoder.for_training(assign_roles(source, FitOptions()).design)
-    plan = Plan.of(source.splits, encoder.layout, True, 3)
+    plan = MixingOrder.of(source.splits, encoder.layout, True, 3)
 
     def read(*start):
         with closing(Mixer(plan, encoder, 2, *start)) as mixer:
@@ -41,7 +41,7 @@ def test_buffers_hold_each_row_once_and_resume_anywhere(tmp_path, group_rows):
 
     found = read()
     assert sorted(x for rows, _ in found for x in rows) == list(range(30_000))
-    assert max(len(rows) for rows, _ in found) < 2 * plan.buffer_rows  # each lane is within a batch
+    assert max(len(rows) for rows, _ in found) < 2 * plan.buffer_rows  # each stratum is within a batch
     for done in (1, 4, len(found) - 1):
         assert read(done, found[done - 1][1]) == found[done:]
 
