@@ -3,11 +3,13 @@
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TypeVar
 
+import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 from streamlin.encoding.encoder import Encoder
@@ -15,8 +17,10 @@ from streamlin.errors import DataError
 from streamlin.listener import Listener
 from streamlin.runners.budget import Budget
 from streamlin.runners.checkpoint import Checkpoint
-from streamlin.runners.scan import Progress, Scan, Scanned, pieces, plan_leaves, total_rows
+from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
+from streamlin.runners.stream import pieces, total_rows
 from streamlin.sources import Source, Split
+from streamlin.sources.wrapper import WrappedSplit
 
 TICK_SECONDS = 0.25
 
@@ -80,6 +84,31 @@ def _count_rows(encoder: Encoder, limit: int, splits: Sequence[Split]) -> int:
         if rows > limit:
             break
     return rows
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _StoppableSplit(WrappedSplit):
+    stoppable: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return self.stoppable(self.inner.read(columns, batch_rows))
+
+
+def stoppable_splits(
+    splits: Iterable[Split], stoppable: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+) -> tuple[Split, ...]:
+    """Splits whose batches pass through `stoppable`, so that any work on them can be ended early."""
+    return tuple(
+        _StoppableSplit(
+            origin=each.origin,
+            part=each.part,
+            first_row=each.first_row,
+            rows=each.rows,
+            inner=each,
+            stoppable=stoppable,
+        )
+        for each in splits
+    )
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
-from streamlin.runners.scan import Chunk, Leaf
+from streamlin.runners.scan import Leaf
+from streamlin.runners.stream import Chunk
 from streamlin.sources import Source
 
 _ROW_BYTES = 20  # a label, a weight and the start of the tail

@@ -2,6 +2,9 @@
 
 import ctypes
 import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 # glibc's numbers for two of its settings.
@@ -9,6 +12,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # A batch's arrays are smaller than the second, and are reused. Those of a wide state are larger: they grow a little
 # with each new level, so in the heap they would leave holes that nothing fits.
 _KEPT_BYTES, _MAPPED_BYTES = 32_000_000, 8_000_000
+# After less work than this, giving memory back and taking it again would cost too large a share.
+_BRIEF_SECONDS = 0.25
 
 
 @cache
@@ -30,3 +35,14 @@ def give_back() -> None:
     pa.default_memory_pool().release_unused()
     if library := _glibc():
         library.malloc_trim(0)
+
+
+@contextmanager
+def giving_back() -> Iterator[None]:
+    """Return free pages to the system after some work on threads, unless it was brief."""
+    started = time.monotonic()
+    try:
+        yield
+    finally:
+        if time.monotonic() - started > _BRIEF_SECONDS:
+            give_back()

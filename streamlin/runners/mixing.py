@@ -18,12 +18,12 @@ from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.tally import Tally
-from streamlin.runners.crew import Crew
-from streamlin.runners.scan import encoded, pieces, total_rows
+from streamlin.runners.stream import encoded, pieces, total_rows
 from streamlin.sources import Split
 from streamlin.sources.attached import AttachedSplit
 from streamlin.sources.matrices import MatrixSplit
 from streamlin.sources.tables import TableSplit
+from streamlin.thread_pool import ThreadPool
 
 # Each stratum holds a reader open for every column. One of many strings takes twice the memory.
 _OPEN_COLUMNS, _STRATA = 240, (2, 16)
@@ -170,7 +170,9 @@ class Mixer:
         self._plan, self._encoder, self._started = plan, replace(encoder, batch_rows=plan.batch_rows), done
         starts = places or [(0, 0)] * len(plan.strata)
         self._strata = [_Stratum(*each, self._encoder) for each in zip(plan.strata, starts, strict=True)]
-        self._rows, self._threads, self._crew = plan.rows, threads, Crew(threads)
+        self._rows = plan.rows
+        self._threads = threads
+        self._pool = ThreadPool(threads, includes_caller=True)
         self._coming: list[Future[_Taken]] | None = None
         self._last = False
         # A caller's own iterator may be tied to its thread, which then reads while the others encode.
@@ -182,12 +184,12 @@ class Mixer:
 
     def run(self, tasks: Sequence[Callable[[], None]]) -> None:
         """Do the tasks on the threads, which then read the next buffer while the caller learns."""
-        self._crew.run(tasks)
+        self._pool.run(tasks)
         if self._coming is None and not self._last:
             self._coming = self._start_reading()
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()
         for stratum in self._strata:
             stratum.close()
 
@@ -200,9 +202,9 @@ class Mixer:
         for stratum, earlier in zip_longest(self._strata, after):
             take = stratum.take(share, buffer_rows // len(self._strata))
             if self._is_tied:
-                futures += [self._crew.submit(partial(_encode, stratum, [piece], encoder)) for piece in take]
+                futures += [self._pool.submit(partial(_encode, stratum, [piece], encoder)) for piece in take]
             else:
-                futures.append(self._crew.submit(partial(_encode, stratum, take, encoder), earlier))
+                futures.append(self._pool.submit(partial(_encode, stratum, take, encoder), earlier))
         return futures
 
     def _next(self) -> Buffer:
@@ -210,7 +212,7 @@ class Mixer:
         # Whichever thread finds nothing left of this buffer goes on to the next.
         if self._threads > 1 and self._rows is not None:
             self._coming = self._start_reading(after=current)
-        taken = self._crew.results(current)
+        taken = self._pool.results(current)
         strata = self._strata if self._is_tied else taken
         found, self._last = (
             [each for part in taken for each in part.encoded],

@@ -3,23 +3,23 @@
 Both follow from the data alone, so the result is the same to the bit on any number of threads or workers.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from streamlin.blocks.block import Block
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.tally import Tally
-from streamlin.sources import Split, gathered
+from streamlin.runners.stream import Chunk
+from streamlin.runners.stream import encoded as encoded
+from streamlin.runners.stream import pieces as pieces
+from streamlin.sources import Split
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from streamlin.states.base import State, continues
 
 _CHUNK_BATCHES = 2
 # A split is cut into chunks if it is huge, or if it is large and too few others keep the cores busy.
 _HUGE_ROWS, _LARGE_BATCHES, _FEW_SPLITS = 1 << 22, 8, 16
-
-Chunk = Iterable[tuple[Block | None, Tally]]
 
 
 @dataclass(frozen=True)
@@ -47,40 +47,6 @@ class Scan:
                 state.update(block)
             total = total.merge(tally)
         return Scanned(state, total)
-
-
-def pieces(splits: Iterable[Split], encoder: Encoder, join: bool = True, skip: int = 0) -> Iterator[Piece]:
-    """Yield the rows of the splits in order, after the first `skip`.
-
-    `join` gathers the tiny batches of a stream, since each batch costs a fixed time.
-    """
-    for split in splits:
-        if split.rows and split.rows <= skip:
-            skip -= split.rows
-            continue
-        first_row = split.first_row
-        batches = split.coding(encoder.categories).read(encoder.inputs, encoder.batch_rows)
-        for batch in gathered(batches, encoder.batch_rows) if join else batches:
-            if not skip:
-                yield Piece(batch, split.origin, split.part, first_row)
-            elif skip < batch.num_rows:
-                yield Piece(batch.slice(skip), split.origin, split.part, first_row + skip)
-            skip = max(skip - batch.num_rows, 0)
-            first_row += batch.num_rows
-
-
-def total_rows(splits: Sequence[Split]) -> int | None:
-    """Return None where only reading tells."""
-    return None if any(split.rows is None for split in splits) else sum(split.rows or 0 for split in splits)
-
-
-def encoded(found: Iterable[Piece], encoder: Encoder) -> Chunk:
-    """Lazy, so the work falls to whichever thread consumes it."""
-    layout = encoder.layout
-    for piece in found:
-        block, tally = encoder.encode(piece, layout)
-        layout = layout if block is None else block.layout
-        yield block, tally
 
 
 @dataclass(frozen=True)

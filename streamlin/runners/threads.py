@@ -4,12 +4,13 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
 
-from streamlin.runners.base import TICK_SECONDS, Result, Runner
+from streamlin.runners.base import TICK_SECONDS, Result, Runner, stoppable_splits
 from streamlin.runners.block_cache import BlockCache
 from streamlin.runners.budget import Budget
-from streamlin.runners.pool import Pool, stoppable_splits
+from streamlin.runners.heap import giving_back
 from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
 from streamlin.sources import Source, Split
+from streamlin.thread_pool import ThreadPool
 
 
 class ThreadRunner(Runner):
@@ -23,7 +24,7 @@ class ThreadRunner(Runner):
     def map(
         self, work: Callable[[Sequence[Split]], Result], groups: Sequence[Sequence[Split]]
     ) -> Generator[Result, None, None]:
-        with Pool(self.budget.threads if len(groups) > 1 else 1) as pool:
+        with giving_back(), ThreadPool(self.budget.threads if len(groups) > 1 else 1) as pool:
             yield from pool.map(lambda group: work(stoppable_splits(group, pool.stoppable)), groups)
 
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
@@ -33,12 +34,16 @@ class ThreadRunner(Runner):
         self._cache.prepare(source, scan.encoder)
         # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
         readers_at_once = len(remaining) if source.repeatable else 1
-        with Pool(threads if readers_at_once < threads else 1) as helpers, Pool(threads) as readers:
+        with (
+            giving_back(),
+            ThreadPool(threads if readers_at_once < threads else 1) as helpers,
+            ThreadPool(threads) as readers,
+        ):
 
             def fold(index: int) -> Iterator[None]:
                 total = latest.get(index)
                 chunks = readers.stoppable(self._cache.chunks(index, leaves[index], total.tally.read if total else 0))
-                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), readers_at_once):
+                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), -(-threads // readers_at_once)):
                     total = scanned if total is None else total.merge(scanned)
                     latest[index] = total
                     yield

@@ -23,10 +23,11 @@ from streamlin.model.unseen_values import unseen_warnings
 from streamlin.options import RunOptions
 from streamlin.runners.base import Runner
 from streamlin.runners.budget import Budget, Needs
+from streamlin.runners.heap import giving_back
 from streamlin.runners.opening import open_runner
-from streamlin.runners.pool import Pool
-from streamlin.runners.scan import pieces
+from streamlin.runners.stream import pieces
 from streamlin.sources import Source, Split
+from streamlin.thread_pool import ThreadPool
 
 # A task holds its results until their turn comes. A split with more than this goes a batch at a time.
 _TASK_BYTES = 32 << 20
@@ -103,7 +104,7 @@ class Scoring:
         budget.reserve(replace(needs, reading=needs.reading + 2 * held))
         # Working ahead would hold back the answers to a live feed until more of it came.
         live = not (source.repeatable or source.parsed)
-        with Pool(1 if live else budget.threads) as pool:
+        with giving_back(), ThreadPool(1 if live else budget.threads) as pool:
             for results in pool.map(lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)):
                 yield from results
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from streamlin import arrays
 from streamlin.errors import DataError, StreamlinError, UsageError
 from streamlin.files import check_writable
-from streamlin.runners.pool import Pool
+from streamlin.thread_pool import ThreadPool
 
 _GROUP_ROWS, _GROUP_BYTES = 262_144, 16 << 20
 _PART = re.compile(r"part-\d{6,}\.parquet")
@@ -53,7 +53,7 @@ def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def _write(writer: pq.ParquetWriter | pa.RecordBatchFileWriter, tables: Iterable[pa.Table]) -> None:
     """On a thread of its own, so that reading goes on meanwhile."""
-    with writer, Pool(1) as pool:
+    with writer, ThreadPool(1) as pool:
         for written in pool.futures(writer.write_table, tables):
             written.result()
 

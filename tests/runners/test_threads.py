@@ -11,11 +11,11 @@ from streamlin import DataError
 from streamlin.listener import SILENT
 from streamlin.runners.base import one_blas_thread
 from streamlin.runners.budget import Budget
-from streamlin.runners.pool import Pool
 from streamlin.runners.scan import Leaf, Progress, Scan, Scanned, plan_leaves
 from streamlin.runners.threads import ThreadRunner
 from streamlin.sources import open_source
 from streamlin.states.moments import Moments
+from streamlin.thread_pool import ThreadPool
 from tests.runners.scanning import BATCH_ROWS, ROWS, Recorder, bits, moments_scan, scanned, table
 
 STORED = ["giant", "tiny", "several", "text"]
@@ -90,11 +90,11 @@ def test_the_block_cache_keeps_nothing_of_a_leaf_that_was_resumed_halfway(files)
     assert bits(runner.scan(source, scan, "", SILENT)) == bits(steps[-1].result())
 
 
-@pytest.mark.parametrize("sharers, ahead", [(1, 5), (2, 3), (4, 2)])
-def test_a_slow_consumer_bounds_the_work_in_flight(sharers, ahead):
+@pytest.mark.parametrize("given, ahead", [(None, 5), (2, 3), (1, 2)])
+def test_a_slow_consumer_bounds_the_work_in_flight(given, ahead):
     taken = []
-    with Pool(4) as pool:
-        results = pool.map(abs, (taken.append(item) or item for item in range(50)), sharers)
+    with ThreadPool(4) as pool:
+        results = pool.map(abs, (taken.append(item) or item for item in range(50)), given)
         for consumed, result in enumerate(results):
             assert result == consumed
             assert len(taken) == min(consumed + ahead, 50)

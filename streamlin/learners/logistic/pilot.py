@@ -10,7 +10,8 @@ from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.learners.job import Job
-from streamlin.runners.scan import Scan, encoded, pieces
+from streamlin.runners.scan import Scan
+from streamlin.runners.stream import encoded, pieces
 from streamlin.sources import Split
 
 PILOT_ROWS = 131_072

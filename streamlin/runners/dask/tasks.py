@@ -14,9 +14,8 @@ import cloudpickle
 from distributed import Reschedule, get_worker
 
 import streamlin
-from streamlin.runners.base import one_blas_thread
+from streamlin.runners.base import one_blas_thread, stoppable_splits
 from streamlin.runners.heap import shape_heap
-from streamlin.runners.pool import stoppable_splits
 from streamlin.runners.scan import Leaf, Progress, Scanned
 from streamlin.sources import Split
 

@@ -1,18 +1,17 @@
 """What the text formats share as sources: one split, parsed a few blocks ahead of its reader."""
 
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
 
-from streamlin.errors import DataError, StreamlinError
+from streamlin.errors import DataError
 from streamlin.sources.base import BAD_ROWS, Source, Split
 from streamlin.sources.text.feed import Feed, shown
+from streamlin.thread_pool import ThreadPool
 
 T = TypeVar("T")
 
@@ -22,24 +21,9 @@ _BLOCKS_AHEAD = 4
 
 def run_ahead(jobs: Iterable[Callable[[], T]]) -> Generator[T]:
     """The results of `jobs` in order, worked out on threads. Errors come in order too."""
-    pending: deque[Future[T]] = deque()
-    failure = None
-    queue = iter(jobs)
-    with ThreadPoolExecutor(min(_BLOCKS_AHEAD, pa.cpu_count()), "streamlin-parse") as pool:
-        while True:
-            try:
-                job = next(queue, None)
-            except StreamlinError as error:
-                job, failure = None, error
-            if job is None:
-                break
-            pending.append(pool.submit(job))
-            if len(pending) > _BLOCKS_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    if failure:
-        raise failure
+    with ThreadPool(min(_BLOCKS_AHEAD, pa.cpu_count())) as pool:
+        for future in pool.futures(lambda job: job(), jobs, _BLOCKS_AHEAD):
+            yield future.result()
 
 
 @dataclass(frozen=True, kw_only=True)
