@@ -217,7 +217,7 @@ class CollectionSource(Source):
         beside = [_aligned(name, values, data) for name, values in attached.items()]
         inputs = [(f"partition {at}", *each) for at, each in enumerate(zip(_partitions(data), *beside, strict=True))]
         empties = [_empty(values, pieces) for values, pieces in zip(attached.values(), beside, strict=True)]
-        stated = assembly.as_found(self.name, data._meta if layout is None else _no_rows(data), *empties)
+        stated = assembly.as_found(self.name, _no_frame_rows(data) if layout is None else _no_rows(data), *empties)
         schema = _probed(plain_schema(stated.schema, self.name), assembly, inputs)
         task = delayed(partial(assembly.as_declared, schema), pure=False)
         sizes = _stated_sizes(data)
@@ -246,7 +246,7 @@ class CollectionSource(Source):
 def _empty(values: Any, pieces: list[Any]) -> Any:
     if not dask.is_dask_collection(values):
         return pieces[0][:0]
-    return values._meta if _is_frame(values) else np.empty(0, values.dtype)
+    return _no_frame_rows(values) if _is_frame(values) else np.empty(0, values.dtype)
 
 
 def _probed(schema: pa.Schema, assembly: _Assembly, inputs: list[tuple[Any, ...]]) -> pa.Schema:
@@ -263,18 +263,26 @@ def _probed(schema: pa.Schema, assembly: _Assembly, inputs: list[tuple[Any, ...]
     return pa.schema(fields.values())
 
 
+def _no_frame_rows(frame: Any) -> Any:
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(frame)
+
+
 def _no_rows(array: Any) -> np.ndarray:
     return np.empty((0, array.shape[1]), array.dtype)
 
 
 def _specimen(array: Any) -> Any:
     """A matrix in memory with the width, type and sparsity of the Dask array."""
+    from dask.array.utils import meta_from_array
+
     if array.ndim != 2 or math.isnan(array.shape[1]):
         raise DataError(
             f"X must be rows by a known number of columns, but its shape is {array.shape}. "
             "Reshape it, or call compute_chunk_sizes()."
         )
-    if is_sparse(array._meta):
+    if is_sparse(meta_from_array(array)):
         from scipy.sparse import csr_array
 
         return csr_array((0, array.shape[1]))

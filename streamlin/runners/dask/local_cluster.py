@@ -20,7 +20,6 @@ from pathlib import Path
 import dask
 import psutil
 from distributed import Client, LocalCluster, Worker
-from distributed.utils import silence_logging_cmgr
 
 from streamlin.errors import StreamlinError
 
@@ -80,7 +79,9 @@ def local_cluster(workers: int, threads: int) -> Iterator[tuple[Client, Callable
     """A client of `workers` processes with `threads` each, and the function that replaces dead ones."""
     with ExitStack() as cleanup:
         # The cluster's own silence ends while it closes, when its last sends to the workers may still be failing.
-        cleanup.enter_context(silence_logging_cmgr(logging.CRITICAL))
+        for handler in logging.getLogger("distributed").handlers:
+            cleanup.callback(handler.setLevel, handler.level)
+            handler.setLevel(logging.CRITICAL)
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="streamlin-"))
         with dask.config.set({"temporary-directory": folder}):
             cluster = LocalCluster(

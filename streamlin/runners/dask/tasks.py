@@ -39,6 +39,11 @@ def can_read(path: str) -> bool:
     return os.access(path, os.R_OK)
 
 
+def _worker_state(name: str, default: Any) -> Any:
+    """Dask does not promise these attributes. Without them a task only wastes some time, and its result is the same."""
+    return getattr(getattr(get_worker(), "state", None), name, default)
+
+
 @contextmanager
 def _heap_kept() -> Iterator[None]:
     """Dask's nanny has glibc give freed memory back at once, so each batch would fault its arrays in again."""
@@ -50,19 +55,18 @@ def _heap_kept() -> Iterator[None]:
     try:
         yield
     finally:
-        if get_worker().state.executing_count <= 1:
+        if _worker_state("executing_count", 1) <= 1:
             shape_heap(int(trim), _DEFAULT_MMAP_BYTES)
 
 
 def _ready(splits: Sequence[Split | None], partitions: Iterator[Split]) -> tuple[Split, ...]:
     """The splits, with a computed partition in each gap. Reading them ends once the task is cancelled."""
-    worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
+    task = _worker_state("tasks", {}).get(get_worker().get_current_task())
 
     def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
             # Dask cannot stop a thread. It ignores this, unless the task is wanted again by then.
-            if task.state == "cancelled":
+            if getattr(task, "state", None) == "cancelled":
                 raise Reschedule
             yield item
 
