@@ -12,6 +12,7 @@ from streamlin.runners.stream import Chunk
 from streamlin.sources import Source
 
 _ROW_BYTES = 20  # a label, a weight and the start of the tail
+_LEVEL_BYTES = 100  # in a layout: its text, its key and its place in a look-up
 
 
 def least_encoded_bytes(rows: int, layout: Layout) -> int:
@@ -69,9 +70,13 @@ class BlockCache:
     def _recorded(self, chunk: Chunk, kept: list[list[tuple[Block | None, Tally]] | None], place: int) -> Chunk:
         """Keeps the blocks as they pass, so that a scan that fills the cache runs like any other."""
         blocks = []
+        layout = self._encoder.layout
         for block, tally in chunk:
             with self._lock:
                 self._bytes += _size(block)
+                if block is not None and block.layout.keys is not layout.keys:
+                    layout = block.layout
+                    self._bytes += _LEVEL_BYTES * len(layout.keys)
             if self._bytes <= self.allowance:
                 blocks.append((block, tally))
             yield block, tally

@@ -98,7 +98,7 @@ class Needs:
     def of(cls, source: Source, encoder: Encoder, state: int = 0) -> "Needs":
         rows = encoder.batch_rows if source.rows is None else min(encoder.batch_rows, source.rows)
         columns = len(encoder.inputs)
-        batch = _CELL * rows * max(columns, encoder.layout.dense)
+        batch = _CELL * rows * max(columns, encoder.layout.cost.kept)
         pages = 0 if source.local else min(_OPEN_COLUMN * columns, 4 * (source.size_bytes or 1 << 60))
         shared_footers, own_footer = footer_bytes(source)
         reader = _TEXT_READER if source.parsed else pages + own_footer + _unpacked_bytes(source, encoder)

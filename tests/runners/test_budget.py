@@ -9,7 +9,8 @@ import pytest
 
 from streamlin import LimitError
 from streamlin.design.roles import assign_roles
-from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.encoder import Encoder, Piece
+from streamlin.learners.logistic.pilot import _in_one_layout
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners import budget
 from streamlin.runners.budget import Budget, ClusterBudget, Needs
@@ -129,3 +130,12 @@ def test_without_limits_the_machine_decides(contained):
     controls = {"memory.max": "max", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}
     controls["memory/memory.limit_in_bytes"] = "9223372036854771712"
     assert contained("0::/", controls) == Budget(psutil.virtual_memory().total // 2, False, 64)
+
+
+def test_the_pilot_holds_one_layout_however_many_its_blocks_bring():
+    roles = assign_roles(open_source(pa.table({"word": ["a", "b"] * 50, "y": [0, 1] * 50})), FitOptions())
+    encoder, words = Encoder.for_training(roles.design), [["a", "b"], ["c", "a"], ["d", "c"]]
+    batches = [pa.record_batch({"word": each, "y": [0, 1]}) for each in words]
+    blocks = _in_one_layout(encoder.encode(Piece(batch, "", 0, 0))[0] for batch in batches)
+    (layout,) = {block.layout for block in blocks}
+    assert [[layout.keys[at - layout.keys_start][2] for at in block.tail.positions] for block in blocks] == words

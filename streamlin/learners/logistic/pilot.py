@@ -36,7 +36,7 @@ class _Sample:
             self.blocks += (block.take(rows),)
 
     def merge(self, other: "_Sample") -> "_Sample":
-        return replace(self, blocks=self.blocks + other.blocks)
+        return replace(self, blocks=_in_one_layout([*self.blocks, *other.blocks]))
 
 
 def draw_pilot(job: Job, rows: int) -> Block | None:
@@ -49,10 +49,25 @@ def draw_pilot(job: Job, rows: int) -> Block | None:
         job.listener.begin("Sampling", None)
         groups, share = _spread_groups(job.source.splits, rows)
         heads = job.runner.map(partial(_head, job.encoder, share, -(-rows // max(len(groups), 1))), groups)
-        blocks = [block for head in heads for block in head]
+        blocks = _in_one_layout(block for head in heads for block in head)
     if not blocks:
         return None
-    return Block.joined(blocks, reduce(Layout.union, (block.layout for block in blocks)).sorted())
+    layout = reduce(Layout.union, (block.layout for block in blocks))
+    return Block.joined(blocks, layout).within(layout.sorted())
+
+
+def _in_one_layout(blocks: Iterable[Block]) -> tuple[Block, ...]:
+    """Move each block to a shared layout as it comes. With many levels, its own layout far outweighs its rows."""
+    held: list[Block] = []
+    for block in blocks:
+        known = held[0].layout if held else block.layout
+        layout = known.union(block.layout)
+        if layout.keys_start != known.keys_start:
+            held = [each.within(layout) for each in held]
+        elif layout is not known:  # levels and classes are appended, so no position has moved
+            held = [each.with_tail(each.tail, layout) for each in held]
+        held.append(block.within(layout))
+    return tuple(held)
 
 
 def _spread_groups(splits: Sequence[Split], rows: int) -> tuple[list[Sequence[Split]], float | None]:
