@@ -9,8 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamlin.errors import DataError
+from streamlin.learners.moments.per_term import regress_per_term
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Parametrization
+from streamlin.learners.term_fits import term_fits_under_one_alpha
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import factor
 from streamlin.states.moments import Moments
@@ -27,8 +29,10 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
             f"LDA needs more rows (a larger total weight) than classes, and there are {moments.weight:g} for "
             f"{len(counts)} classes."
         )
-    shrunk = options.shrinkage not in (None, 0)
-    parametrization = Parametrization.of(moments, options, penalised=shrunk)
+    # Penalised LDA has the same directions as the penalised regression of the class indicators (optimal scoring).
+    regression = regress_per_term(moments, options) if options.penalty.is_per_term else None
+    shrunk = regression is not None or options.shrinkage not in (None, 0)
+    parametrization = regression.parametrization if regression else Parametrization.of(moments, options, shrunk)
     factored = None if shrunk else factor(parametrization.gram(gram))
     warnings = parametrization.warnings(factored)
     is_intercept = parametrization.free == 0
@@ -41,6 +45,15 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     within = (parametrization.gram(gram) - (sums / counts) @ sums.T) / freedom
     totals = deviations**2 * moments.weight / freedom
     del gram, factored
+    if regression is None:
+        freedoms = np.zeros(moments.layout.width)
+        freedoms[parametrization.free] = len(counts) - 1
+        term_fits = () if shrunk else term_fits_under_one_alpha(moments.layout, freedoms, 0.0)
+    else:
+        penalty = parametrization.gram(regression.penalty()) / freedom
+        within += penalty
+        totals += penalty.diagonal()
+        term_fits = regression.term_fits
 
     shrinkage = _oas(within, totals, moments.weight) if options.shrinkage == "auto" else options.shrinkage or 0.0
     diagonal = within.diagonal().copy()
@@ -71,6 +84,7 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
         theta=theta if len(counts) > 2 else theta[:, 1:] - theta[:, :1],
         spread=parametrization.spread,
         model_fields={
+            "term_fits": term_fits,
             "fisher": about_overall_mean(directions),
             "fisher_shares": strengths[:kept] ** 2 / (strengths[:kept] ** 2).sum(),
         },

@@ -39,6 +39,7 @@ def solve(
     """Turn the moments of the data called `name` into a model. Only `--alpha auto` needs the folds."""
     check_trainable(name, design, tally, moments.layout.classes)
     moments = moments.settled()
+    options = design.options_for(options)
     solution: Solution = import_module(options.method.module).solve(moments, options, folds)
     report = Report(
         solver=options.method.solver,
@@ -57,6 +58,7 @@ def solve(
         class_shares=moments.class_sums[0] / moments.weight,
         report=report,
         moments=moments,
+        means=moments.sums / moments.weight,
         target_mean=moments.target.centre if moments.target else 0.0,
         **solution.model_fields,
     )

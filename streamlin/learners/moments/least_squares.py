@@ -9,13 +9,17 @@ import numpy as np
 
 from streamlin.errors import DataError
 from streamlin.learners.alpha_path import LEAST_SQUARES_CANDIDATES, Path, alphas_below, best_of
+from streamlin.learners.moments.per_term import regress_per_term
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Parametrization
+from streamlin.learners.term_fits import band_of, term_fits_under_one_alpha
 from streamlin.options import FitOptions
 from streamlin.penalty import Penalty
 from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.states.moments import Moments
+
+_PENALTY_BIASES = "A penalty biases the coefficients; fit with --alpha 0."
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,7 @@ class NormalEquations:
         return self.squared_error(coefficients) / (2 * self.weight) + float(cost)
 
     def theta(self, coefficients: np.ndarray) -> np.ndarray:
-        theta = self.parametrization.theta(coefficients)
-        theta[0] += self.target_centre
-        return theta[:, 1:] - theta[:, :1] if theta.shape[1] == 2 else theta
+        return _theta(self.parametrization, coefficients, self.target_centre)
 
     def path(self, alphas: Sequence[float], l1_ratio: float) -> list[np.ndarray]:
         solved: list[np.ndarray] = []
@@ -87,7 +89,15 @@ class NormalEquations:
         return (fitted - self.right) / self.weight
 
 
+def _theta(parametrization: Parametrization, coefficients: np.ndarray, target_centre: float) -> np.ndarray:
+    theta = parametrization.theta(coefficients)
+    theta[0] += target_centre
+    return theta[:, 1:] - theta[:, :1] if theta.shape[1] == 2 else theta
+
+
 def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> Solution:
+    if options.penalty.is_per_term:
+        return _solve_per_term(moments, options)
     path: Path = ()
     if options.penalty.by_validation:
         alpha, path = cross_validate(folds, moments, options)
@@ -103,7 +113,7 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     return Solution(
         theta=equations.theta(minimum.coefficients),
         spread=equations.parametrization.spread,
-        model_fields=errors,
+        model_fields=errors | _by_term(moments, equations, minimum, penalty),
         report_fields={
             "alpha": penalty.alpha,
             "l1_ratio": penalty.l1_ratio,
@@ -115,6 +125,49 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     )
 
 
+def _solve_per_term(moments: Moments, options: FitOptions) -> Solution:
+    fit = regress_per_term(moments, options)
+    parametrization = fit.parametrization
+    warnings = parametrization.warnings()
+    model_fields: dict[str, Any] = {"term_fits": fit.term_fits}
+    target_centre = 0.0
+    if moments.target is None:
+        warnings += parametrization.leak_warnings(moments.squares, moments.class_sums)
+    else:
+        model_fields["band"] = _band(moments, fit.residual_variance * fit.covariance)
+        target_centre = moments.target.centre if options.intercept else 0.0
+    return Solution(
+        theta=_theta(parametrization, fit.coefficients, target_centre),
+        spread=parametrization.spread,
+        model_fields=model_fields,
+        report_fields={"objective": fit.objective, "warnings": tuple(warnings), "no_inference": _PENALTY_BIASES},
+    )
+
+
+def _band(moments: Moments, covariance: np.ndarray) -> np.ndarray:
+    return band_of(moments.layout, moments.sums / moments.weight, covariance)[:, None]
+
+
+def _by_term(moments: Moments, equations: NormalEquations, minimum: Minimum, penalty: Penalty) -> dict[str, Any]:
+    """Return the model's fields about its terms. A lasso's degrees of freedom are its non-zero coefficients."""
+    parametrization, factored = equations.parametrization, minimum.factored
+    responses = max(len(moments.layout.classes) - 1, 1)
+    freedoms = np.zeros(moments.layout.width)
+    if factored is None:
+        freedoms[parametrization.free] = np.minimum(np.count_nonzero(minimum.coefficients, axis=1), responses)
+    else:
+        variances = np.einsum("ij,ij->j", factored.root, factored.root)
+        shrunk = moments.weight * penalty.l2 * parametrization.sizes**2 * variances
+        freedoms[parametrization.free] = responses * np.where(factored.dependent, 0, 1 - shrunk)
+    fields: dict[str, Any] = {"term_fits": term_fits_under_one_alpha(moments.layout, freedoms, penalty.alpha)}
+    left = moments.weight - freedoms.sum()
+    if factored is not None and moments.target is not None and moments.layout.keys and left > 0:
+        root = np.zeros((len(factored.root), moments.layout.width))
+        root[:, parametrization.free] = factored.root
+        fields["band"] = _band(moments, equations.squared_error(minimum.coefficients) / left * (root.T @ root))
+    return fields
+
+
 def _std_errors(
     moments: Moments, equations: NormalEquations, minimum: Minimum, penalty: Penalty
 ) -> tuple[dict[str, Any], str | None]:
@@ -123,7 +176,7 @@ def _std_errors(
         reason = "Class indicators do not have the constant variance that they assume; use --model logistic --alpha 0."
         return {}, reason
     if penalty.alpha or minimum.factored is None:
-        return {}, "A penalty biases the coefficients; fit with --alpha 0."
+        return {}, _PENALTY_BIASES
     freedom = moments.weight - np.count_nonzero(~minimum.factored.dependent)
     if freedom <= 0:
         return {}, "There are no more rows than coefficients."

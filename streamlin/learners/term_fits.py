@@ -1,0 +1,43 @@
+"""What a fit's covariance says of each term: its effective degrees of freedom, and the uncertainty of its shape."""
+
+import numpy as np
+
+from streamlin.design.layout import Layout
+from streamlin.design.naming import positions_by_term
+from streamlin.model.fitted import TermFit
+from streamlin.solvers.marginal_likelihood import Prior
+
+
+def term_fits_under_one_alpha(layout: Layout, freedoms: np.ndarray, alpha: float) -> tuple[TermFit, ...]:
+    """`freedoms` has each coordinate's degrees of freedom. Terms that share hash buckets share theirs equally."""
+    positions = positions_by_term(layout)
+    users = np.bincount(np.concatenate(list(positions.values())), minlength=layout.width)
+    shares = freedoms / np.maximum(users, 1)
+    return tuple(TermFit(name, alpha, float(shares[own].sum())) for name, own in positions.items())
+
+
+def term_fits_under_priors(
+    priors: list[Prior], variances: np.ndarray, freedoms: np.ndarray, weight: float
+) -> tuple[TermFit, ...]:
+    """A term's alpha is that of its main prior, and its degrees of freedom include those of its missing values."""
+    alphas: dict[str, float] = {}
+    totals: dict[str, float] = {}
+    for prior, variance, freedom in zip(priors, variances.tolist(), freedoms.tolist(), strict=True):
+        alphas.setdefault(prior.term, 1 / (variance * weight))
+        totals[prior.term] = totals.get(prior.term, 0.0) + freedom
+    return tuple(TermFit(name, alphas[name], totals[name]) for name in alphas)
+
+
+def band_of(layout: Layout, means: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Return the standard error of each knot or level less the mean of its look-up, and NaN for other coordinates.
+
+    The intercept can take up any constant, so only differences within a term are well determined.
+    """
+    band = np.full(layout.width, np.nan)
+    for term in layout.terms:
+        for lookup in term.lookups:
+            own = np.array(list(layout.groups.get((term.name, lookup.part), {}).values()), np.intp)
+            block = covariance[np.ix_(own, own)]
+            shares = means[own] / (means[own].sum() or 1)
+            band[own] = np.sqrt(np.maximum(block.diagonal() - 2 * block @ shares + shares @ block @ shares, 0))
+    return band
