@@ -16,8 +16,9 @@ from streamlin.design.naming import feature_names, public_positions
 from streamlin.errors import StreamlinWarning, UsageError
 from streamlin.files import PathLike, check_writable
 from streamlin.listener import Listener
+from streamlin.losses import probabilities
 from streamlin.model.fitted import Fitted
-from streamlin.model.scorer import Scorer, probabilities
+from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import projector_of, require_probabilities, scorer_of
 from streamlin.options import RunOptions, column_names, refuse_leftovers, take
 from streamlin.read_options import ReadOptions
@@ -123,12 +124,12 @@ class Model:
     def _batches(
         self, data: Any, keep: Sequence[str], scorer: Scorer, run: RunOptions, read: ReadOptions
     ) -> Iterator[pa.RecordBatch]:
-        from streamlin.scoring.columns import Columns
+        from streamlin.scoring.columns import OutputColumns
         from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored
 
         with _opened(data, None, read, stacklevel=4) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source, keep)
-            columns = Columns.of_predictions(self._fitted, scoring, source)
+            columns = OutputColumns.of_predictions(self._fitted, scoring, source)
             yield from ProgressRelay("Predicting", listener, self._fitted).follow(
                 scored(scoring, columns, source, run, cluster), source
             )

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamlin.encoding.conditions import uniform
+from streamlin.losses import probabilities
 from streamlin.metrics.distribution import Distribution, Ranking
-from streamlin.model.scorer import Scorer, probabilities
+from streamlin.model.scorer import Scorer
 from streamlin.storage import check_shape
 
 if TYPE_CHECKING:

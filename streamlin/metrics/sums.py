@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamlin.losses import log_losses
 from streamlin.metrics.distribution import Distribution, Ranking
-from streamlin.model.scorer import Scorer, log_losses
+from streamlin.model.scorer import Scorer
 from streamlin.terms.levels import level_order
 from streamlin.terms.primitives import Level
 

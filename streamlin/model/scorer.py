@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamlin.design.layout import Layout
-from streamlin.losses import log_losses as log_losses
-from streamlin.losses import probabilities as probabilities
 from streamlin.states.base import is_close
 from streamlin.storage import check_shape
 from streamlin.terms.primitives import Level

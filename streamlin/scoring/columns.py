@@ -7,15 +7,16 @@ import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.design.naming import distinct
+from streamlin.losses import probabilities
 from streamlin.model.fitted import Fitted
-from streamlin.model.scorer import Scorer, probabilities
+from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import output_names
 from streamlin.scoring.streaming import Scoring
 from streamlin.sources import Source
 
 
 @dataclass(frozen=True)
-class Columns:
+class OutputColumns:
     """Turns a batch's scores and kept columns into its output."""
 
     scorer: Scorer
@@ -23,18 +24,18 @@ class Columns:
     schema: pa.Schema
 
     @classmethod
-    def of_predictions(cls, fitted: Fitted, scoring: Scoring, source: Source) -> "Columns":
+    def of_predictions(cls, fitted: Fitted, scoring: Scoring, source: Source) -> "OutputColumns":
         classes = scoring.scorer.classes
         labels = arrays.levels_to_arrow(classes) if classes else None
         return cls._named(output_names(fitted), labels, scoring, source)
 
     @classmethod
-    def of_coordinates(cls, scoring: Scoring, source: Source) -> "Columns":
+    def of_coordinates(cls, scoring: Scoring, source: Source) -> "OutputColumns":
         names = [f"ld{number + 1}" for number in range(scoring.scorer.theta.shape[1])]
         return cls._named(names, None, scoring, source)
 
     @classmethod
-    def _named(cls, names: list[str], labels: pa.Array | None, scoring: Scoring, source: Source) -> "Columns":
+    def _named(cls, names: list[str], labels: pa.Array | None, scoring: Scoring, source: Source) -> "OutputColumns":
         types = [pa.float64() if labels is None else labels.type] + [pa.float64()] * (len(names) - 1)
         kept = scoring.encoder.carried
         # Programs rely on our names, so a kept column of the same name gives way.

@@ -24,7 +24,7 @@ from streamlin.runners.base import Runner
 from streamlin.runners.budget import Budget
 from streamlin.runners.scan import pieces
 from streamlin.runners.threads import ThreadRunner
-from streamlin.scoring.columns import Columns
+from streamlin.scoring.columns import OutputColumns
 from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored
 from streamlin.scoring.writers import check_folder, part_name, replacing_folder, write_arrow, write_parquet
 from streamlin.sources import Source, Split
@@ -49,7 +49,7 @@ def write_predictions(
 ) -> int:
     """Write to the file or folder `output`, or as CSV to standard output. Return the number of rows."""
     scorer = scorer_of(fitted, threshold)
-    columns = partial(Columns.of_predictions, fitted)
+    columns = partial(OutputColumns.of_predictions, fitted)
     return _write(fitted, scorer, columns, source, run, ProgressRelay("Predicting", listener, fitted), output, keep)
 
 
@@ -66,13 +66,13 @@ def write_coordinates(
     """Write Fisher's coordinates, in the way of `write_predictions`."""
     scorer = projector_of(fitted, components)
     relay = ProgressRelay("Transforming", listener, fitted)
-    return _write(fitted, scorer, Columns.of_coordinates, source, run, relay, output, keep)
+    return _write(fitted, scorer, OutputColumns.of_coordinates, source, run, relay, output, keep)
 
 
 def _write(
     fitted: Fitted,
     scorer: Scorer,
-    columns_of: Callable[[Scoring, Source], Columns],
+    columns_of: Callable[[Scoring, Source], OutputColumns],
     source: Source,
     run: RunOptions,
     relay: ProgressRelay,
@@ -118,7 +118,7 @@ def _kind(output: str | None, source: Source, remote: bool) -> str:
     return kind
 
 
-def _write_text(output: str | None, delimiter: str, columns: Columns, results: Callable[..., Any]) -> None:
+def _write_text(output: str | None, delimiter: str, columns: OutputColumns, results: Callable[..., Any]) -> None:
     from streamlin.scoring.delimited import Delimited, check_printable
 
     check_printable(columns.schema)
@@ -146,7 +146,7 @@ def _text_sink(output: str | None) -> Iterator[tuple[Any, bool]]:
             yield file, file.isatty()
 
 
-def _write_part(scoring: Scoring, columns: Columns, folder: Path, splits: Sequence[Split]) -> tuple[str, Tally]:
+def _write_part(scoring: Scoring, columns: OutputColumns, folder: Path, splits: Sequence[Split]) -> tuple[str, Tally]:
     """Write one file of a folder under a random name, since a cluster may run a task twice."""
     if not folder.is_dir():
         raise StreamlinError(f"A worker cannot see {folder.parent}. Write to a folder that all of them share.")
@@ -165,7 +165,7 @@ def _write_part(scoring: Scoring, columns: Columns, folder: Path, splits: Sequen
 
 
 def _write_parts(
-    output: Path, scoring: Scoring, columns: Columns, source: Source, runner: Runner, relay: ProgressRelay
+    output: Path, scoring: Scoring, columns: OutputColumns, source: Source, runner: Runner, relay: ProgressRelay
 ) -> None:
     groups = scoring.groups(source.splits, _PART_ROWS) or [[]]
     with replacing_folder(output) as folder:

@@ -17,7 +17,7 @@ _ADDED_FIELDS = [online.SUM, online.SQUARES]
 _UNSEEN_WEIGHT = 1e-9
 
 
-class Blend:
+class StateAverage:
     def __init__(self, start: Online) -> None:
         self._start, self._mean = deepcopy(start), deepcopy(start)
         self._weight = 0.0

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
 from streamlin.learners.job import Job
-from streamlin.learners.online.averaging import Blend
+from streamlin.learners.online.averaging import StateAverage
 from streamlin.learners.online.passes import OnlineProgress, ProgressSaver, begin_pass, encoder_for, seed_of_pass
 from streamlin.runners.base import unchanging
 from streamlin.runners.mixing import Mixer, MixingOrder, most_strata, shuffled_stretches
@@ -89,7 +89,7 @@ def _run_round(job: Job, progress: OnlineProgress, groups: Round, seed: int) -> 
     moments = None if progress.passes else progress.moments
     empty = moments and Moments.empty(job.encoder.layout, moments.side_limit)
     work = _Work(replace(progress, moments=empty, tally=Tally(), rows=0), encoder_for(job, progress), seed)
-    blends = [Blend(state) for state in progress.states if len(groups) > 1]
+    blends = [StateAverage(state) for state in progress.states if len(groups) > 1]
     with unchanging(job.source), closing(job.runner.map(work, groups)) as parts:
         for part in parts:
             for blend, state in zip(blends, part.states, strict=False):
