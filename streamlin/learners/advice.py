@@ -22,6 +22,8 @@ _SHOWN = 4
 _SMALL_TOTAL_WEIGHT = 100
 _SMALL_MEAN_WEIGHT = 0.1
 _TEXT_ROWS = 200
+# Ten rows for each coefficient is the usual minimum. A handful of coefficients is too few to learn penalties from.
+_ROWS_A_COEFFICIENT, _MANY_COEFFICIENTS = 5, 100
 
 
 def advice(job: Job, model: Fitted, sample: Sample) -> Iterator[str]:
@@ -42,6 +44,7 @@ def model_advice(model: Fitted, sample: Sample, is_even: bool = False, source: S
     yield from near_duplicates(model.layout.classes)
     yield from _alike_levels(model.layout)
     yield from _small_weights(model)
+    yield from _too_many_coefficients(model)
     yield from _fold_as_feature(model)
     yield from _free_text(model, source)
     if sample_rows(sample):
@@ -76,6 +79,18 @@ def _small_weights(model: Fitted) -> Iterator[str]:
             f"The weights of {counted(report.rows, 'row')} sum to {total:.3g}, so the default alpha, 1 / that, is "
             f"{report.alpha:.3g} and flattens the model. Scale them to a mean of 1, or give --alpha "
             f"{1 / report.rows:.2g}."
+        )
+
+
+def _too_many_coefficients(model: Fitted) -> Iterator[str]:
+    """Only a fit that took the default penalty, and could have taken one for each term, is told."""
+    if model.options.preferring_per_term() is model.options:
+        return
+    coefficients = int(np.count_nonzero(model.spread)) * max(len(model.layout.classes) - 1, 1)
+    if coefficients >= _MANY_COEFFICIENTS and model.report.rows < _ROWS_A_COEFFICIENT * coefficients:
+        yield (
+            f"There are {coefficients:,} free coefficients for {counted(model.report.rows, 'row')}, too many for the "
+            "default penalty to keep from fitting noise. --alpha per-term chooses each term's penalty from the rows."
         )
 
 

@@ -234,3 +234,12 @@ def test_a_trainer_names_times_that_lose_their_zone():
     trainer.partial_fit(doses(100) | {"at": times.cast(pa.timestamp("s", "Europe/Oslo"))})
     trainer.partial_fit(doses(100) | {"at": times})
     assert "'at'" in only(trainer.model().to_dict()["warnings"], "has no time zone")
+
+
+@pytest.mark.parametrize("model", ["logistic", "least-squares"])
+def test_far_too_many_coefficients_point_to_penalties_by_term(model):
+    rng = np.random.default_rng(0)
+    data = {"user": [f"u{each}" for each in rng.integers(0, 300, 1000)], "y": rng.integers(0, 2, 1000)}
+    with pytest.warns(streamlin.StreamlinWarning, match=r"free coefficients for 1,000 rows.*--alpha per-term"):
+        streamlin.fit(data, model=model)
+    assert streamlin.fit(data, model=model, alpha=0.01).to_dict()["warnings"] == []
