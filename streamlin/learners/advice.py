@@ -22,8 +22,8 @@ _SHOWN = 4
 _SMALL_TOTAL_WEIGHT = 100
 _SMALL_MEAN_WEIGHT = 0.1
 _TEXT_ROWS = 200
-# Ten rows for each coefficient is the usual minimum. A handful of coefficients is too few to learn penalties from.
-_ROWS_A_COEFFICIENT, _MANY_COEFFICIENTS = 5, 100
+# Ten rows for each coefficient is the usual minimum. A handful of features is too few to learn penalties from.
+_ROWS_A_COEFFICIENT, _MANY_FEATURES = 5, 100
 
 
 def advice(job: Job, model: Fitted, sample: Sample) -> Iterator[str]:
@@ -86,8 +86,9 @@ def _too_many_coefficients(model: Fitted) -> Iterator[str]:
     """Only a fit that took the default penalty, and could have taken one for each term, is told."""
     if model.options.preferring_per_term() is model.options:
         return
-    coefficients = int(np.count_nonzero(model.spread)) * max(len(model.layout.classes) - 1, 1)
-    if coefficients >= _MANY_COEFFICIENTS and model.report.rows < _ROWS_A_COEFFICIENT * coefficients:
+    features = int(np.count_nonzero(model.spread))
+    coefficients = features * max(len(model.layout.classes) - 1, 1)
+    if features >= _MANY_FEATURES and model.report.rows < _ROWS_A_COEFFICIENT * coefficients:
         yield (
             f"There are {coefficients:,} free coefficients for {counted(model.report.rows, 'row')}, too many for the "
             "default penalty to keep from fitting noise. --alpha per-term chooses each term's penalty from the rows."
