@@ -17,5 +17,9 @@ MAX_TERMS = 5000
 MAX_TERM_DEPTH = 50
 MAX_FACTORS = 4
 MAX_KNOTS = 1000
+# The knots, bins and listed cells of all the written terms together.
+MAX_TERM_FEATURES = 200_000
+# The cells of all the products together, beyond which a method that holds a matrix hashes the largest.
+MAX_MATRIX_CELLS = MAX_MATRIX_SIDE // 2
 # The distinct values that are counted to find those with `min_rows`.
 MAX_COUNTED_LEVELS = 1_000_000

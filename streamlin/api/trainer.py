@@ -194,7 +194,7 @@ def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
 
 def _started(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     options = learnt.options
-    roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, judge=False)
+    roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, screen=False)
     design = replace(roles.design, weight=None) if weighted else roles.design
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.method.is_one_pass else Online(options, layout)

@@ -78,7 +78,7 @@ class Head:
         counts = self.counts(name)
         return bool(counts.sum() >= JUDGED_ROWS and len(counts) >= share * counts.sum())
 
-    def is_crowded(self, name: str) -> bool:
+    def has_too_many_levels(self, name: str) -> bool:
         """Whether so many levels occur only once that the column is sure to pass the limit (Chao's bound)."""
         counts = self.counts(name)
         once, twice = int((counts == 1).sum()), int((counts == 2).sum())
@@ -87,7 +87,7 @@ class Head:
             return False  # a short text file would be hashed for nothing
         return bool(len(counts) + min(to_come, once * (self._source.rows / max(self.rows, 1) - 1)) > 2 * MAX_LEVELS)
 
-    def counted_crowded(self, names: Sequence[str]) -> set[str]:
+    def counted_past_limit(self, names: Sequence[str]) -> set[str]:
         """Those with many levels here that pass the limit a little further on. Each would restart the fit."""
         if not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
             return set()

@@ -18,12 +18,13 @@ from streamlin.limits import MAX_CLASSES, MAX_LEVELS
 from streamlin.terms.base import MISSING, Term
 from streamlin.terms.levels import level_order
 from streamlin.terms.primitives import Column, Level, RowCost, Value
+from streamlin.terms.syntax import quoted_name
 from streamlin.wording import listed
 
 # (term, part, level). The part names one of the term's look-ups, or is MISSING.
 # A missing value's level is None, or the index of a single element in a vector.
 Key = tuple[str, str, Level]
-_FIXED_BY_THE_TERMS = ("columns", "dense_starts", "dense", "plain_numbers", "bucket_ranges")
+_FIXED_BY_THE_TERMS = ("columns", "terms_by_name", "dense_starts", "dense", "plain_numbers", "bucket_ranges")
 
 
 def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
@@ -37,13 +38,20 @@ def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
 
 
 class TooManyLevels(LimitError):
-    def __init__(self, columns: Sequence[str]) -> None:
-        super().__init__(columns)
+    def __init__(self, columns: Sequence[str], way_out: str = "name it in --hash or --exclude") -> None:
+        """`columns` are the names of the terms."""
+        super().__init__(columns, way_out)
         self.columns = columns
 
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> Self:
+        names = [term.name for term in terms]
+        if all(term.text == quoted_name(term.name) for term in terms):
+            return cls(names)
+        return cls(names, "give the term fewer, or name a category that it uses in --hash")
+
     def __str__(self) -> str:
-        names = listed(self.columns)
-        return f"There are more than {MAX_LEVELS:,} levels in {names}; name it in --hash or --exclude."
+        return f"There are more than {MAX_LEVELS:,} levels in {listed(self.columns)}; {self.args[1]}."
 
 
 class Group(dict[Level, int]):
@@ -85,6 +93,10 @@ class Layout:
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return columns_of(self.terms)
+
+    @cached_property
+    def terms_by_name(self) -> dict[str, Term]:
+        return {term.name: term for term in self.terms}
 
     @cached_property
     def dense_starts(self) -> dict[str, int]:
@@ -187,9 +199,9 @@ class Layout:
         return grown
 
     def _check_limits(self) -> None:
-        crowded = [name for (name, part), levels in self.groups.items() if part != MISSING and len(levels) > MAX_LEVELS]
-        if crowded:
-            raise TooManyLevels(crowded)
+        names = {name for (name, part), levels in self.groups.items() if part != MISSING and len(levels) > MAX_LEVELS}
+        if names:
+            raise TooManyLevels.of([term for term in self.terms if term.name in names])
         if len(self.classes) > MAX_CLASSES:
             raise LimitError(
                 f"The target has more than {MAX_CLASSES:,} classes. If it is continuous, use --model linear "

@@ -98,7 +98,7 @@ def _has_fractions(values: Sequence[Level]) -> bool:
     return any(isinstance(value, float) and not value.is_integer() for value in values)
 
 
-def check_target(source: Source, design: Design, judge: bool) -> str | None:
+def check_target(source: Source, design: Design, screen: bool) -> str | None:
     """Refuses what cannot be a target. Returns a warning about what may not be meant as one."""
     name = design.target
     if isinstance(name, Rule):
@@ -115,9 +115,9 @@ def check_target(source: Source, design: Design, judge: bool) -> str | None:
         return None
     head = Head(source, [name])
     _, values = head.level_codes(name)
-    most = 10 if _has_fractions(values) else _MANY if judge and pa.types.is_floating(kind) else np.inf
-    continuous = len(values) > most or (judge and head.is_distinct(name, 0.95))
-    if not continuous and not (judge and len(values) > _MANY):
+    most = 10 if _has_fractions(values) else _MANY if screen and pa.types.is_floating(kind) else np.inf
+    continuous = len(values) > most or (screen and head.is_distinct(name, 0.95))
+    if not continuous and not (screen and len(values) > _MANY):
         return None
     found = f"{len(values):,} values in its first {head.rows:,} rows"
     advice = f"--model linear, or a rule such as --target '{name} > {np.median(values):g}'"

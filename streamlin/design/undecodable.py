@@ -1,12 +1,22 @@
 """Binary formats may hold strings that are not UTF-8. That shows only when one of them becomes a level."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.errors import DataError
 from streamlin.sources import ColumnError
+
+
+@contextmanager
+def naming_undecodable(origin: str, batch: pa.RecordBatch) -> Iterator[None]:
+    """Around work that turns the batch's strings into Python's."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise not_utf8(error, origin, [batch]) from error
 
 
 def not_utf8(error: UnicodeDecodeError, origin: str, batches: Iterable[pa.RecordBatch]) -> DataError:

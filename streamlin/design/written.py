@@ -1,31 +1,127 @@
-"""The terms that --terms spells out, bound to a source's columns and set among the usual ones."""
+"""The terms that --terms spells out, bound to columns and set among the usual ones."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
-from streamlin.errors import UsageError
-from streamlin.terms import Term, usual_term
-from streamlin.terms.category import Category
+import pyarrow as pa
+
+from streamlin.design.columns import column_for, needs_rows
+from streamlin.design.finding import find_column, matching
+from streamlin.design.hashing import with_hashed
+from streamlin.design.head import Head
+from streamlin.design.layout import Layout
+from streamlin.errors import DataError, UsageError
+from streamlin.options import FitOptions
+from streamlin.sources import Source
+from streamlin.terms import Bins, Category, Curve, Product, Term, usual_term
+from streamlin.terms.building import written_terms
+from streamlin.terms.primitives import Column, ColumnKind, Levels
+from streamlin.terms.syntax import Name, parse
+from streamlin.wording import listed
+
+
+def terms_written_for(source: Source, options: FitOptions) -> list[Term]:
+    """Return the terms of --terms on this source's columns, without the parameters that come from its rows."""
+    if not options.terms:
+        return []
+    categorical = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
+
+    @cache
+    def find(name: str, wanted: ColumnKind | None) -> Column:
+        field = source.schema.field(find_column(name, source, "--terms"))
+        if wanted and pa.types.is_null(field.type):
+            return Column(field.name, wanted)
+        head = Head(source, [field.name] if needs_rows(field.type, screen=False) else [])
+        column = column_for(field, head, wanted == "category" or field.name in categorical)
+        if isinstance(column, str):
+            raise DataError(f"column {field.name!r} cannot be a feature: {column}.")
+        return column
+
+    return written_terms(options.terms_text, find)
 
 
 def combined(usual: Sequence[Term], written: Sequence[Term], column_order: Sequence[str]) -> tuple[Term, ...]:
     """A written term of one column takes the place of that column's usual term. Terms of several columns follow."""
-    bare = {term.name for term in written if not isinstance(term, Category) and _is_bare(term)}
-    of_one = [term for term in written if len({column.name for column in term.columns}) == 1]
-    of_several = [term for term in written if len({column.name for column in term.columns}) > 1]
+    bare = {term.name for term in written if is_usual(term)}
+    of_one = [term for term in written if is_of_one_column(term)]
     replaced = {term.columns[0].name for term in of_one}
     terms = [term for term in usual if term.name not in replaced]
     for term in of_one:
-        terms.append(replace(term, beside_column=True) if isinstance(term, Category) and term.name in bare else term)
+        is_beside = isinstance(term, Category) and term.written and term.name in bare
+        terms.append(replace(term, beside_column=True) if isinstance(term, Category) and is_beside else term)
     places = {name: place for place, name in enumerate(column_order)}
     terms.sort(key=lambda term: places[term.columns[0].name])
-    terms += of_several
+    terms += [term for term in written if not is_of_one_column(term)]
     for name, count in Counter(term.name for term in terms).items():
         if count > 1:
             raise UsageError(f"--terms: two terms would both be called {name!r}. Leave one out.")
     return tuple(terms)
 
 
-def _is_bare(term: Term) -> bool:
-    return term == usual_term(term.columns[0])
+def with_columns_hashed(terms: Sequence[Term], columns: Collection[str]) -> tuple[Term, ...]:
+    """Hash each term that would list all the levels of one of these columns."""
+
+    def lists_one(term: Term) -> bool:
+        factors = (part.factor for part in _factors_of(term))
+        return any(isinstance(factor, Levels) and factor.column.name in columns for factor in factors)
+
+    return with_hashed(terms, {term.name for term in terms if lists_one(term)})
+
+
+def is_usual(term: Term) -> bool:
+    """Say whether the term is a bare column, hashed or not."""
+    usual = usual_term(term.columns[0])
+    return term in (usual, usual.hashed())
+
+
+def is_of_one_column(term: Term) -> bool:
+    return len({column.name for column in term.columns}) == 1
+
+
+def pinned_text(terms: Sequence[Term], original_text: str) -> str:
+    """Return a text for --terms that gives other data these same terms, with their knots, edges and levels."""
+    bare = {node.name.lower() for node in parse(original_text) if isinstance(node, Name)} if original_text else set()
+    bare |= {term.columns[0].name.lower() for term in terms if not is_usual(term) and is_of_one_column(term)}
+    return ", ".join(term.pinned().text for term in terms if not is_usual(term) or term.name.lower() in bare)
+
+
+def with_reference(terms: Sequence[Term]) -> list[Category]:
+    """Return the categories that name their reference level, also among the factors of products."""
+    parts = (part for term in terms for part in _factors_of(term))
+    return [part for part in parts if isinstance(part, Category) and part.reference is not None]
+
+
+def check_references(layout: Layout) -> None:
+    """Refuse a reference level that no row had. A penalised fit holds no level at zero, and so would not notice."""
+    for term in layout.terms:
+        levels = layout.groups.get((term.name, "level"))
+        for index, part in enumerate(_factors_of(term)):
+            if levels and isinstance(part, Category) and part.reference is not None:
+                part.reference_level(levels if part is term else {cell[index] for cell in levels})
+
+
+def constant_term_warnings(terms: Sequence[Term]) -> list[str]:
+    """Tell of the terms that the sample left with one feature, which is the same in every row."""
+    parts = list(dict.fromkeys(part for term in terms for part in _factors_of(term)))
+    flat = [
+        part.text
+        for part in parts
+        if (isinstance(part, Curve) and len(part.knots) == 1) or (isinstance(part, Bins) and part.edges == ())
+    ]
+    warnings = [
+        f"{part.text!r} pools every level, since none has so many rows. Lower min_rows."
+        for part in parts
+        if isinstance(part, Category) and part.kept == ()
+    ]
+    if flat:
+        warnings.append(
+            f"Constant, since the rows that were sampled have fewer than two values: {listed(flat)}. "
+            "If other rows have more, give the knots or edges, as in curve(x, 0, 5, 10)."
+        )
+    return warnings
+
+
+def _factors_of(term: Term) -> tuple[Term, ...]:
+    return term.factors if isinstance(term, Product) else (term,)

@@ -10,16 +10,18 @@ from streamlin import arrays
 from streamlin.blocks.block import Block
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
-from streamlin.design.layout import Group, Layout
+from streamlin.design.layout import Group, Layout, TooManyLevels
 from streamlin.encoding.dictionaries import distinct_part
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
 from streamlin.encoding.factors import Factors, Slot
 from streamlin.encoding.levels import codes_beyond, known_texts
 from streamlin.kernels import sparse as sparse_kernels
+from streamlin.limits import MAX_LEVELS
 from streamlin.terms.base import MISSING, Term
 from streamlin.terms.primitives import (
     LARGEST_NUMBER,
     Buckets,
+    Cells,
     Column,
     Elements,
     Entries,
@@ -101,6 +103,8 @@ class Assembly:
         self._sparse_name = ""
         self.unseen: dict[str, int] = {}
         self.unseen_nulls: dict[str, int] = {}
+        # By column: the rows that have been counted for it, so that its products do not count them again.
+        self._unseen_rows: dict[str, np.ndarray] = {}
 
     def block(self, features: pa.RecordBatch, target: np.ndarray, weights: np.ndarray) -> Block:
         """`features` begins with the layout's columns, in their order."""
@@ -131,8 +135,7 @@ class Assembly:
                     elements = vector_values(array_of(column.name), column, self._rows)
                     self._dense.put(self._layout.dense_starts[term.name] - 1, list(elements))
                 case Lookup(part, factor):
-                    keyed = self._among_many_texts(term.name, part, factor)
-                    self._keyed.append(keyed or _Keyed(term.name, part, *self._factors.coded(factor)))
+                    self._keyed.append(self._looked_up(term, part, factor))
                     slots = self._keyed[-1].slots
                 case Buckets(factor):
                     positions = self._layout.bucket_ranges[term.name]
@@ -144,6 +147,18 @@ class Assembly:
                     assert_never(primitive)
         if slots:
             self._flag(term.name, None, slots[0].codes < 0)
+
+    def _looked_up(self, term: Term, part: str, factor: Factor) -> _Keyed:
+        if not isinstance(factor, Cells):
+            keyed = self._among_many_texts(term.name, part, factor)
+            return keyed or _Keyed(term.name, part, *self._factors.coded(factor))
+        if self._frozen:
+            cells = self._factors.cells(factor.factors, known=self._layout.groups.get((term.name, part), Group()))
+        else:
+            cells = self._factors.cells(factor.factors, most=MAX_LEVELS)
+        if cells is None:
+            raise TooManyLevels.of([term])
+        return _Keyed(term.name, part, *cells)
 
     def _among_many_texts(self, term: str, part: str, factor: Factor) -> _Keyed | None:
         """Let Arrow find the levels that the layout has, where there are too many to pass through Python."""
@@ -237,11 +252,27 @@ class Assembly:
         return np.concatenate([keyed.known + np.int32(layout.keys_start - self._layout.keys_start), positions])
 
     def _note_unseen(self, keyed: _Keyed, unseen: np.ndarray) -> None:
-        if keyed.part != MISSING:
-            self._count_unseen(keyed.term if keyed.part == "level" else f"{keyed.term}.{keyed.part}", unseen)
-        # A missing number takes the mean, as it would have in training, so it is no surprise.
-        elif keyed.term not in self._layout.dense_starts:
-            self.unseen_nulls[keyed.term] = int(np.count_nonzero(unseen))
+        term = self._layout.terms_by_name[keyed.term]
+        if keyed.part == MISSING:
+            # A missing number takes the mean, as it would have in training, so it is no surprise.
+            if not term.dense_width:
+                self._count_unseen_nulls(term, unseen)
+            return
+        if isinstance(term.factor, Cells):
+            for column in term.columns:
+                if column.name in self._unseen_rows:
+                    unseen = unseen & ~self._unseen_rows[column.name]
+        else:
+            name = term.columns[0].name
+            self._unseen_rows[name] = self._unseen_rows.get(name, False) | unseen
+        self._count_unseen(keyed.term if keyed.part == "level" else f"{keyed.term}.{keyed.part}", unseen)
+
+    def _count_unseen_nulls(self, term: Term, missing: np.ndarray) -> None:
+        """Count by column, however many terms read it. A row may also be missing because a number is undefined."""
+        for column in term.columns:
+            nulls = missing & missing_rows(self._expressions.array_of(column.name), column, self._rows)
+            if nulls.any():
+                self.unseen_nulls[column.name] = int(np.count_nonzero(nulls))
 
     def _count_unseen(self, name: str, unseen: np.ndarray) -> None:
         self.unseen[name] = self.unseen.get(name, 0) + int(unseen.sum())

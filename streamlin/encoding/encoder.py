@@ -13,7 +13,7 @@ from streamlin import arrays
 from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
 from streamlin.design.layout import Layout
-from streamlin.design.undecodable import not_utf8
+from streamlin.design.undecodable import naming_undecodable
 from streamlin.encoding.assembly import Assembly, missing_rows
 from streamlin.encoding.conditions import rule_codes, uniform
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
@@ -101,10 +101,8 @@ class Encoder:
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
-        try:
+        with naming_undecodable(piece.origin, piece.batch):
             block, tally = self._encode(self._without_missing_numbers(piece), layout)
-        except UnicodeDecodeError as error:
-            raise not_utf8(error, piece.origin, [piece.batch]) from error
         if self.design.reading.skip_bad_rows:
             tally = replace(tally, bad_rows=bad_rows_in(piece.batch))
         return block, tally
@@ -161,9 +159,8 @@ class Encoder:
             block = replace(block, folds=(draws * self.folds).astype(np.int32))
         if self.observer is not None and self.subset == "train":
             self.observer(block, piece.part, _numbers(rows))
-        return block, replace(
-            tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls, undefined=expressions.undefined
-        )
+        undefined = tally.undefined | expressions.undefined
+        return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls, undefined=undefined)
 
     def chosen_rows(self, piece: Piece) -> np.ndarray:
         """Return the indices of the rows that `encode` would keep, without encoding their features."""
@@ -175,7 +172,8 @@ class Encoder:
         if self.design.numeric_target:
             labels = -np.isnan(arrays.floats(target)).astype(np.int32)
         else:
-            labels, _ = self._labels(target)
+            with naming_undecodable(piece.origin, piece.batch):
+                labels, _ = self._labels(target)
         weights = unit_weights(batch.num_rows)
         if self.design.weight is not None:
             weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
@@ -243,6 +241,7 @@ class Encoder:
             if design.nulls == "error" and missing.any():
                 raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
             drop("incomplete", missing)
+        undefined_rows = {}
         if design.nulls != "impute":
             expressions = Expressions(partial(self._column, batch), rows)
             for operation in design.operations:
@@ -250,8 +249,12 @@ class Encoder:
                 if design.nulls == "error" and undefined.any():
                     problem = f"{expression_text(operation)} is undefined. Use --nulls impute or drop."
                     raise rows.error(columns_in(operation)[0].name, undefined.argmax(), problem)
+                if undefined.any():
+                    undefined_rows[expression_text(operation)] = int(np.count_nonzero(undefined))
                 drop("incomplete", undefined)
-        return kept, Tally(used=len(kept) - sum(counts.values()), unseen={}, unseen_nulls={}, undefined={}, **counts)
+        return kept, Tally(
+            used=len(kept) - sum(counts.values()), unseen={}, unseen_nulls={}, undefined=undefined_rows, **counts
+        )
 
 
 def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -> str:

@@ -1,7 +1,8 @@
 """The levels of factors in one batch, as codes or as hashes."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -82,34 +83,49 @@ class Factors:
                 values = self._expressions.values(expression)
                 return CodedFactor([Slot(-np.isnan(values).astype(np.int32), values)], range(1))
             case Cells(factors):
-                return self._cells(factors)
+                cells = self.cells(factors)
+                assert cells is not None
+                return cells
             case _:
                 assert_never(factor)
 
-    def _cells(self, factors: Sequence[Factor]) -> CodedFactor:
-        """Each combination of listed levels that occurs gets the whole grid of the other factors.
+    def cells(
+        self, factors: Sequence[Factor], most: float = math.inf, known: Container[Level] | None = None
+    ) -> CodedFactor | None:
+        """Code a product, or return None if it has more than `most` cells.
 
-        A smoothing penalty can then fill in the cells that have no rows.
+        Each combination of listed levels that occurs gets the whole grid of the other factors, so that a smoothing
+        penalty can fill in the cells that have no rows. If only the `known` cells matter, then one of the other
+        combinations stands for them all.
         """
         listed = [index for index, factor in enumerate(factors) if grid_size(factor) is None]
         gridded = [index for index in range(len(factors)) if index not in listed]
+        grid_levels = [self.coded(factors[index]).levels for index in gridded]
+        order = np.argsort([*listed, *gridded]).tolist()
+
+        def in_order(cell: tuple[Level, ...]) -> tuple[Level, ...]:
+            return tuple([cell[place] for place in order])
+
         codes, combinations = self._combinations([factors[index] for index in listed])
+        if known is not None:
+            corner = (0,) * len(gridded)
+            is_known = np.array([in_order(combination + corner) in known for combination in combinations], bool)
+            codes, combinations = _with_one_unknown(codes, combinations, is_known)
+        if len(combinations) * math.prod(map(len, grid_levels)) > most:
+            return None
         slots = [Slot(codes)]
         for index in gridded:
             other = self.coded(factors[index])
             slots = [_crossed(ours, theirs, len(other.levels)) for ours in slots for theirs in other.slots]
-        grid = list(itertools.product(*(self.coded(factors[index]).levels for index in gridded)))
+        grid = list(itertools.product(*grid_levels))
         cells = [combination + point for combination in combinations for point in grid]
-        order = np.argsort([*listed, *gridded]).tolist()
-        if order != sorted(order):
-            cells = [tuple([cell[place] for place in order]) for cell in cells]
-        return CodedFactor(slots, cells)
+        return CodedFactor(slots, cells if order == sorted(order) else list(map(in_order, cells)))
 
     def _combinations(self, factors: Sequence[Factor]) -> tuple[np.ndarray, list[tuple[Level, ...]]]:
         codes = np.zeros(len(self._expressions.rows.numbers), np.int32)
         combinations: list[tuple[Level, ...]] = [()]
         for factor in factors:
-            own, levels = _distinct_levels(self.coded(factor))
+            own, levels = distinct_levels(self.coded(factor))
             missing = (codes < 0) | (own < 0)
             codes, pairs = arrays.whole_codes(codes * np.int64(len(levels)) + own, missing if missing.any() else None)
             combinations = [(*combinations[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs]
@@ -157,13 +173,24 @@ def _hats(values: np.ndarray, knots: tuple[float, ...]) -> list[Slot]:
     return [Slot(codes[0], weights[0]), Slot(codes[1], weights[1])]
 
 
-def _distinct_levels(factor: CodedFactor) -> tuple[np.ndarray, list[Level]]:
+def distinct_levels(factor: CodedFactor) -> tuple[np.ndarray, list[Level]]:
     """Return the codes and levels of a factor of one slot, with one code for each level."""
     places = {level: place for place, level in enumerate(dict.fromkeys(factor.levels))}
     codes = factor.slots[0].codes
     if len(places) < len(factor.levels):
         codes = np.array([*(places[level] for level in factor.levels), -1], np.int32)[codes]
     return codes, list(places)
+
+
+def _with_one_unknown(
+    codes: np.ndarray, levels: list[tuple[Level, ...]], is_known: np.ndarray
+) -> tuple[np.ndarray, list[tuple[Level, ...]]]:
+    """Give all the unknown levels the code of the first of them."""
+    if is_known.all():
+        return codes, levels
+    stands_for = np.where(is_known, np.arange(len(levels)), is_known.argmin())
+    kept, new_codes = np.unique(stands_for, return_inverse=True)
+    return np.append(new_codes, -1).astype(np.int32)[codes], [levels[code] for code in kept]
 
 
 def _crossed(first: Slot, second: Slot, second_levels: int) -> Slot:

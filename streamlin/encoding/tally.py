@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from streamlin.wording import counted
 
+_SHOWN = 8
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -13,8 +15,8 @@ class Tally:
     incomplete: int = 0  # dropped for a null feature
     weightless: int = 0
     other_side: int = 0  # of the holdout
-    unseen: dict[str, int] = field(default_factory=dict)  # by column: values that the model does not know
-    unseen_nulls: dict[str, int] = field(default_factory=dict)  # by column of levels that had none in training
+    unseen: dict[str, int] = field(default_factory=dict)  # by term: values that the model does not know
+    unseen_nulls: dict[str, int] = field(default_factory=dict)  # by column that had none in training
     bad_rows: int = 0  # left out by --skip-bad-rows before they became rows, so not among those read
     undefined: dict[str, int] = field(default_factory=dict)  # by expression: rows in which it has no value
 
@@ -44,3 +46,12 @@ def bad_row_warnings(bad_rows: int) -> list[str]:
     if not bad_rows:
         return []
     return [f"Skipped {counted(bad_rows, 'row')} with too few or too many cells (--skip-bad-rows)."]
+
+
+def undefined_warnings(tally: Tally, where: str = "") -> list[str]:
+    """Tell of the expressions that had no value in rows in which their columns had one."""
+    counts = [f"{text!r} in {counted(rows, 'row')}" for text, rows in sorted(tally.undefined.items())]
+    if not counts:
+        return []
+    rest = f" and {len(counts) - _SHOWN:,} more" if len(counts) > _SHOWN else ""
+    return [f"Undefined{where}, and so taken as missing: {', '.join(counts[:_SHOWN])}{rest}."]

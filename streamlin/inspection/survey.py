@@ -8,9 +8,11 @@ import numpy as np
 
 from streamlin import arrays
 from streamlin.arrays import kind_of
+from streamlin.design.columns import choose_features
 from streamlin.design.design import Design, column_of
+from streamlin.design.finding import find_column
 from streamlin.design.layout import columns_of
-from streamlin.design.roles import assign_roles, choose_features, find_column
+from streamlin.design.roles import assign_roles
 from streamlin.design.targets import named_target
 from streamlin.design.undecodable import not_utf8
 from streamlin.encoding.conditions import rule_codes

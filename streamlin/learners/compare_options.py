@@ -2,7 +2,7 @@
 
 # Those of FitOptions that LDA, least squares, the perceptron and SGD all honour.
 COMPARE_OPTIONS = (
-    "target", "features", "exclude", "categorical", "hash", "hash_bits", "weight", "class_weight", "nulls",
+    "target", "features", "terms", "exclude", "categorical", "hash", "hash_bits", "weight", "class_weight", "nulls",
     "seed", "holdout",
 )  # fmt: skip
 DEFAULT_HOLDOUT = 0.2

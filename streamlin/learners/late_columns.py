@@ -2,23 +2,53 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
+from streamlin.design.columns import choose_features
 from streamlin.design.design import Design
-from streamlin.design.roles import choose_features
+from streamlin.design.finding import is_named
+from streamlin.design.written import is_usual
 from streamlin.options import FitOptions
 from streamlin.sources import Source
+from streamlin.sources.streams import StreamSource, late_columns
+from streamlin.sources.wrapper import WrappedSource
 from streamlin.terms.base import Term
 from streamlin.terms.primitives import Entries
+from streamlin.wording import listed
 
 
 def is_wanted(name: str, options: FitOptions) -> bool:
     """Say whether the options would make a feature of a column of this name."""
-    return not _matches(name, options.exclude) and (not options.features or _matches(name, options.features))
+    return not is_named(name, options.exclude) and (not options.features or is_named(name, options.features))
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(name.lower() == pattern.lower() or fnmatchcase(name, pattern) for pattern in patterns)
+def excluding_present(options: FitOptions, source: Source) -> FitOptions:
+    """Return the options without the names in `exclude` that only a later batch of a stream can bring."""
+    inner = source
+    while isinstance(inner, WrappedSource):
+        inner = inner.inner
+    if not isinstance(inner, StreamSource):
+        return options
+    absent = _unmatched(options.exclude, source.schema.names)
+    return replace(options, exclude=tuple(pattern for pattern in options.exclude if pattern not in absent))
+
+
+def late_column_warnings(source: Source, options: FitOptions) -> list[str]:
+    """Tell, once a stream has been read, of the columns that came too late and of those that never came."""
+    late = late_columns(source)
+    warnings = []
+    if wanted := [name for name in late if is_wanted(name, options)]:
+        warnings.append(
+            f"Left out {listed(wanted)}: the first batch lacks it. Add it there, as nulls, or use a Trainer."
+        )
+    names = [*source.schema.names, *late]
+    if absent := _unmatched(options.exclude, names):
+        warnings.append(f"--exclude names {listed(absent)}, which no batch has. They have {listed(names, 20)}.")
+    return warnings
+
+
+def _unmatched(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
+    known = set(names)
+    return [each for each in patterns if each not in known and not any(is_named(name, [each]) for name in names)]
 
 
 def can_be_null(term: Term) -> bool:
@@ -28,10 +58,10 @@ def can_be_null(term: Term) -> bool:
 
 def terms_of(names: Sequence[str], options: FitOptions, source: Source) -> tuple[Sequence[Term], dict[str, str]]:
     """Return the terms that this batch makes of these columns, and the reason for each that can have none."""
-    categorical = tuple(name for name in names if _matches(name, options.categorical))
-    hashed = tuple(name for name in names if _matches(name, options.hash))
+    categorical = tuple(name for name in names if is_named(name, options.categorical))
+    hashed = tuple(name for name in names if is_named(name, options.hash))
     kinds = replace(options, features=(), exclude=(), categorical=categorical, hash=hashed)
-    terms, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, judge=False)
+    terms, reasons, _ = choose_features(source, kinds, {*source.schema.names} - {*names}, screen=False)
     return terms, reasons
 
 
@@ -52,4 +82,6 @@ def joining_from(other: Design, design: Design, left_out: Collection[str]) -> li
         return []
     # A name that differs in letter case alone is a mistake, not another column.
     known = {name.lower() for name in (*design.kinds(), *left_out)}
-    return [term.name for term in other.terms if term.name.lower() not in known and can_be_null(term)]
+    return [
+        term.name for term in other.terms if term.name.lower() not in known and is_usual(term) and can_be_null(term)
+    ]

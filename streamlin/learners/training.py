@@ -13,14 +13,15 @@ import numpy as np
 
 from streamlin.design.layout import TooManyLevels
 from streamlin.design.roles import Roles, assign_roles
+from streamlin.design.written import check_references
 from streamlin.encoding.encoder import Encoder, bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.job import Job
-from streamlin.learners.late_columns import is_wanted
+from streamlin.learners.late_columns import excluding_present, late_column_warnings
 from streamlin.learners.sampling import Sampler
-from streamlin.learners.terms.fitting import with_fitted_terms
+from streamlin.learners.terms.fitting import SETTLED_DESIGN, with_fitted_terms
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions
@@ -28,10 +29,9 @@ from streamlin.runners.checkpoint import Checkpoint
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
 from streamlin.sources import BAD_ROWS, Source, Split
-from streamlin.sources.streams import late_columns
 from streamlin.states.moments import TooWide
 from streamlin.states.summary import Summary
-from streamlin.wording import listed
+from streamlin.terms import Product
 
 Learner = Callable[[Job], Sequence[Fitted]]
 # The key under which checkpoints list the categories that were hashed for their number of levels.
@@ -63,7 +63,7 @@ def train(
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
         checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source, command))
-        roles = assign_roles(source, options, screen_columns)
+        roles = assign_roles(source, excluding_present(options, source), screen_columns)
         job = Job(
             source=roles.source,
             encoder=Encoder.for_training(roles.design),
@@ -74,12 +74,12 @@ def train(
             cleanup=cleanup,
         )
         if options.terms:
-            job, terms = with_fitted_terms(job)
-            roles = replace(roles, design=replace(roles.design, terms=terms))
+            job, design = with_fitted_terms(job)
+            roles = roles.with_design(design)
         job = replace(job, options=roles.design.options_for(job.options))
         roles = replace(roles, design=replace(roles.design, separate_buckets=job.options.penalty.is_per_term))
         sampler = Sampler()
-        # A category that proves to have too many levels is hashed, and the fit starts again.
+        # A term that proves to have too many levels is hashed, and the fit starts again.
         while True:
             hashed = checkpoint.recall(_HASHED, ())
             job = _prepared(job, roles.hashing(hashed, options), sampler)
@@ -89,12 +89,13 @@ def train(
                 models = learner(job)
                 break
             except (TooManyLevels, TooWide) as error:
-                if not (screen_columns and job.source.repeatable and (names := _past_level_limit(job, error))):
+                if not (names := _terms_to_hash(job, error, screen_columns)):
                     raise
-                checkpoint.start_over(**{_HASHED: (*hashed, *names)})
+                checkpoint.start_over(**{_HASHED: (*hashed, *names), SETTLED_DESIGN: checkpoint.peek(SETTLED_DESIGN)})
             gc.collect()  # the error, its futures and the readers that it stopped hold each other
-        if late := [name for name in late_columns(source) if is_wanted(name, options)]:
-            job.warn(f"Left out {listed(late)}: the first batch lacks it. Add it there, as nulls, or use a Trainer.")
+        check_references(models[0].layout)
+        for warning in late_column_warnings(source, options):
+            job.warn(warning)
         for warning in advice(job, models[0], sampler.sample()):
             job.warn(warning)
         models = _finished(job, models, roles.notes, started)
@@ -113,6 +114,16 @@ def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
     if job.design.holdout is not None or job.options.class_weight or counts_in_stream:
         return job.repeatable()
     return job
+
+
+def _terms_to_hash(job: Job, error: TooManyLevels | TooWide, screen_columns: bool) -> list[str]:
+    """Return the terms that another attempt can hash to avoid the error. Without screening those are only products."""
+    hashable = {
+        term.name for term in job.design.terms if term.hashed() and (screen_columns or isinstance(term, Product))
+    }
+    if not (hashable and job.source.repeatable):
+        return []
+    return [name for name in _past_level_limit(job, error) if name in hashable]
 
 
 def _past_level_limit(job: Job, error: TooManyLevels | TooWide) -> Sequence[str]:
@@ -146,6 +157,8 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
         from streamlin.learners.holdout import score_holdout
 
         holdouts = score_holdout(job, models)
+    for notice in job.checkpoint.notices:
+        job.warn(notice)
     facts: dict[str, Any] = {
         "warnings": tuple(job.warnings),
         "resumed": job.checkpoint.resumed,

@@ -85,6 +85,16 @@ class Term(ABC):
         """Whether it has all the parameters that come from the training rows."""
         return True
 
+    @property
+    def counts_levels(self) -> bool:
+        """Whether fitting it takes a count over all the training rows, and not just a sample."""
+        return False
+
+    @property
+    def features_asked(self) -> int:
+        """How many features its text asks for, where the levels that only the data can tell count as one."""
+        return max(self.dense_width, 1)
+
     def fitted(self, sample: TrainingSample) -> Self:
         return self
 

@@ -48,6 +48,10 @@ class Bins(Term):
     def is_fitted(self) -> bool:
         return self.edges is not None
 
+    @property
+    def features_asked(self) -> int:
+        return self.count or len(self.edges or ()) + 1
+
     def fitted(self, sample: TrainingSample) -> Self:
         """Each edge is the value that has most nearly its share of the weight below it. Ties can leave fewer bins."""
         if self.count is None or self.is_fitted:
@@ -60,7 +64,7 @@ class Bins(Term):
         return replace(self, edges=tuple(values[np.unique(places.round().astype(int))].tolist()))
 
     def pinned(self) -> Self:
-        return replace(self, count=None)
+        return replace(self, count=None) if self.edges else self
 
     def lower(self) -> tuple[Primitive, ...]:
         return (Lookup("level", Intervals(self.expression, self.edges or ())),)

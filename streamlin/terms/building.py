@@ -4,14 +4,24 @@ import difflib
 from collections.abc import Callable
 
 from streamlin.errors import DataError, StreamlinError, UsageError
-from streamlin.limits import MAX_TERMS
-from streamlin.terms import KINDS, Term, usual_term
+from streamlin.limits import MAX_TERM_FEATURES, MAX_TERMS
+from streamlin.terms import KINDS, Product, Term, usual_term
 from streamlin.terms.expression import Formula
-from streamlin.terms.primitives import FUNCTIONS, Column, Constant, Days, Expression, Operation, columns_in
+from streamlin.terms.primitives import (
+    FUNCTIONS,
+    LARGEST_NUMBER,
+    Column,
+    ColumnKind,
+    Constant,
+    Days,
+    Expression,
+    Operation,
+    columns_in,
+)
 from streamlin.terms.syntax import Call, Literal, Name, Node, error_at, is_auto, parse
 
-# Given a name and whether it is wanted as a category, returns the column or raises an error.
-ColumnFinder = Callable[[str, bool], Column]
+# Given a name and the kind that its place in a term calls for, if any, returns the column or raises an error.
+ColumnFinder = Callable[[str, ColumnKind | None], Column]
 
 _OPERATORS = ("+", "-", "*", "/", "**")
 _HOLDS = {"category": "levels", "date": "dates", "time": "times", "vector": "lists", "sparse": "sparse rows"}
@@ -24,15 +34,28 @@ def has_auto(text: str) -> bool:
 def written_terms(text: str, find: ColumnFinder) -> list[Term]:
     """Return the terms that the text spells out, each once, without the parameters that come from the data."""
     builder = Builder(text, find)
-    terms: dict[str, Term] = {}
+    terms: dict[tuple[str, ...], Term] = {}
+    features = 0
     for node in parse(text):
         if is_auto(node):
             continue
         if len(terms) == MAX_TERMS:
             raise builder.error(node, f"there are more than {MAX_TERMS:,} terms.")
         term = builder.term(node)
-        terms.setdefault(term.text, term)
+        # The order of a product's factors changes only the names of its features.
+        key = tuple(sorted(factor.text for factor in term.factors)) if isinstance(term, Product) else (term.text,)
+        if key in terms:
+            continue
+        terms[key] = term
+        features += term.features_asked
+        if features > MAX_TERM_FEATURES:
+            raise builder.error(node, f"the terms up to here make more than {MAX_TERM_FEATURES:,} features.")
     return list(terms.values())
+
+
+def check_text(text: str) -> None:
+    """Refuse a text that is wrong whatever the columns are."""
+    written_terms(text, lambda name, wanted: Column(name, wanted or "number"))
 
 
 class Builder:
@@ -52,7 +75,7 @@ class Builder:
                     return kind.from_call(node, self)
         return Formula(self.varying_expression(node))
 
-    def column(self, node: Node, as_category: bool = False) -> Column:
+    def column(self, node: Node, wanted: ColumnKind | None = None) -> Column:
         if isinstance(node, Literal) and isinstance(node.value, str):
             raise self.error(node, "quotes make text. Put a column's name in backticks, or leave it bare.")
         if not isinstance(node, Name):
@@ -60,14 +83,14 @@ class Builder:
         if is_auto(node):
             raise self.error(node, "auto stands alone between commas. A column of that name goes in backticks.")
         try:
-            return self._find(node.name, as_category)
+            return self._find(node.name, wanted)
         except (DataError, UsageError) as error:
             raise type(error)(str(self.error(node, str(error)))) from None
 
     def time_column(self, call: Call) -> Column:
         """Return the one argument of a function of a date or time."""
         self.check(call, f"{call.function}(t)")
-        column = self.column(call.arguments[0])
+        column = self.column(call.arguments[0], "time")
         if column.kind not in ("date", "time"):
             problem = f"{call.function} needs dates or times, and {column.name!r} holds none."
             raise self.error(call.arguments[0], f"{problem} In text, --date-format says how they are spelt.")
@@ -81,7 +104,7 @@ class Builder:
 
     def _expression(self, node: Node) -> Expression:
         if isinstance(node, Literal) and not isinstance(node.value, str):
-            return Constant(float(node.value))
+            return Constant(self.number(node))
         if not isinstance(node, Call):
             column = self.column(node)
             if column.kind not in ("number", "bool"):
@@ -122,7 +145,9 @@ class Builder:
     def number(self, node: Node) -> float:
         if not isinstance(node, Literal) or isinstance(node.value, str):
             raise self.error(node, "expected a plain number.")
-        return float(node.value)
+        if abs(node.value) >= LARGEST_NUMBER:
+            raise self.error(node, "this number is too large.")
+        return float(node.value) or 0.0  # never a negative zero
 
     def rising_numbers(self, nodes: tuple[Node, ...]) -> tuple[float, ...]:
         numbers = tuple(map(self.number, nodes))

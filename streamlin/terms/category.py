@@ -39,12 +39,16 @@ class Category(ColumnTerm):
         usage = "category(x, reference='a', min_rows=50), or the levels to keep, as in category(x, 'a', 'b')"
         has_levels = len(call.arguments) > 1
         builder.check(call, usage, range(1, MAX_LEVELS), ("reference",) if has_levels else ("reference", "min_rows"))
-        column = builder.column(call.arguments[0], as_category=True)
-        reference = call.keywords.get("reference")
+        column = builder.column(call.arguments[0], "category")
+        if column.kind != "category":
+            raise builder.error(call.arguments[0], f"{column.name!r} holds lists, which cannot be levels.")
+        reference = _level(call.keywords["reference"], column, builder) if "reference" in call.keywords else None
         kept = {_level(node, column, builder) for node in call.arguments[1:]}
+        if kept and reference is not None:
+            kept.add(reference)
         return cls(
             column,
-            reference=None if reference is None else _level(reference, column, builder),
+            reference=reference,
             min_rows=builder.whole_keyword(call, "min_rows", 1, 10**15),
             kept=tuple(sorted(kept, key=level_order)) or None,
             written=True,
@@ -71,6 +75,14 @@ class Category(ColumnTerm):
     def is_fitted(self) -> bool:
         return self.min_rows is None or self.kept is not None
 
+    @property
+    def counts_levels(self) -> bool:
+        return not self.is_fitted
+
+    @property
+    def features_asked(self) -> int:
+        return len(self.kept or ()) + 1
+
     def fitted(self, sample: TrainingSample) -> Self:
         """The reference level is never pooled."""
         if self.min_rows is None or self.is_fitted:
@@ -79,23 +91,28 @@ class Category(ColumnTerm):
         kept = [level for level, rows in counts.items() if rows >= self.min_rows or level == self.reference]
         if len(kept) >= MAX_LEVELS:
             raise LimitError(
-                f"{self.text} keeps {len(kept):,} levels, and the limit is {MAX_LEVELS:,}. Raise min_rows."
+                f"{self.text!r} keeps {len(kept):,} levels, and the limit is {MAX_LEVELS:,}. Raise min_rows."
             )
         return replace(self, kept=tuple(sorted(kept, key=level_order)))
 
     def pinned(self) -> Self:
-        return replace(self, min_rows=None)
+        return replace(self, min_rows=None) if self.kept else self
 
     def lower(self) -> tuple[Primitive, ...]:
         levels = Levels(self.column)
-        return (Lookup("level", levels if self.kept is None else Pooled(levels, self.kept)),)
+        if self.kept is None and self.min_rows is None:
+            return (Lookup("level", levels),)
+        return (Lookup("level", Pooled(levels, self.kept or ())),)
 
     def reference_level(self, levels: Collection[Level]) -> Level:
         if self.reference is None:
             return min([level for level in levels if level is not OTHER] or levels, key=level_order)
         if self.reference not in levels:
             found = listed(sorted((level for level in levels if level is not OTHER), key=level_order))
-            raise DataError(f"--terms: the reference of {self.text} is in no training row. The levels are {found}.")
+            raise DataError(
+                f"--terms: the reference {self.reference!r} of {self.column.name!r} is in no training row. "
+                f"The levels are {found}."
+            )
         return self.reference
 
     def feature_name(self, part: str, level: Level) -> str:
@@ -104,7 +121,9 @@ class Category(ColumnTerm):
         return super().feature_name(part, level)
 
     def hashed(self) -> Term | None:
-        return Hashed(self.column) if self.kept is None and not self.beside_column else None
+        """Buckets have no names, so they cannot honour a choice of levels."""
+        chooses_levels = self.kept is not None or self.min_rows is not None or self.reference is not None
+        return None if chooses_levels or self.beside_column else Hashed(self.column)
 
 
 def _level(node: Node, column: Column, builder: Builder) -> Level:

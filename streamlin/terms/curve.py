@@ -10,7 +10,7 @@ import numpy as np
 from streamlin.limits import MAX_KNOTS
 from streamlin.terms.base import MISSING, Term, TrainingSample
 from streamlin.terms.expression import expression_text
-from streamlin.terms.primitives import Expression, Hats, Level, Lookup, Primitive
+from streamlin.terms.primitives import LARGEST_NUMBER, Expression, Hats, Level, Lookup, Primitive
 from streamlin.terms.syntax import Call, literal_text
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Curve(Term):
             builder.whole_keyword(call, "knots", 2, MAX_KNOTS),
             builder.rising_numbers(call.arguments[1:]),
             has_knots,
-            tuple(np.linspace(0, 1, len(call.arguments) - 1).tolist()),
+            _even_places(len(call.arguments) - 1),
         )
 
     @property
@@ -62,6 +62,10 @@ class Curve(Term):
     def is_fitted(self) -> bool:
         return bool(self.knots)
 
+    @property
+    def features_asked(self) -> int:
+        return len(self.knots) or self.most_knots or _KNOTS
+
     def fitted(self, sample: TrainingSample) -> Self:
         if self.is_fitted:
             return self
@@ -70,7 +74,9 @@ class Curve(Term):
         return replace(self, knots=tuple(knots.tolist()), places=tuple(places.tolist()))
 
     def pinned(self) -> Self:
-        return replace(self, most_knots=None, knots_given=True)
+        if len(self.knots) < 2:
+            return self
+        return replace(self, most_knots=None, knots_given=True, places=_even_places(len(self.knots)))
 
     def lower(self) -> tuple[Primitive, ...]:
         return (Lookup("level", Hats(self.expression, self.knots)),)
@@ -78,6 +84,10 @@ class Curve(Term):
     def feature_name(self, part: str, level: Level) -> str:
         curve = f"curve({expression_text(self.expression)})"
         return f"{curve}:missing" if part == MISSING else f"{curve}[{self.knots[level]:.7g}]"
+
+
+def _even_places(knots: int) -> tuple[float, ...]:
+    return tuple(np.linspace(0, 1, knots).tolist())
 
 
 def place_knots(values: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +102,9 @@ def place_knots(values: np.ndarray, weights: np.ndarray, most: int) -> tuple[np.
     offsets = values - _median(values, weights)
     usual_distance = _median(np.abs(offsets[offsets != 0]), weights[offsets != 0])
     chosen = np.arange(len(values))
-    scales = (np.cumsum(weights) - weights / 2, chosen, np.arcsinh(offsets / (2 * usual_distance)))
+    # The floor keeps the ratio finite.
+    unit = max(2 * usual_distance, 1 / LARGEST_NUMBER)
+    scales = (np.cumsum(weights) - weights / 2, chosen, np.arcsinh(offsets / unit))
     places = np.mean([(scale - scale[0]) / (scale[-1] - scale[0]) for scale in scales], axis=0)
     if len(values) > most:
         chosen = np.unique(np.interp(np.linspace(0, 1, most), places, chosen).round().astype(int))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Self
 
-from streamlin.errors import LimitError
 from streamlin.limits import MAX_FACTORS, MAX_LEVELS
 from streamlin.terms.base import MISSING, Term, TrainingSample
 from streamlin.terms.curve import Curve
@@ -21,7 +20,6 @@ from streamlin.terms.primitives import (
     Primitive,
     Slope,
     Value,
-    grid_size,
 )
 from streamlin.terms.syntax import Call
 
@@ -71,14 +69,17 @@ class Product(Term):
     def is_fitted(self) -> bool:
         return all(factor.is_fitted for factor in self.factors)
 
+    @property
+    def counts_levels(self) -> bool:
+        return any(factor.counts_levels for factor in self.factors)
+
+    @property
+    def features_asked(self) -> int:
+        """Cells beyond the limit of one term are hashed, and so add no more."""
+        return min(math.prod(_as_factor(factor).features_asked for factor in self.factors), MAX_LEVELS)
+
     def fitted(self, sample: TrainingSample) -> Self:
-        product = replace(self, factors=tuple(_fitted_factor(factor, sample) for factor in self.factors))
-        grid = math.prod(grid_size(factor) or 1 for factor in product.cells.factors)
-        if grid > MAX_LEVELS and not self.hashes_cells:
-            raise LimitError(
-                f"{self.text} has {grid:,} cells, and the limit is {MAX_LEVELS:,}. Use fewer knots or bins."
-            )
-        return product
+        return replace(self, factors=tuple(_fitted_factor(factor, sample) for factor in self.factors))
 
     def pinned(self) -> Self:
         return replace(self, factors=tuple(factor.pinned() for factor in self.factors))
@@ -111,7 +112,15 @@ class Product(Term):
         return replace(self, hashes_cells=True) if self.lookups else None
 
 
-def _fitted_factor(factor: Term, sample: TrainingSample) -> Term:
-    if isinstance(factor, Curve) and factor.most_knots is None:
-        return replace(replace(factor, most_knots=_KNOTS).fitted(sample), most_knots=None)
-    return factor.fitted(sample)
+def _as_factor(term: Term) -> Term:
+    if isinstance(term, Curve) and term.most_knots is None:
+        return replace(term, most_knots=_KNOTS)
+    return term
+
+
+def _fitted_factor(term: Term, sample: TrainingSample) -> Term:
+    """A curve's text stays as it was written."""
+    fitted = _as_factor(term).fitted(sample)
+    if isinstance(term, Curve) and isinstance(fitted, Curve):
+        return replace(fitted, most_knots=term.most_knots)
+    return fitted

@@ -78,7 +78,7 @@ def test_reading_parquet_counts_the_dictionaries_that_arrow_holds(tmp_path):
         paths = [tmp_path / f"{use_dictionary}-{number}.parquet" for number in range(2)]
         for path, part in zip(paths, (table[:10], table), strict=True):
             pq.write_table(part, path, use_dictionary=use_dictionary, data_page_size=4096, compression="lz4")
-        roles = assign_roles(open_source(paths), FitOptions(exclude="unread"), judge=False)
+        roles = assign_roles(open_source(paths), FitOptions(exclude="unread"), screen=False)
         encoder = Encoder.for_training(roles.design)
         estimated.append(Needs.of(roles.source, encoder).reading)
         before, batches = pa.total_allocated_bytes(), roles.source.splits[1].read(encoder.inputs, 100)

@@ -1,27 +1,67 @@
-"""Giving each written term the parameters that come from the training rows: knots, edges and pooled levels."""
+"""Settling the terms on the training rows: their knots, edges and pooled levels, and which products are hashed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamlin.design.design import Design
+from streamlin.design.hashing import with_hashed, with_terms
+from streamlin.design.written import with_reference
 from streamlin.learners.job import Job
-from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample
+from streamlin.learners.terms.cells import lists_cells, products_to_hash
+from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample, sample_of
+from streamlin.options import FitOptions
 from streamlin.terms import Term
+from streamlin.terms.base import TrainingSample
 from streamlin.terms.primitives import Column, Expression, Level
 
+# The key under which checkpoints hold the settled design.
+SETTLED_DESIGN = "design"
 
-def with_fitted_terms(job: Job) -> tuple[Job, tuple[Term, ...]]:
-    """Return the job, whose stream may have been copied to be counted, and its terms with all their parameters."""
-    terms: tuple[Term, ...] | None = job.checkpoint.recall("terms")
-    if terms is not None:
-        return job, terms
-    unfitted = [term for term in job.design.terms if not term.is_fitted]
-    rows = _TrainingRows(job, draw_sample(job, _reading_only(unfitted, job.design)) if unfitted else None)
-    terms = tuple(term.fitted(rows) for term in job.design.terms)
-    job.checkpoint.remember("terms", terms)
-    return rows.job, terms
+
+def settled_design(
+    design: Design, sample: RowSample, options: FitOptions, all_rows: TrainingSample | None = None
+) -> Design:
+    """Return the design with every parameter that comes from the rows. `fit`, `Trainer` and `inspect` all use this.
+
+    `all_rows` answers for the terms in place of the sample, where the caller can count levels in all the data.
+    """
+    terms = tuple(term.fitted(all_rows or sample) for term in design.terms)
+    return with_terms(design, with_hashed(terms, products_to_hash(terms, sample, options)), options)
+
+
+def with_fitted_terms(job: Job) -> tuple[Job, Design]:
+    """Return the job, whose stream may have been copied to be read again, and its settled design."""
+    design: Design | None = job.checkpoint.recall(SETTLED_DESIGN)
+    if design is not None:
+        return job, design
+    sampled = [term for term in job.design.terms if _needs_sample(term)]
+    if sampled and not job.source.repeatable and _reads_twice(job):
+        job = job.repeatable()
+    if sampled:
+        sample = draw_sample(job, _reading_only(sampled, job.design))
+    else:
+        sample = sample_of(job.design, job.source.name, [])
+    all_rows = _TrainingRows(job, sample)
+    _check_references_early(all_rows)
+    design = settled_design(job.design, sample, job.options, all_rows)
+    job.checkpoint.remember(SETTLED_DESIGN, design)
+    return job, design
+
+
+def _needs_sample(term: Term) -> bool:
+    return not term.is_fitted or lists_cells(term) or bool(with_reference([term]))
+
+
+def _reads_twice(job: Job) -> bool:
+    """Say whether a stream would be copied in any case. It can then be sampled all over, as a file is."""
+    options = job.options
+    if options.holdout is not None or options.class_weight or (options.passes or 1) > 1:
+        return True
+    if not (options.method.is_one_pass or options.method.is_online):
+        return True
+    return any(term.counts_levels for term in job.design.terms)
 
 
 @dataclass
@@ -29,24 +69,32 @@ class _TrainingRows:
     """Answers from the sample, except that levels are counted in all the rows."""
 
     job: Job
-    sample: RowSample | None
+    sample: RowSample
+    _counts: dict[Column, Mapping[Level, int]] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
-        return self.sample.rows if self.sample else 0
+        return self.sample.rows
 
     def distribution(self, expression: Expression) -> tuple[np.ndarray, np.ndarray]:
-        assert self.sample
         return self.sample.distribution(expression)
 
     def level_counts(self, column: Column) -> Mapping[Level, int]:
-        assert self.sample
         if self.sample.share == 1:
             return self.sample.level_counts(column)
-        if not self.job.source.repeatable:
-            self.job = self.job.repeatable()
-        terms = [term for term in self.job.design.terms if column in term.columns]
-        return count_levels(self.job, _reading_only(terms, self.job.design), column)
+        if column not in self._counts:
+            terms = [term for term in self.job.design.terms if column in term.columns]
+            self._counts[column] = count_levels(self.job, _reading_only(terms, self.job.design), column)
+        return self._counts[column]
+
+
+def _check_references_early(rows: _TrainingRows) -> None:
+    """A misspelt level should not cost a whole fit. That of a stream can be told only at its end."""
+    if not (rows.job.source.repeatable and rows.sample.rows):
+        return
+    for term in with_reference(rows.job.design.terms):
+        if term.reference not in rows.sample.level_counts(term.column):
+            term.reference_level(rows.level_counts(term.column))
 
 
 def _reading_only(terms: Sequence[Term], design: Design) -> Design:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.design.design import Design
+from streamlin.design.undecodable import naming_undecodable
 from streamlin.encoding.conditions import uniform
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
@@ -65,7 +66,7 @@ def draw_sample(job: Job, design: Design) -> RowSample:
     """
     encoder, source = Encoder.for_training(design), job.source
     if not source.repeatable:
-        return sample_of(design, source.name, _first_pieces(source.head(encoder.inputs, STREAM_ROWS), source.name))
+        return sample_of_first_rows(design, source.name, source.head(encoder.inputs, STREAM_ROWS))
     job.listener.begin("Sampling", None)
     places = np.unique(np.linspace(0, len(source.splits) - 1, min(len(source.splits), _SPLITS)).round().astype(int))
     groups = [[source.splits[place]] for place in places]
@@ -79,11 +80,23 @@ def draw_sample(job: Job, design: Design) -> RowSample:
     return RowSample(design, source.name, _as_batch(drawn.table, encoder), share)
 
 
-def sample_of(design: Design, origin: str, found: Iterable[Piece]) -> RowSample:
-    """Return all the training rows among these, which have the columns of the design's encoder."""
+def sample_of(design: Design, origin: str, found: Iterable[Piece], share: float = 0.0) -> RowSample:
+    """Return all the training rows among these, which have at least the columns that the design reads."""
     encoder = Encoder.for_training(design)
-    tables = [_taken(piece, encoder.chosen_rows(piece), design) for piece in found]
-    return RowSample(design, origin, _as_batch(_joined(tables), encoder), 0.0)
+    selected = (piece._replace(batch=piece.batch.select(encoder.inputs)) for piece in found)
+    tables = [_taken(piece, encoder.chosen_rows(piece), design) for piece in selected]
+    return RowSample(design, origin, _as_batch(_joined(tables), encoder), share)
+
+
+def sample_of_first_rows(design: Design, origin: str, batches: Sequence[pa.RecordBatch]) -> RowSample:
+    """Return the training rows among the first STREAM_ROWS of a stream. If there are fewer, they are all that it has."""
+    found = []
+    rows = 0
+    for batch in batches:
+        if rows < STREAM_ROWS:
+            found.append(Piece(batch.slice(0, STREAM_ROWS - rows), origin, 0, rows))
+        rows += batch.num_rows
+    return sample_of(design, origin, found, 1.0 if rows < STREAM_ROWS else 0.0)
 
 
 def count_levels(job: Job, design: Design, column: Column) -> Mapping[Level, int]:
@@ -128,26 +141,34 @@ def _draw(encoder: Encoder, drawn: _Draws, splits: Sequence[Split]) -> _Draws:
     return drawn
 
 
-def _first_pieces(batches: Iterable[pa.RecordBatch], origin: str) -> Iterable[Piece]:
-    first_row = 0
-    for batch in batches:
-        yield Piece(batch, origin, 0, first_row)
-        first_row += batch.num_rows
-
-
 def _taken(piece: Piece, rows: np.ndarray, design: Design) -> pa.Table:
-    """An infinite value is refused here, where its row is still known."""
+    """An infinite value, or text that is not UTF-8, is refused here, where its place is still known."""
     indices = arrays.to_arrow(rows)
     columns = {}
     for name, array in zip(piece.batch.schema.names, piece.batch.columns, strict=True):
-        if pa.types.is_string_view(arrays.value_type(array.type)):
-            array = arrays.plain(array)
-        columns[name] = arrays.plain(array.take(indices))
+        columns[name] = arrays.plain(_rows_of(array, indices))
     numbers = RowNumbers(piece.origin, rows + piece.first_row)
     for column in design.columns:
         if column.kind == "number" and pa.types.is_floating(columns[column.name].type):
             check_finite(arrays.floats(columns[column.name]), column.name, numbers)
+        elif arrays.is_text(columns[column.name].type):
+            _check_utf8(columns[column.name], piece)
     return pa.table(columns)
+
+
+def _rows_of(array: pa.Array, indices: pa.Array) -> pa.Array:
+    """Arrow cannot take rows from string views."""
+    if pa.types.is_string_view(arrays.value_type(array.type)):
+        array = arrays.plain(array)
+    return array.take(indices)
+
+
+def _check_utf8(texts: pa.Array, piece: Piece) -> None:
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        with naming_undecodable(piece.origin, piece.batch):
+            texts.to_pylist()
 
 
 def _joined(tables: Sequence[pa.Table]) -> pa.Table:
@@ -164,8 +185,9 @@ def _as_batch(table: pa.Table, encoder: Encoder) -> pa.RecordBatch:
 def _count_splits(encoder: Encoder, column: Column, splits: Sequence[Split]) -> Counter[Level]:
     counts: Counter[Level] = Counter()
     for piece in pieces(splits, encoder):
-        chosen = piece.batch.column(column.name).take(arrays.to_arrow(encoder.chosen_rows(piece)))
-        _add_counts(counts, _counts(chosen, column), column)
+        chosen = _rows_of(piece.batch.column(column.name), arrays.to_arrow(encoder.chosen_rows(piece)))
+        with naming_undecodable(piece.origin, piece.batch):
+            _add_counts(counts, _counts(chosen, column), column)
     return counts
 
 
@@ -181,6 +203,6 @@ def _add_counts(counts: Counter[Level], more: Mapping[Level, int], column: Colum
     counts.update(more)
     if len(counts) > MAX_COUNTED_LEVELS:
         raise LimitError(
-            f"{column.name!r} has more than {MAX_COUNTED_LEVELS:,} levels, too many to count for min_rows. "
+            f"{column.name!r} has more than {MAX_COUNTED_LEVELS:,} levels, too many to count for category(). "
             "Name it in --hash instead."
         )

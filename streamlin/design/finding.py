@@ -1,0 +1,52 @@
+"""Finding the columns that an option names: exactly, in another letter case, or by a glob."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from streamlin.errors import DataError
+from streamlin.sources import Source
+from streamlin.wording import listed
+
+_LIKE_A_TERM = re.compile(r"\w\(|\w\s*(\*\*|[:*/+])\s*\w")
+
+
+def no_such_column(name: str, names: Sequence[str], where: str, option: str) -> DataError:
+    folded = {other.lower(): other for other in names}
+    close = difflib.get_close_matches(name.lower(), folded, 1)
+    advice = f"Did you mean {folded[close[0]]!r}?" if close else f"It has {listed(names, 20)}."
+    if option == "--features" and _LIKE_A_TERM.search(name):
+        advice = f"To build features, use --terms. {advice}"
+    return DataError(f"{where} has no column {name!r} ({option}). {advice}")
+
+
+def find_name(name: str, names: Sequence[str], where: str, option: str) -> str:
+    """Return that name, or the only one that differs from it in letter case alone."""
+    alike = [name] if name in names else [other for other in names if other.lower() == name.lower()]
+    if len(alike) != 1:
+        raise no_such_column(name, names, where, option)
+    return alike[0]
+
+
+def find_column(name: str, source: Source, option: str) -> str:
+    return find_name(name, source.schema.names, source.name, option)
+
+
+def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, bool]:
+    """Return the columns that names or globs choose, each with whether it was named outright."""
+    names = source.schema.names
+    known = set(names)
+    chosen: dict[str, bool] = {}
+    for pattern in patterns:
+        found = [] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
+        for name in found:
+            chosen.setdefault(name, False)
+        if not found:
+            chosen[pattern if pattern in known else find_column(pattern, source, option)] = True
+    return chosen
+
+
+def is_named(name: str, patterns: Iterable[str]) -> bool:
+    """Say whether any of these names or globs would choose a column of this name."""
+    return any(name.lower() == pattern.lower() or fnmatchcase(name, pattern) for pattern in patterns)
