@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamlin.design.naming import feature_names, public_positions
+from streamlin.model.contributions import contributions_of
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import inference_of
 from streamlin.read_options import CELL_OPTIONS
+from streamlin.reporting.ranking import term_facts
 
 
 def plain(value: Any) -> Any:
@@ -37,6 +39,7 @@ def show_json(fitted: Fitted) -> dict[str, Any]:
     positions = public_positions(fitted.layout)
     content = fit_json(fitted) | {"options": plain(asdict(fitted.options))}
     content["reading"] = {name: plain(getattr(fitted.design.reading, name)) for name in CELL_OPTIONS}
+    content["terms"] = plain(term_facts(fitted, contributions_of(fitted)))
     content["features"] = feature_names(fitted.layout)
 
     def add(name: str, intercept_name: str, values: np.ndarray) -> None:

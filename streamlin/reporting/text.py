@@ -11,7 +11,10 @@ from streamlin.options import flag
 from streamlin.read_options import CELL_OPTIONS
 from streamlin.reporting.coefficients import coefficient_sections, leading_lines
 from streamlin.reporting.evaluation import metrics_table, short_label
+from streamlin.reporting.ranking import is_read_by_term, ranking_lines
+from streamlin.reporting.terms_option import terms_option_lines, text_of
 from streamlin.reporting.typesetting import (
+    WIDTH,
     amount,
     joined,
     number,
@@ -19,24 +22,39 @@ from streamlin.reporting.typesetting import (
     paragraphs,
     share,
     table,
+    width_of,
 )
+from streamlin.terms.building import has_auto
 from streamlin.wording import counted
 
 _LEADING = 5
+_LEADING_TERMS = 10
 _LISTED_CLASSES = 8
 
 
 def fit_text(fitted: Fitted) -> str:
-    return joined([*_summary_sections(fitted), leading_lines(fitted, _LEADING)])
+    leading = ranking_lines(fitted, _LEADING_TERMS) if is_read_by_term(fitted) else leading_lines(fitted, _LEADING)
+    return joined([*_summary_sections(fitted), leading])
 
 
 def show_text(fitted: Fitted, top: int | None = 30) -> str:
-    """Describe the model. Of more than `top` features, only those with the largest effects are listed."""
+    """Describe the model. Of more than `top` terms or features, only the most important are listed."""
     if top is not None and not (isinstance(top, int) and top >= 1):
         raise UsageError(f"top must be a whole number from 1, or None for every feature, not {top!r}.")
     first, *rest = _summary_sections(fitted)
     warnings = paragraphs(f"Warning: {message}" for message in fitted.report.warnings)
-    return joined([first + _options(fitted), *rest, *coefficient_sections(fitted, top), warnings])
+    return joined([first + _options(fitted), *rest, *_term_and_coefficient_sections(fitted, top), warnings])
+
+
+def _term_and_coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
+    """A few knots or cells out of many say little, so terms stand in for them unless they come with tests."""
+    if not is_read_by_term(fitted):
+        return coefficient_sections(fitted, top)
+    features = len(public_positions(fitted.layout))
+    if top is None or features <= top or fitted.std_error is not None:
+        return [ranking_lines(fitted, top), *coefficient_sections(fitted, top)]
+    advice = f"show --all lists the {features:,} coefficients, and show --report FILE.html draws the terms."
+    return [ranking_lines(fitted, top), paragraph(advice)]
 
 
 def _summary_sections(fitted: Fitted) -> list[list[str]]:
@@ -51,7 +69,14 @@ def _summary_sections(fitted: Fitted) -> list[list[str]]:
     if remembered := fitted.design.reading.spelt(CELL_OPTIONS):
         sentences.append(f"Reads text with {remembered}")
     holdout = [] if report.holdout is None else metrics_table("Holdout:", report.holdout)
-    return [paragraphs(sentences), _alpha_path(report), holdout]
+    return [paragraphs(sentences), _chosen_terms(fitted), _alpha_path(report), holdout]
+
+
+def _chosen_terms(fitted: Fitted) -> list[str]:
+    if not has_auto(fitted.options.terms_text):
+        return []
+    text = text_of(fitted.design.terms)
+    return ["Chosen terms:", *terms_option_lines(text)] if text else ["Chosen terms: the plain columns."]
 
 
 def _subject(fitted: Fitted) -> str:
@@ -95,7 +120,11 @@ def _convergence(report: Report, method: Method) -> list[str]:
 def _settings(fitted: Fitted) -> list[str]:
     report = fitted.report
     sentences = []
-    if report.alpha:
+    if fitted.options.penalty.is_per_term:
+        freedom = sum(fit.df for fit in fitted.term_fits)
+        left = f"; {freedom:,.1f} effective degrees of freedom" if fitted.term_fits else ""
+        sentences.append(f"Penalty: per term, by marginal likelihood{left}.")
+    elif report.alpha:
         mix = report.l1_ratio
         kind = "L2" if not mix else "L1" if mix == 1 else f"elastic net, L1 ratio {number(mix)}"
         sentences.append(f"Penalty: {kind}, alpha {number(report.alpha, 4)}.")
@@ -113,10 +142,15 @@ def _options(fitted: Fitted) -> list[str]:
     words = []
     for option in fields(fitted.options):
         value = getattr(fitted.options, option.name)
-        if value != option.default:
+        if value != option.default and option.name != "terms":
             text = ",".join(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
             words += [flag(option.name)] if isinstance(value, bool) else [flag(option.name), shlex.quote(text)]
-    return paragraph(f"Options: {' '.join(words) or 'the defaults.'}", "  ")
+    if not fitted.options.terms:
+        return paragraph(f"Options: {' '.join(words) or 'the defaults.'}", "  ")
+    lines = paragraph(f"Options: {' '.join(words)}", "  ")
+    terms = terms_option_lines(fitted.options.terms_text)
+    together = f"{lines[-1]} {terms[0].lstrip()}"
+    return [*lines[:-1], together, *terms[1:]] if width_of(together) <= WIDTH else [*lines, *terms]
 
 
 def _alpha_path(report: Report) -> list[str]:

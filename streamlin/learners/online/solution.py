@@ -7,13 +7,15 @@ import numpy as np
 
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
-from streamlin.design.naming import reference_positions
 from streamlin.encoding.tally import Tally
 from streamlin.kernels import online
 from streamlin.learners.online.state import Online
 from streamlin.learners.parametrization import constant_warnings
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
+from streamlin.terms.base import MISSING
+from streamlin.terms.category import Category
+from streamlin.terms.primitives import Cells
 
 _EXACT = "an exact method, which does not depend on the order (--model logistic with --solver auto)"
 # Cohen's kappa between each label and the next: 1 where the rows are sorted by it, 0 where they are mixed.
@@ -37,14 +39,18 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
     theta = state.layout.moved(_theta(state, ranks), layout, "f-")
     if not chain.is_perceptron:
         _identify(theta, state, layout)
+    if options.intercept:
+        _zero_references(theta, layout, options)
     table = chain.table[: layout.width]
     total = chain.counters[online.WEIGHT]
     spread = np.sqrt(np.maximum(table[:, online.SQUARES] / total - (table[:, online.SUM] / total) ** 2, 0))
     spread[1 : 1 + layout.dense] += scaling.spread
     spread = state.layout.moved(spread, layout, "f")
-    constants = _zero_constants(
-        theta, spread, state.layout.moved(table[:, online.SUM] / total, layout, "f"), layout, options
-    )
+    means = state.layout.moved(table[:, online.SUM] / total, layout, "f")
+    means[0] = 1
+    # A dense coordinate is measured from the centre, which stands for its mean.
+    means[1 : 1 + layout.dense] = 0
+    constants = _zero_constants(theta, spread, means, layout, options)
     shares = chain.by_class[ranks, online.CLASS_WEIGHT]
     weight, loss = state.first_pass_so_far
     report = Report(
@@ -69,6 +75,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         centre=np.nan_to_num(scaling.centre),
         theta=theta,
         spread=spread,
+        means=means,
         class_shares=shares / shares.sum(),
         report=report,
     )
@@ -101,16 +108,28 @@ def _zero_constants(
     return [*(1 + np.flatnonzero((spread[dense] == 0) & ~theta[dense].any(axis=1))), *always]
 
 
+def _zero_references(theta: np.ndarray, layout: Layout, options: FitOptions) -> None:
+    """Move the coefficients of reference levels into the intercept, which changes no training row's score.
+
+    A chosen reference is always 0. Without a penalty so is every term's first level, as with the exact solvers.
+    """
+    is_unpenalised = options.penalty.is_zero and options.method.fits_log_loss
+    for term in layout.terms:
+        is_chosen = isinstance(term, Category) and term.reference is not None
+        if not (is_chosen or is_unpenalised):
+            continue
+        for lookup in term.lookups:
+            levels = layout.groups.get((term.name, lookup.part))
+            # The reference cells of a product differ from each other, so no one shift makes them all 0.
+            if levels and not isinstance(lookup.factor, Cells):
+                baseline = theta[levels[term.reference_level(levels)]].copy()
+                theta[[*levels.values(), *layout.groups.get((term.name, MISSING), {}).values()]] -= baseline
+                theta[0] += baseline
+
+
 def _identify(theta: np.ndarray, state: Online, layout: Layout) -> None:
     """Of the coefficients that give the same probabilities, choose those that the exact solvers give."""
     options = state.options
-    if options.penalty.is_zero and options.intercept:
-        references = set(reference_positions(layout))
-        for (column, _), levels in layout.groups.items():
-            if reference := references.intersection(levels.values()):
-                baseline = theta[reference.pop()].copy()
-                theta[[*levels.values(), *layout.groups.get((column, "missing"), {}).values()]] -= baseline
-                theta[0] += baseline
     if theta.shape[1] == 1:
         return
     if options.penalty.is_zero:
