@@ -1,108 +1,125 @@
-"""A model taken apart by column, which is how every export spells it.
+"""A model taken apart by primitive, which is how every export spells it.
 
-A row's scores are theta[0] plus one term for each column. Every coefficient is a row with one entry a score.
+A row's scores are theta[0] plus one addend for each primitive. Every coefficient is a row with one entry a score.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import assert_never
 
 import numpy as np
 
 from streamlin.errors import UsageError
 from streamlin.model.fitted import Fitted
-from streamlin.terms.levels import level_text
-from streamlin.terms.primitives import Column, Level
+from streamlin.terms.base import MISSING, Term
+from streamlin.terms.primitives import (
+    Buckets,
+    Cells,
+    Elements,
+    Entries,
+    Factor,
+    Level,
+    Levels,
+    Lookup,
+    Pooled,
+    Primitive,
+    Value,
+)
 from streamlin.wording import listed
 
-_EXACT_IN_FLOAT = 2**53
-_LARGEST_INTEGER = 2**64
-
 
 @dataclass(frozen=True)
-class Table:
-    """What each level adds."""
+class Addend:
+    """One primitive of a term, with its coefficients."""
 
-    levels: list[Level]
-    coef: np.ndarray
-
-    def with_levels(self, levels: Sequence[Level], coef: np.ndarray) -> Self:
-        """With these levels too, each adding `coef`."""
-        rows = dict(zip(self.levels, self.coef, strict=True)) | dict.fromkeys(levels, coef)
-        return type(self)(list(rows), np.array(list(rows.values())))
-
-    def with_float32_levels(self) -> Self:
-        """For a format that has doubles only, where a float32 level of 0.1 arrives as 0.10000000149."""
-        with np.errstate(over="ignore"):
-            narrowed = np.array(self.levels, dtype=np.float64).astype(np.float32)
-        known = set(self.levels)
-        twins = [
-            row
-            for row, value in enumerate(narrowed)
-            if float(str(value)) == self.levels[row] and float(value) not in known
-        ]
-        return type(self)(self.levels + narrowed[twins].tolist(), np.vstack([self.coef, self.coef[twins]]))
+    term: str
+    primitive: Primitive
+    coef: np.ndarray  # a row for each dense value, level, bucket or sparse index
+    missing: np.ndarray  # what a row without a value adds; in a vector, one without any element
+    levels: Sequence[Level] = ()  # of a look-up
+    centre: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each dense value
+    # What each missing element of a vector adds, when some other is present.
+    element_missing: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
 
 
-@dataclass(frozen=True)
-class Term:
-    column: Column
-    missing: np.ndarray  # what a null or NaN adds; in a vector, when every element is one
-    tables: dict[str, Table]  # by part: the level of a category; the month, weekday and hour of a time
-    centre: np.ndarray  # of a number, a bool or each element of a vector; else empty
-    coef: np.ndarray  # a row for each entry of `centre`, or for each sparse index
-    element_missing: np.ndarray  # what each missing element of a vector adds, when some other is present
-    # The values of a number or bool that count as missing. A category has them among its levels instead.
-    missing_numbers: tuple[float, ...]
-
-    def category(self, format_name: str) -> tuple[Literal["text", "number", "bool"], Table]:
-        """The type in which a typed language can tell a category's levels apart, and its levels as such."""
-        table = self.tables.get("level", Table([], self.coef))
-        numbers = [level for level in table.levels if not isinstance(level, str)]
-        has_words = len(numbers) < len(table.levels)
-        too_long = any(_EXACT_IN_FLOAT < abs(number) < _LARGEST_INTEGER for number in numbers)
-        if self.column.levels_are != "text" and not (has_words or too_long):
-            return self.column.levels_are, table
-        if any(type(number) is not int for number in numbers):
-            raise refusal(format_name, "levels that mix words with fractions or bools", [self.column.name])
-        return "text", Table([level_text(level) for level in table.levels], table.coef)
+def addends_of(fitted: Fitted) -> list[Addend]:
+    addends = [addend for term in fitted.layout.terms for addend in _of_term(fitted, term)]
+    category_levels = levels_by_column(addends)
+    if infinite := [name for name, levels in category_levels.items() if not {np.inf, -np.inf}.isdisjoint(levels)]:
+        raise refusal("An export", "an infinite level", infinite, "Make it null, and fit again.")
+    kinds = {column.name: column.kind for column in fitted.layout.columns}
+    # Such levels are the text of a time, which every program spells in its own way.
+    if times := [name for name in category_levels if kinds[name] == "time"]:
+        raise refusal("An export", "a timestamp that is also a category", times, "Use date(t) or hour(t) for levels.")
+    return addends
 
 
-def terms(fitted: Fitted) -> list[Term]:
-    return [_term(fitted, replace(t.columns[0], kind=t.role)) for t in fitted.layout.terms]  # type: ignore[arg-type]
+def _of_term(fitted: Fitted, term: Term) -> Iterator[Addend]:
+    """Of a term's factors, the encoder asks only the last whether the row has a value."""
+    addends = [_addend(fitted, term.name, primitive) for primitive in term.primitives]
+    of_factors = [addend for addend in addends if isinstance(addend.primitive, Lookup | Buckets)]
+    for addend in addends:
+        is_silent = any(addend is earlier for earlier in of_factors[:-1])
+        yield replace(addend, missing=np.zeros_like(addend.missing)) if is_silent else addend
 
 
-def _term(fitted: Fitted, column: Column) -> Term:
+def _addend(fitted: Fitted, term: str, primitive: Primitive) -> Addend:
     layout, theta = fitted.layout, fitted.theta
-    start = layout.dense_starts.get(column.name)
-    dense = np.arange(0) if start is None else start + np.arange(column.width or 1)
-    sparse = slice(layout.sparse_start + layout.sparse_first, layout.keys_start)
-    missing, element_missing = np.zeros(theta.shape[1]), np.zeros((len(dense), theta.shape[1]))
-    for element, position in layout.groups.get((column.name, "missing"), {}).items():
-        (missing if element is None else element_missing[element])[:] = theta[position]
-    groups = {part: layout.groups.get((column.name, part)) for part in ("level", "month", "weekday", "hour")}
-    tables = {part: Table(list(group), theta[list(group.values())]) for part, group in groups.items() if group}
-    if not {np.inf, -np.inf}.isdisjoint(groups["level"] or ()):
-        raise refusal("An export", "an infinite level", [column.name], "Make it null, and fit again.")
-    coef = theta[sparse] if column.kind == "sparse" else theta[dense]
-    reading = fitted.design.reading
-    if reading.missing_numbers and "level" in tables and column.levels_are != "bool":
-        whole = [int(number) if number.is_integer() else number for number in reading.missing_numbers]
-        spellings = reading.missing_texts if column.levels_are == "text" else whole
-        tables["level"] = tables["level"].with_levels(spellings, missing)
-    numbers = _in_both_precisions(reading.missing_numbers) if column.kind in ("number", "bool") else ()
-    return Term(column, missing, tables, fitted.centre[dense - 1], coef, element_missing, numbers)
+    indicators = layout.groups.get((term, MISSING), {})
+
+    def missing(element: int | None = None) -> np.ndarray:
+        return theta[indicators[element]] if element in indicators else np.zeros(theta.shape[1])
+
+    def dense(width: int) -> Addend:
+        positions = layout.dense_starts[term] + np.arange(width)
+        by_element = np.array([missing(element) for element in range(width)])
+        centre = fitted.centre[positions - 1]
+        return Addend(term, primitive, theta[positions], missing(), centre=centre, element_missing=by_element)
+
+    match primitive:
+        case Value():
+            return dense(1)
+        case Elements(column):
+            return dense(column.width)
+        case Lookup(part):
+            group = layout.groups.get((term, part), {})
+            return Addend(term, primitive, theta[list(group.values())], missing(), list(group))
+        case Buckets():
+            buckets = layout.bucket_ranges[term]
+            return Addend(term, primitive, theta[buckets.start : buckets.stop], missing())
+        case Entries():
+            entries = theta[layout.sparse_start + layout.sparse_first : layout.keys_start]
+            return Addend(term, primitive, entries, missing())
+        case _:
+            assert_never(primitive)
 
 
-def _in_both_precisions(numbers: Sequence[float]) -> tuple[float, ...]:
-    """Exports compare doubles, among which a float32 -99.9 arrives as -99.90000153."""
-    return tuple(Table(list(numbers), np.zeros((len(numbers), 1))).with_float32_levels().levels)
+def levels_by_factor(factor: Factor, levels: Sequence[Level]) -> Iterator[tuple[Factor, Sequence[Level]]]:
+    """Yield a factor with its levels and, if they are cells, each of its own factors with their part of them."""
+    yield factor, levels
+    if isinstance(factor, Cells):
+        for index, inner in enumerate(factor.factors):
+            yield from levels_by_factor(inner, [cell[index] for cell in levels])
+
+
+def levels_by_column(addends: Iterable[Addend]) -> dict[str, set[Level]]:
+    """Return the levels that any look-up knows of each category."""
+    found: dict[str, set[Level]] = {}
+    for addend in addends:
+        if isinstance(addend.primitive, Lookup | Buckets):
+            for factor, levels in levels_by_factor(addend.primitive.factor, addend.levels):
+                if isinstance(factor, Levels):
+                    found.setdefault(factor.column.name, set()).update(levels)
+                elif isinstance(factor, Pooled):
+                    found.setdefault(factor.levels.column.name, set()).update(factor.kept)
+    return found
 
 
 def refusal(format_name: str, what: str, names: list[str], advice: str = "Use --to json.") -> UsageError:
     return UsageError(f"{format_name} cannot express {what}: {listed(names)}. {advice}")
 
 
-def refuse_hashing(fitted: Fitted, format_name: str) -> None:
-    if hashed := [term.name for term in fitted.layout.terms if term.is_hashed]:
-        raise refusal(format_name, "hashed columns", hashed, "Use --to json, or fit without hashing.")
+def refusal_of_hashing(format_name: str, fitted: Fitted) -> UsageError:
+    hashed = list(fitted.layout.bucket_ranges)
+    what = "hashed columns" if {column.name for column in fitted.layout.columns} >= set(hashed) else "hashed terms"
+    return refusal(format_name, what, hashed, "Use --to json, or fit without hashing.")

@@ -3,16 +3,21 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from streamlin.exports.coefficients import Table, refusal
-from streamlin.exports.zones import fixed_offset
+from streamlin.exports.coefficients import refusal
+from streamlin.exports.comparisons import in_both_precisions
+from streamlin.exports.zones import DAY, fixed_offset
 from streamlin.terms.primitives import Column, Level
 
 # Well within every limit on the depth of an expression and on the arguments of a function.
 _GROUP = 40
 # A backslash is an escape under some settings, and editors and clients rewrite control characters.
 _UNSAFE = re.compile(r"([\x00-\x1f\x7f\\])")
+# So few alternatives are as quickly tried one by one.
+_FEW_CASES = 16
+# The logarithms of the smallest double, and of a number that is too large for any expression but still a double.
+_LEAST_LOG, _MOST_LOG = -745, 700
 
 
 def nested(items: Sequence[str], combine: Callable[[Sequence[str]], str]) -> str:
@@ -37,11 +42,23 @@ def real(value: float) -> str:
     return text if "e" in text else f"{text}e0"
 
 
+def _run_length(cases: int) -> int:
+    """A CASE among runs of this length, and then one within the run, take the fewest steps."""
+    return max(math.isqrt(cases) + 1, _FEW_CASES)
+
+
+def _between(value: str, bounds: Sequence[str], results: Sequence[str]) -> str:
+    """Return the result before the first of the rising bounds that exceeds the value, else the last; NULL for NULL."""
+    cases = [f"WHEN {value} < {bound} THEN {result}" for bound, result in zip(bounds, results[:-1], strict=True)]
+    return " ".join(["CASE", *cases, f"WHEN {value} IS NOT NULL THEN {results[-1]} END"])
+
+
 class Dialect(ABC):
     title: str
     double = "DOUBLE PRECISION"
     character = "chr"
     greatest = "GREATEST"
+    array_brackets = "[]"
     fence = ""  # ends a subquery, so that the planner cannot paste its sums into each place that uses them
     most_columns = math.inf
 
@@ -68,6 +85,10 @@ class Dialect(ABC):
             return chain(" || ", pieces or ["''"])
         return real(value) if isinstance(value, float) else str(value).upper()
 
+    def key(self, value: Level) -> str:
+        """Return a literal to compare values with, so that its last bit matters."""
+        return self.literal(value)
+
     def label(self, value: Level) -> str:
         return f"CAST({real(value)} AS {self.double})" if isinstance(value, float) else self.literal(value)
 
@@ -78,23 +99,69 @@ class Dialect(ABC):
     def flag(self, value: str) -> str:
         return f"CAST(CAST({value} AS INTEGER) AS {self.double})"
 
-    def text_levels(self, value: str, table: Table) -> tuple[str, Table]:
+    def text_level(self, value: str) -> str:
         # The column's own collation may ignore letter case or accents, and levels do not.
-        return f'(CAST({value} AS TEXT) COLLATE "C")', table
+        return f'(CAST({value} AS TEXT) COLLATE "C")'
 
-    def number_levels(self, value: str, table: Table) -> tuple[str, Table]:
+    def number_level(self, value: str) -> str:
         # Through its shortest text, so that 0.1 is one level in float32 and float64.
-        return self.number(f"CAST({value} AS TEXT)"), table
+        return self.number(f"CAST({value} AS TEXT)")
 
     def element(self, value: str, index: int) -> str:
         return f"{value}[{index + 1}]"
 
-    def lookup(self, value: str, coef: Mapping[Level, float]) -> str:
-        """The coefficient of the level that `value` holds, else 0. A CASE would compute it once a level."""
-        levels, numbers = ", ".join(map(self.literal, coef)), ", ".join(map(real, coef.values()))
-        kind = "TEXT" if isinstance(next(iter(coef)), str) else self.double
-        place = f"array_position(CAST(ARRAY[{levels}] AS {kind}[]), {value})"
-        return f"COALESCE((CAST(ARRAY[{numbers}] AS {self.double}[]))[{place}], 0)"
+    def _array(self, numbers: Sequence[float], kind: str) -> str:
+        """One string is parsed far faster than thousands of literals."""
+        opening, closing = self.array_brackets
+        return f"CAST('{opening}{', '.join(map(str, numbers))}{closing}' AS {kind}[])"
+
+    def entry(self, numbers: Sequence[float], index: str) -> str:
+        """Return the number at an index from 0; NULL for NULL."""
+        return f"({self._array(numbers, self.double)})[{index} + 1]"
+
+    def position(self, value: str, keys: Sequence[Level]) -> str:
+        """Return the value's index among texts, doubles or integers, or their number if it is none; NULL for NULL."""
+        if not keys:
+            return self.interval(value, [])
+        if isinstance(keys[0], str):
+            found = f"array_position(CAST(ARRAY[{', '.join(map(self.key, keys))}] AS TEXT[]), {value})"
+        else:
+            kind = self.double if isinstance(keys[0], float) else "BIGINT"
+            found = f"array_position({self._array(keys, kind)}, CAST({value} AS {kind}))"
+        return f"CASE WHEN {value} IS NOT NULL THEN COALESCE({found} - 1, {len(keys)}) END"
+
+    def interval(self, value: str, edges: Sequence[float]) -> str:
+        """Return how many of the rising edges are at most the value; NULL for NULL."""
+        bounds = [self.key(float(edge)) for edge in edges]
+        counts = [str(count) for count in range(len(edges) + 1)]
+        length = _run_length(len(counts))
+        runs = [
+            _between(value, bounds[start : start + length - 1], counts[start : start + length])
+            for start in range(0, len(counts), length)
+        ]
+        return _between(value, bounds[length - 1 :: length], runs) if len(runs) > 1 else runs[0]
+
+    def product(self, left: str, right: str) -> str:
+        return f"{left} * {right}"
+
+    def quotient(self, left: str, right: str) -> str:
+        return f"{left} / NULLIF({right}, 0)"
+
+    def power(self, base: str, exponent: str) -> str:
+        return f"power({base}, {exponent})"
+
+    def seconds(self, value: str, column: Column) -> str:
+        """Return a time as a double of seconds since 1970, in UTC if it had a zone in training."""
+        clock = f"CAST({value} AS TIMESTAMP)"
+        seconds = f"EXTRACT(EPOCH FROM {clock})"
+        if column.zone is not None:
+            if (offset := fixed_offset(column.zone)) is not None:
+                of_local = f"{seconds} - {offset}"
+            else:
+                of_local = f"EXTRACT(EPOCH FROM {clock} AT TIME ZONE {self._zone(column.zone)})"
+            of_instant = f"EXTRACT(EPOCH FROM CAST({value} AS TIMESTAMPTZ))"
+            seconds = f"CASE WHEN {self._has_zone(value)} THEN {of_instant} ELSE {of_local} END"
+        return f"CAST({seconds} AS {self.double})"
 
     def calendar(self, value: str, column: Column) -> dict[str, str]:
         clock = f"CAST({value} AS TIMESTAMP)"
@@ -106,12 +173,16 @@ class Dialect(ABC):
             "month": f"EXTRACT(MONTH FROM {clock})",
             "weekday": f"EXTRACT(ISODOW FROM {clock}) - 1",
             "hour": f"EXTRACT(HOUR FROM {clock})",
+            "date": f"CAST({clock} AS DATE) - DATE '1970-01-01'",
         }
 
     def _local_clock(self, instant: str, zone: str) -> str:
         if (offset := fixed_offset(zone)) is not None:  # as a zone, PostgreSQL reads +05:30 as west of Greenwich
             return f"({instant} AT TIME ZONE 'UTC') + INTERVAL '{offset} seconds'"
-        return f"{instant} AT TIME ZONE {self.literal(zone)}"
+        return f"{instant} AT TIME ZONE {self._zone(zone)}"
+
+    def _zone(self, zone: str) -> str:
+        return self.literal(zone)
 
     def _has_zone(self, value: str) -> str:
         return f"lower(CAST(pg_typeof({value}) AS TEXT)) LIKE '%with time zone'"
@@ -130,9 +201,12 @@ class DuckDB(Dialect):
 
 
 class Postgres(Dialect):
+    """Arithmetic that overflows or underflows raises an error, so the size of a result is found before the result."""
+
     title = "PostgreSQL"
     fence = " OFFSET 0"
     most_columns = 1664
+    array_brackets = "{}"
 
     def stored(self, name: str) -> bytes:
         return name.encode()[:63].decode(errors="ignore").encode()
@@ -140,15 +214,35 @@ class Postgres(Dialect):
     def identity(self, name: str) -> bytes:
         return self.stored(name)
 
-    def text_levels(self, value: str, table: Table) -> tuple[str, Table]:
+    def key(self, value: Level) -> str:
         # Its text cannot hold a NUL, so no row has such a level.
-        rows = [row for row, level in enumerate(table.levels) if "\0" not in level]
-        return super().text_levels(value, Table([table.levels[row] for row in rows], table.coef[rows]))
+        return "NULL" if isinstance(value, str) and "\0" in value else super().key(value)
 
-    def _local_clock(self, instant: str, zone: str) -> str:
+    def interval(self, value: str, edges: Sequence[float]) -> str:
+        return f"width_bucket({value}, {self._array(edges, self.double)})" if edges else super().interval(value, edges)
+
+    def product(self, left: str, right: str) -> str:
+        return self._in_range(super().product(left, right), f"{self._log_size(left)} + {self._log_size(right)}")
+
+    def quotient(self, left: str, right: str) -> str:
+        return self._in_range(super().quotient(left, right), f"{self._log_size(left)} - {self._log_size(right)}")
+
+    def power(self, base: str, exponent: str) -> str:
+        undefined = f"({base} < 0 AND {exponent} <> floor({exponent})) OR ({base} = 0 AND {exponent} < 0)"
+        # The exponent is bounded, or the estimate itself could leave the range.
+        log_size = f"sign({exponent}) * LEAST(GREATEST(abs({exponent}), 1e-100), 1e100) * {self._log_size(base)}"
+        return f"CASE WHEN {undefined} THEN NULL ELSE {self._in_range(super().power(base, exponent), log_size)} END"
+
+    def _log_size(self, value: str) -> str:
+        return f"ln(abs(NULLIF({value}, 0)))"
+
+    def _in_range(self, result: str, log_size: str) -> str:
+        return f"CASE WHEN {log_size} < {_LEAST_LOG} THEN 0 WHEN {log_size} > {_MOST_LOG} THEN NULL ELSE {result} END"
+
+    def _zone(self, zone: str) -> str:
         # It would take these for abbreviations, which have no summer time.
         places = {"CET": "Brussels", "MET": "Brussels", "EET": "Athens", "WET": "Lisbon"}
-        return super()._local_clock(instant, f"Europe/{places[zone]}" if zone in places else zone)
+        return super()._zone(f"Europe/{places[zone]}" if zone in places else zone)
 
     def unreadable(self, value: str, column: Column) -> str | None:
         return f"cardinality({value}) <> {column.width}" if column.kind == "vector" else None
@@ -167,32 +261,74 @@ class SQLite(Dialect):
     def number(self, value: str) -> str:
         return f"CAST({value} AS REAL)"
 
-    def text_levels(self, value: str, table: Table) -> tuple[str, Table]:
-        return f"CAST({value} AS TEXT) COLLATE BINARY", table
+    def key(self, value: Level) -> str:
+        """It can misread a decimal fraction by a bit, but divides integers by powers of two exactly."""
+        if not isinstance(value, float) or abs(value) >= 2**63:
+            return super().key(value)
+        numerator, denominator = value.as_integer_ratio()
+        if denominator == 1:
+            return str(numerator)
+        whole_steps, rest = divmod(denominator.bit_length() - 1, 62)
+        return f"({' / '.join([f'CAST({numerator} AS REAL)', str(1 << rest), *[str(1 << 62)] * whole_steps])})"
 
-    def number_levels(self, value: str, table: Table) -> tuple[str, Table]:
-        return self.number(value), table.with_float32_levels()
+    def text_level(self, value: str) -> str:
+        return f"CAST({value} AS TEXT) COLLATE BINARY"
+
+    def number_level(self, value: str) -> str:
+        return self.number(value)
 
     def element(self, value: str, index: int) -> str:
         return f"json_extract({value}, '$[{index}]')"
 
-    def lookup(self, value: str, coef: Mapping[Level, float]) -> str:
-        cases = " ".join(f"WHEN {self.literal(level)} THEN {real(number)}" for level, number in coef.items())
-        return f"CASE {value} {cases} ELSE 0 END"
+    def entry(self, numbers: Sequence[float], index: str) -> str:
+        def chosen(place: str, results: Sequence[str]) -> str:
+            return f"CASE {place} {' '.join(f'WHEN {at} THEN {result}' for at, result in enumerate(results))} END"
+
+        literals = list(map(real, numbers))
+        length = _run_length(len(literals))
+        if len(literals) <= length:
+            return chosen(index, literals)
+        runs = [literals[start : start + length] for start in range(0, len(literals), length)]
+        return chosen(f"{index} / {length}", [chosen(f"{index} % {length}", run) for run in runs])
+
+    def position(self, value: str, keys: Sequence[Level]) -> str:
+        if not keys:
+            return super().position(value, keys)
+        places = {key: place for place, key in enumerate(keys)}
+        if isinstance(keys[0], float):
+            places = in_both_precisions(places)
+        # The order of other text depends on the database's encoding.
+        has_order = all(key.isascii() for key in keys if isinstance(key, str))
+        length = _run_length(len(places)) if has_order else len(places)
+        rising = sorted(places)
+        cases = [f"WHEN {self.key(key)} THEN {places[key]}" for key in rising]
+        runs = [
+            f"CASE {value} {' '.join(cases[start : start + length])} ELSE {len(keys)} END"
+            for start in range(0, len(cases), length)
+        ]
+        return _between(value, list(map(self.key, rising[length::length])), runs)
+
+    def seconds(self, value: str, column: Column) -> str:
+        fraction = f"CAST('0' || substr({value}, 20) AS REAL)"
+        return f"(CAST(strftime('%s', {self._whole_seconds(value, column)}) AS REAL) + {fraction})"
 
     def calendar(self, value: str, column: Column) -> dict[str, str]:
-        if column.zone is not None and fixed_offset(column.zone) != 0:
+        clock = self._whole_seconds(value, column)
+        return {
+            "month": f"strftime('%m', {clock})",
+            "weekday": f"(strftime('%w', {clock}) + 6) % 7",
+            "hour": f"strftime('%H', {clock})",
+            "date": f"strftime('%s', date({clock})) / {DAY}",
+        }
+
+    def _whole_seconds(self, value: str, column: Column) -> str:
+        """Return a time without its fraction of a second, which SQLite would round up into the next hour."""
+        if column.zone is None:
+            return f"substr({value}, 1, 19)"
+        if fixed_offset(column.zone) != 0:
             advice = "Use another --dialect, or fit on times in UTC or without a zone."
             raise refusal(self.title, f"the time zone {column.zone!r} of a column", [column.name], advice)
-        # Without the fraction, which it would round up into the next hour.
-        clock = f"substr({value}, 1, 19)"
-        if column.zone is not None:
-            clock += f" || ltrim(substr({value}, 20), '.0123456789')"
-        return {
-            "month": f"CAST(strftime('%m', {clock}) AS INTEGER)",
-            "weekday": f"(strftime('%w', {clock}) + 6) % 7",
-            "hour": f"CAST(strftime('%H', {clock}) AS INTEGER)",
-        }
+        return f"substr({value}, 1, 19) || ltrim(substr({value}, 20), '.0123456789')"
 
     def unreadable(self, value: str, column: Column) -> str | None:
         match column.kind:

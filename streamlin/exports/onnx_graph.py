@@ -1,6 +1,7 @@
 """An ONNX graph under construction: nodes as function calls, and NumPy arrays as constants."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
 from itertools import count
 from typing import Any
 
@@ -40,45 +41,59 @@ class Graph:
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:
         result = next(self._fresh)
-        self._nodes.append(helper.make_node(operator, list(map(self._named, operands)), [result], **attributes))
+        self._nodes.append(helper.make_node(operator, list(map(self.named, operands)), [result], **attributes))
         return result
 
-    def _named(self, operand: Operand) -> str:
+    def named(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
         self._constants.append(numpy_helper.from_array(np.asarray(operand), next(self._fresh)))
         return str(self._constants[-1].name)
 
-    def cast(self, value: str, dtype: Any) -> str:
+    def cast(self, value: Operand, dtype: Any) -> str:
         return self("Cast", value, to=element_type(dtype))
 
-    def column(self, value: str) -> str:
+    def column(self, value: Operand) -> str:
         """From [rows] to [rows, 1]."""
         return self("Unsqueeze", value, np.array([1]))
 
-    def place(self, value: str, keys: np.ndarray) -> str:
-        """Where each value is among the keys; their number if it is not."""
+    def fold(self, operator: str, operands: Sequence[Operand]) -> str:
+        """Apply an operator of two operands to any number of them."""
+        return reduce(lambda left, right: self(operator, left, right), map(self.named, operands))
+
+    def clipped(self, value: Operand, low: Operand, high: Operand) -> str:
+        """NaN stays NaN, which the operator Clip does not promise."""
+        raised = self("Where", self("Less", value, low), low, value)
+        return self("Where", self("Greater", value, high), high, raised)
+
+    def encoded(self, value: Operand, codes: Mapping[Any, int], key_type: Any, default: int) -> str:
+        """Return the code of each value, or the default if it has none."""
         return self(
             "LabelEncoder",
             value,
             domain="ai.onnx.ml",
-            keys_tensor=numpy_helper.from_array(keys),
-            values_tensor=numpy_helper.from_array(np.arange(len(keys))),
-            default_tensor=numpy_helper.from_array(np.array([len(keys)])),
+            keys_tensor=numpy_helper.from_array(np.array(list(codes), key_type)),
+            values_tensor=numpy_helper.from_array(np.array(list(codes.values()), np.int64)),
+            default_tensor=numpy_helper.from_array(np.array([default], np.int64)),
         )
 
-    def step(self, value: str, edges: Sequence[int], heights: Sequence[int]) -> Operand:
-        """heights[i], where i edges are at most the integer `value`: a binary search, unrolled."""
-        if not edges:
-            return heights[0]
+    def position(self, value: str, keys: Sequence[int]) -> str:
+        """Return where each integer is among the keys, or their number if it is not."""
+        if not keys:
+            return self("Mul", value, 0)
+        return self.encoded(value, {key: place for place, key in enumerate(keys)}, np.int64, len(keys))
+
+    def step(self, value: Operand, edges: np.ndarray, heights: Sequence[int]) -> str:
+        """Return heights[i], where i of the one or more edges are at most the value: a binary search, unrolled."""
         depth = len(edges).bit_length()
-        padded = np.full(1 << depth, np.iinfo(np.int64).max)
-        padded[1 : 1 + len(edges)] = edges
-        table, passed = self._named(padded), self._named(0)
+        # Repeats of the last edge and height fill the tree. NaN passes every edge.
+        spare = (1 << depth) - 1 - len(edges)
+        table = self.named(np.pad(edges, (1, spare), "edge"))
+        passed = self.named(0)
         for bit in reversed(range(depth)):
             probe = self("Add", passed, 1 << bit)
             passed = self("Where", self("Less", value, self("Gather", table, probe)), passed, probe)
-        return self("Gather", np.array(heights), passed)
+        return self("Gather", np.pad(np.array(heights), (0, spare), "edge"), passed)
 
     def model(self, metadata: dict[str, str]) -> ModelProto:
         graph = helper.make_graph(self._nodes, "streamlin", self._inputs, self._outputs, self._constants)

@@ -1,0 +1,242 @@
+"""The primitives in SQL. NULL stands for a missing number, and for the code of a row without a level."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple, assert_never
+
+import numpy as np
+
+from streamlin.exports.codes import CYCLES, Codes, Corner
+from streamlin.exports.coefficients import Addend, addends_of, refusal, refusal_of_hashing
+from streamlin.exports.comparisons import missing_numbers, tolerant_edges
+from streamlin.exports.dialects import Dialect, call, chain, real
+from streamlin.exports.sql_stages import Stages, Summand
+from streamlin.exports.zones import DAY
+from streamlin.model.fitted import Fitted
+from streamlin.terms.primitives import (
+    LARGEST_NUMBER,
+    Buckets,
+    CalendarPart,
+    Cells,
+    Column,
+    Constant,
+    Days,
+    Elements,
+    Entries,
+    Expression,
+    Factor,
+    Hats,
+    Intervals,
+    Level,
+    Levels,
+    Lookup,
+    Operation,
+    Pooled,
+    Slope,
+    Value,
+)
+
+# PostgreSQL raises an error where a product underflows, so weights that could change no score are taken as 0.
+_LEAST_SHARE = 1e-20
+_LEAST_SLOPE = 1e-150
+
+
+class _Coded(NamedTuple):
+    code: str
+    corners: Sequence[Corner] = (Corner(0),)
+    slopes: Sequence[str] = ()  # the numbers that multiply every corner
+
+
+class SqlTerms:
+    def __init__(self, fitted: Fitted, dialect: Dialect, stages: Stages) -> None:
+        self._fitted = fitted
+        self._dialect = dialect
+        self._column = stages.column
+        self._share = stages.share
+        self._addends = addends_of(fitted)
+        self._codes = Codes(self._addends, "SQL")
+        self._coded: dict[Factor, _Coded] = {}
+
+    def summands(self) -> list[Summand]:
+        return [Summand(addend.term, self._by_score(addend)) for addend in self._addends]
+
+    def faults(self) -> list[str]:
+        """Return conditions for a row that `predict` would refuse."""
+        faults = []
+        for column in self._fitted.layout.columns:
+            holds_numbers = column.kind == "category" and self._codes.level_type(column) == "number"
+            read_as = replace(column, kind="number") if holds_numbers else column
+            if fault := self._dialect.unreadable(self._column(column.name), read_as):
+                faults.append(fault)
+        return faults
+
+    def _by_score(self, addend: Addend) -> list[str | None]:
+        scores = range(len(addend.missing))
+        primitive = addend.primitive
+        match primitive:
+            case Value(expression):
+                # A bare column is not worth a stage.
+                number = self._number(expression) if isinstance(expression, Column) else self._value(expression)
+                return [_centred(number, addend.centre[0], addend.coef[0, s], addend.missing[s]) for s in scores]
+            case Elements(column):
+                vector = self._column(column.name)
+                numbers = [self._dialect.number(self._dialect.element(vector, i)) for i in range(column.width)]
+                return [_vector(numbers, addend, score) for score in scores]
+            case Lookup(_, factor):
+                coded = self._code(factor)
+                table = self._codes.table(factor, addend)
+                return [self._looked_up(coded, table[:, score], addend.missing[score]) for score in scores]
+            case Buckets():
+                raise refusal_of_hashing("SQL", self._fitted)
+            case Entries(column):
+                raise refusal("SQL", "sparse columns", [column.name], "Use --to json or --to onnx.")
+            case _:
+                assert_never(primitive)
+
+    def _looked_up(self, coded: _Coded, coef: np.ndarray, missing: float) -> str | None:
+        if not coef.any():
+            return f"CASE WHEN {coded.code} IS NULL THEN {real(missing)} ELSE 0 END" if missing else None
+        # A corner's array starts at its offset, so that all are indexed by the code itself.
+        length = len(coef) - coded.corners[-1].offset
+        corners = [
+            " * ".join([*weights, self._dialect.entry(coef[offset : offset + length].tolist(), coded.code)])
+            for offset, weights in coded.corners
+        ]
+        total = chain("\n      + ", corners)
+        if coded.slopes:
+            slope = reduce(lambda left, right: self._share(self._dialect.product(left, right)), coded.slopes)
+            total = f"CASE WHEN abs({slope}) < {real(_LEAST_SLOPE)} THEN 0 ELSE {slope} END * {total}"
+        return f"COALESCE({total}, {real(missing)})"
+
+    def _number(self, column: Column) -> str:
+        read = self._dialect.flag if "bool" in (column.kind, column.levels_are) else self._dialect.number
+        return self._unless_among(read(self._column(column.name)), missing_numbers(column, self._fitted.design.reading))
+
+    def _unless_among(self, value: str, missing: Sequence[Level]) -> str:
+        if not missing:
+            return value
+        return f"CASE WHEN {value} IN ({', '.join(map(self._dialect.key, missing))}) THEN NULL ELSE {value} END"
+
+    def _value(self, expression: Expression) -> str:
+        """Return a double that may be repeated at no cost."""
+        match expression:
+            case Column():
+                return self._share(self._number(expression))
+            case Constant(value):
+                return f"CAST({self._dialect.key(float(value))} AS {self._dialect.double})"
+            case Days(column):
+                return self._share(f"{self._dialect.seconds(self._column(column.name), column)} / {DAY}")
+            case Operation(operator, operands):
+                result = self._operation(operator, [self._value(operand) for operand in operands])
+                # NaN fails this test too. The operands are shared, so the repetition does not compound.
+                return self._share(f"CASE WHEN abs({result}) < {real(LARGEST_NUMBER)} THEN {result} END")
+            case _:
+                assert_never(expression)
+
+    def _operation(self, operator: str, operands: list[str]) -> str:
+        """No function is given a number outside its domain, for which some databases raise an error."""
+        match operator, operands:
+            case "-", [x]:
+                return f"-{x}"
+            case "+" | "-", [left, right]:
+                return f"{left} {operator} {right}"
+            case "*", [left, right]:
+                return self._dialect.product(left, right)
+            case "/", [left, right]:
+                return self._dialect.quotient(left, right)
+            case "**", [base, exponent]:
+                return self._dialect.power(base, exponent)
+            case "log", [x]:
+                return f"ln(CASE WHEN {x} > 0 THEN {x} END)"
+            case "log1p", [x]:
+                # The quotient makes up for the rounding of 1 + x, as Kahan showed.
+                log = f"ln(CASE WHEN {x} > -1 THEN 1 + {x} END)"
+                return f"COALESCE({log} * ({x} / NULLIF((1 + {x}) - 1, 0)), CASE WHEN {x} > -1 THEN {x} END)"
+            case "sqrt", [x]:
+                return f"sqrt(CASE WHEN {x} >= 0 THEN {x} END)"
+            case "abs", [x]:
+                return f"abs({x})"
+            case "clip", [x, low, high]:
+                return f"CASE WHEN {x} < {low} THEN {low} WHEN {x} > {high} THEN {high} ELSE {x} END"
+        raise NotImplementedError(f"SQL has no operation {operator!r} of {len(operands)} numbers.")
+
+    def _code(self, factor: Factor) -> _Coded:
+        if factor not in self._coded:
+            coded = self._unshared_code(factor)
+            self._coded[factor] = coded._replace(code=self._share(coded.code))
+        return self._coded[factor]
+
+    def _unshared_code(self, factor: Factor) -> _Coded:
+        dialect = self._dialect
+        match factor:
+            case Levels(column) | Pooled(Levels(column)):
+                return _Coded(dialect.position(self._level(column), self._codes.typed_levels(factor, column)))
+            case CalendarPart(column, part):
+                level = f"CAST({dialect.calendar(self._column(column.name), column)[part]} AS INTEGER)"
+                if part in CYCLES:
+                    return _Coded(level)
+                return _Coded(dialect.position(self._share(level), self._codes.listed(factor)))
+            case Intervals(expression):
+                return _Coded(dialect.interval(self._value(expression), tolerant_edges(factor)))
+            case Hats(expression, knots):
+                return self._hats(self._value(expression), knots)
+            case Slope(expression):
+                value = self._value(expression)
+                return _Coded(dialect.interval(value, []), slopes=[value])
+            case Cells():
+                return self._cells(factor)
+            case _:
+                assert_never(factor)
+
+    def _level(self, column: Column) -> str:
+        value = self._column(column.name)
+        reading = self._fitted.design.reading
+        match level_type := self._codes.level_type(column):
+            case "text":
+                return self._share(self._unless_among(self._dialect.text_level(value), reading.missing_texts))
+            case "number":
+                number = self._dialect.number_level(value)
+                return self._share(self._unless_among(number, missing_numbers(column, reading)))
+            case "bool":
+                return self._share(self._number(column))
+            case _:
+                assert_never(level_type)
+
+    def _hats(self, value: str, knots: Sequence[float]) -> _Coded:
+        left = self._share(self._dialect.interval(value, knots[1:-1]))
+        if len(knots) == 1:
+            return _Coded(left)
+        beyond_left = self._share(f"{value} - {self._dialect.entry(knots[:-1], left)}")
+        width = self._share(self._dialect.entry(np.diff(knots).tolist(), left))
+        share = self._share(
+            f"CASE WHEN {beyond_left} < {width} * {real(_LEAST_SHARE)} THEN 0 WHEN {beyond_left} > {width} THEN 1 "
+            f"ELSE {beyond_left} / {width} END"
+        )
+        return _Coded(left, [Corner(0, (f"(1 - {share})",)), Corner(1, (share,))])
+
+    def _cells(self, cells: Cells) -> _Coded:
+        coding = self._codes.cell_coding(cells)
+        factors = [self._code(factor) for factor in cells.factors]
+        places = [f"{factors[place].code} * {stride}" for place, stride in coding.grid_strides.items()]
+        if coding.key_strides:
+            keys = [f"CAST({factors[place].code} AS BIGINT) * {stride}" for place, stride in coding.key_strides.items()]
+            grid = chain(" + ", keys)
+            if coding.keys is not None:
+                grid = self._dialect.position(self._share(grid), list(coding.keys))
+            places.append(f"{grid} * {coding.grid_size}")
+        corners = coding.corners([factor.corners for factor in factors])
+        return _Coded(" + ".join(places), corners, [slope for factor in factors for slope in factor.slopes])
+
+
+def _centred(number: str, centre: float, coef: float, missing: float) -> str | None:
+    return f"COALESCE(({number} - {real(centre)}) * {real(coef)}, {real(missing)})" if coef or missing else None
+
+
+def _vector(numbers: Sequence[str], addend: Addend, score: int) -> str | None:
+    element_missing = addend.element_missing[:, score]
+    pieces = list(filter(None, map(_centred, numbers, addend.centre, addend.coef[:, score], element_missing)))
+    total = chain("\n      + ", pieces) if pieces else None
+    if not (addend.missing[score] or element_missing.any()):
+        return total
+    return f"CASE WHEN {call('COALESCE', numbers)} IS NULL THEN {real(addend.missing[score])} ELSE {total or 0} END"
