@@ -56,7 +56,7 @@ _LOGISTIC = Method(
     title="Logistic regression",
     family="logistic",
     output="probabilities",
-    honours=_PENALTY | {"solver", "class_weight", "tol", "per_term"},
+    honours=_PENALTY | {"solver", "class_weight", "tol", "per_term", "offset"},
     penalised_by_default=True,
     fits_log_loss=True,
 )
@@ -67,7 +67,7 @@ METHODS = {
     "lbfgs": replace(_LOGISTIC, solver="lbfgs"),
     "gd": replace(_LOGISTIC, solver="gd", honours=_LOGISTIC.honours | {"learning_rate"}),
     "sgd": replace(
-        _LOGISTIC, solver="sgd", progressive_measure="log loss", family="online", honours=_STEPS | {"solver"}
+        _LOGISTIC, solver="sgd", progressive_measure="log loss", family="online", honours=_STEPS | {"solver", "offset"}
     ),
     "lda": Method(
         model="lda",
@@ -105,7 +105,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.least_squares",
         output="number",
-        honours=_PENALTY | {"per_term"},
+        honours=_PENALTY | {"per_term", "offset"},
         holds_matrix=True,
         why_no_probabilities="it predicts a number. Use predict",
     ),

@@ -225,6 +225,12 @@ class FitOptions:
     standardize: bool = _option(True, _switch, None, "Penalise raw coefficients.")
     intercept: bool = _option(True, _switch, None, "Fit through the origin.")
     weight: str | None = _option(None, _text, "COLUMN", "Row weights: 3 counts as the row three times.")
+    offset: str | None = _option(
+        None, _text, "COLUMN", "For logistic and linear: add this to the score, at the fit and at scoring."
+    )
+    group: str | None = _option(
+        None, _text, "COLUMN", "Rows with one value here stay on one side of the holdout and of every fold."
+    )
     class_weight: str | None = _option(
         None, _choice("balanced"), "balanced", "Give every class the same total weight.",
     )  # fmt: skip

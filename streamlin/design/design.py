@@ -35,6 +35,8 @@ class Design:
     labels_are: LevelType = "text"
     numeric_target: bool = False  # a number to regress on, and not a class
     weight: str | None = None
+    offset: str | None = None
+    group: str | None = None
     nulls: str = "impute"
     hash_bits: int = 0  # 0 where no term is hashed
     holdout: float | Rule | None = None
@@ -69,12 +71,21 @@ class Design:
         kinds = {column.name: read_as(column) for column in self.columns}
         return {name: kinds[name] for name in self.column_order if name in kinds} | kinds
 
+    def scoring_kinds(self) -> "dict[str, Kind]":
+        """Every column that a score needs, and how it is read."""
+        kinds = self.feature_kinds()
+        if self.offset is not None:
+            kinds.setdefault(self.offset, "number")
+        return kinds
+
     def kinds(self) -> "dict[str, Kind]":
         """Every column that training reads, and how."""
-        kinds = self.feature_kinds()
+        kinds = self.scoring_kinds()
         kinds.setdefault(column_of(self.target), self.target.kind if isinstance(self.target, Rule) else self.labels_are)
         if self.weight is not None:
             kinds.setdefault(self.weight, "number")
         if isinstance(self.holdout, Rule):
             kinds.setdefault(self.holdout.column, self.holdout.kind)
+        if self.group is not None:
+            kinds.setdefault(self.group, "level")
         return kinds

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from streamlin.arrays import kind_of
 from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
 from streamlin.design.columns import choose_features, level_type, with_levels
 from streamlin.design.design import Design, column_of
 from streamlin.design.finding import find_column, matching
 from streamlin.design.hashing import hash_bits_for, hashed_warnings, newly_hashed, with_hashed, with_terms
 from streamlin.design.layout import columns_of
+from streamlin.design.row_columns import RowColumns, with_group_as_written
 from streamlin.design.targets import check_target, find_target, rule_for
 from streamlin.design.written import combined, constant_term_warnings, terms_written_for, with_columns_hashed
 from streamlin.errors import DataError, UsageError
@@ -68,14 +68,14 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
         )
     named = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
     named |= {c.name: True for c in columns_of(terms_written_for(source, options)) if c.kind == "category"}
-    source = with_codes_as_text(source, [name for name in named if name != options.weight], are_codes)
-    weight = None if options.weight is None else find_column(options.weight, source, "--weight")
-    if weight is not None and kind_of(source.schema.field(weight).type) not in ("number", "bool"):
-        raise DataError(f"{source.name}: the --weight column {weight!r} does not hold numbers.")
+    numbers = (options.weight, options.offset)
+    source = with_codes_as_text(source, [name for name in named if name not in numbers], are_codes)
+    weight, offset, group = row_columns = RowColumns.of(source, options)
     excluded = matching(options.exclude, source, "--exclude")
     target, guessed = find_target(
-        source, options, {*excluded, weight}, lambda name: find_column(name, source, "--target")
+        source, options, {*excluded, *row_columns}, lambda name: find_column(name, source, "--target")
     )
+    row_columns.check_apart_from(target)
     if (
         isinstance(target, str)
         and not options.method.has_numeric_target
@@ -85,7 +85,8 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
-    terms, left_out, auto_hashed = choose_features(source, options, {column_of(target), weight}, screen)
+    taken = {column_of(target), *row_columns.not_features(source, options)}
+    terms, left_out, auto_hashed = choose_features(source, options, taken, screen)
     if options.terms:
         terms, auto_hashed = with_written_terms(terms, auto_hashed, source, options, {column_of(target), weight})
         used = {column.name for column in columns_of(terms)}
@@ -107,6 +108,8 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
         labels_are="bool" if isinstance(target, Rule) else level_type(source.schema.field(target).type),
         numeric_target=options.method.has_numeric_target,
         weight=weight,
+        offset=offset,
+        group=group,
         nulls=options.nulls,
         hash_bits=hash_bits_for(terms, options),
         holdout=holdout,
@@ -115,6 +118,8 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
         column_order=_in_order(terms, source) if options.terms else (),
     )
     typed = with_levels(source, categories)
+    if group is not None and group not in replace(design, group=None).kinds():
+        typed = with_group_as_written(typed, group)
     return Roles(design, typed, left_out, guessed, tuple(auto_hashed), check_target(typed, design, screen))
 
 

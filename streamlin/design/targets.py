@@ -105,8 +105,6 @@ def check_target(source: Source, design: Design, screen: bool) -> str | None:
         if design.numeric_target:
             raise UsageError("--model linear predicts a number, not a rule. Name a column, or use least-squares.")
         return None
-    if name == design.weight:
-        raise UsageError(f"Column {name!r} cannot be both the target and the weight.")
     kind = source.schema.field(name).type
     if kind_of(kind) is None or (design.numeric_target and kind_of(kind) not in ("number", "bool")):
         wanted = "numbers, which --model linear needs" if design.numeric_target else "labels"

@@ -7,6 +7,7 @@ import pyarrow as pa
 from streamlin import arrays
 from streamlin.arrays import kind_of
 from streamlin.design.design import Design, column_of
+from streamlin.design.row_columns import with_group_as_written
 from streamlin.encoding.encoder import Encoder
 from streamlin.errors import DataError
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source
@@ -17,7 +18,7 @@ from streamlin.wording import listed
 def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     """The encoder told what this source calls its columns, and the source told how to read them."""
     design, scoring = encoder.design, encoder.subset == "score"
-    kinds = design.feature_kinds() if scoring else design.kinds()
+    kinds = encoder.kinds
     features, labels = design.feature_kinds(), column_of(design.target)
     target = None if scoring else labels
 
@@ -40,6 +41,10 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
         advice = " Name the labels with --target." if target in absent else ""
         advice += design.reading.hint() if source.parsed else ""
         raise DataError(f"{source.name} lacks columns that the model needs: {listed(absent)}.{advice}")
+    if design.offset is not None and kind_of(typed.schema.field(names[design.offset]).type) not in ("number", "bool"):
+        raise DataError(f"{source.name}: the offset {design.offset!r} does not hold numbers.")
+    if design.group in kinds and design.group not in replace(design, group=None).kinds():
+        typed = with_group_as_written(typed, names[design.group])
     shift = 0
     for column in design.columns:
         field = typed.schema.field(names[column.name])

@@ -13,15 +13,17 @@ from streamlin import arrays
 from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
 from streamlin.design.layout import Layout
+from streamlin.design.row_columns import check_offset_fits
 from streamlin.design.undecodable import naming_undecodable
 from streamlin.encoding.assembly import Assembly, missing_rows
 from streamlin.encoding.conditions import rule_codes, uniform
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
+from streamlin.encoding.groups import group_keys
 from streamlin.encoding.missing_numbers import without_missing_numbers
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
 from streamlin.rules import Rule
-from streamlin.sources import BAD_ROWS
+from streamlin.sources import BAD_ROWS, Kind
 from streamlin.terms.expression import expression_text
 from streamlin.terms.levels import as_level, level_order
 from streamlin.terms.primitives import Level, columns_in
@@ -78,10 +80,16 @@ class Encoder:
         return cls(design=design, layout=layout, batch_rows=batch_rows_for(layout))
 
     @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """The design's columns that this subset needs, and how they are read."""
+        if self.subset == "score":
+            return self.design.scoring_kinds()
+        return (replace(self.design, group=None) if self.subset == "all" else self.design).kinds()
+
+    @cached_property
     def _names(self) -> list[str]:
         """The features, in the layout's order, and then whatever else training reads."""
-        others = () if self.subset == "score" else self.design.kinds()
-        return list(dict.fromkeys([*(column.name for column in self.layout.columns), *others]))
+        return list(dict.fromkeys([*(column.name for column in self.layout.columns), *self.kinds]))
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -120,6 +128,7 @@ class Encoder:
         weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
         labels = np.zeros(batch.num_rows if self.subset == "score" or self.design.numeric_target else 0, np.int32)
         numbers = None  # of a numeric target
+        offset, groups = self._offset(batch), self._groups(batch)
         if self.subset != "score" and batch.num_rows:
             target = self._column(batch, column_of(self.design.target))
             classes: list[Level] = []
@@ -134,13 +143,15 @@ class Encoder:
                     raise rows.error(column_of(self.design.target), row, "an infinite value is no label.")
             if self.design.weight is not None:
                 weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
-            kept, tally = self._choose(batch, labels, weights, piece.part, rows)
+            kept, tally = self._choose(batch, labels, weights, groups, piece.part, rows)
             if kept is not None and 0 < tally.used < batch.num_rows:
                 indices = np.flatnonzero(kept)
                 features = [_taken(column, indices) for column in batch.columns[: len(layout.columns)]]
                 batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
                 rows, weights = RowNumbers(piece.origin, indices + piece.first_row), weights[indices]
-                numbers = None if numbers is None else numbers[indices]
+                numbers, offset, groups = (
+                    None if each is None else each[indices] for each in (numbers, offset, groups)
+                )
                 labels, used = arrays.whole_codes(labels[indices])
                 classes = [classes[code] for code in used] if classes else []
             if tally.used and classes:
@@ -154,9 +165,11 @@ class Encoder:
         expressions = Expressions(partial(self._column, batch), rows)
         assembly = Assembly(layout, self.frozen, expressions, self.sparse_shift)
         block = assembly.block(batch, labels if numbers is None else numbers, weights)
-        if self.folds:
-            draws = uniform(self.design.seed, "folds", piece.part, _numbers(rows))
-            block = replace(block, folds=(draws * self.folds).astype(np.int32))
+        if offset is not None:
+            self._check_offset(offset, rows)
+        folds = (self._draws("folds", groups, piece.part, rows) * self.folds).astype(np.int32) if self.folds else None
+        if not (folds is offset is groups is None):
+            block = replace(block, folds=folds, offset=offset, group=groups)
         if self.observer is not None and self.subset == "train":
             self.observer(block, piece.part, _numbers(rows))
         undefined = tally.undefined | expressions.undefined
@@ -177,11 +190,35 @@ class Encoder:
         weights = unit_weights(batch.num_rows)
         if self.design.weight is not None:
             weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
-        kept, _ = self._choose(batch, labels, weights, piece.part, rows)
+        kept, _ = self._choose(batch, labels, weights, self._groups(batch), piece.part, rows)
         return np.arange(batch.num_rows) if kept is None else np.flatnonzero(kept)
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         return batch.column(self._places[name])
+
+    def _offset(self, batch: pa.RecordBatch) -> np.ndarray | None:
+        name = self.design.offset
+        return None if name is None else arrays.floats(self._column(batch, name)).astype(np.float64)
+
+    def _check_offset(self, offset: np.ndarray, rows: RowNumbers) -> None:
+        """No mean can stand in for an offset, which is a fact about the row that the model does not learn."""
+        name = str(self.design.offset)
+        check_finite(offset, name, rows)
+        if (missing := np.isnan(offset)).any():
+            way_out = "." if self.subset == "score" else ", or leave such rows out with --where."
+            raise rows.error(
+                name, missing.argmax(), f"the offset is missing, so there is no score. Fill it in{way_out}"
+            )
+
+    def _groups(self, batch: pa.RecordBatch) -> np.ndarray | None:
+        name = self.design.group
+        return None if name is None or self.subset in ("score", "all") else group_keys(self._column(batch, name))
+
+    def _draws(self, purpose: str, groups: np.ndarray | None, part: int, rows: RowNumbers) -> np.ndarray:
+        """Return a seeded number in [0, 1) for each row. The rows of a group share theirs, wherever they lie."""
+        if groups is None:
+            return uniform(self.design.seed, purpose, part, _numbers(rows))
+        return uniform(self.design.seed, purpose, 0, groups)
 
     def _labels(self, array: pa.Array) -> tuple[np.ndarray, list[Level]]:
         if isinstance(self.design.target, Rule):
@@ -203,6 +240,8 @@ class Encoder:
                 f"{origin}: column {name!r} holds labels that the model never saw: {listed(unknown)}. "
                 f"Its classes are {listed(layout.classes)}." + advice
             )
+        if unknown and not self.frozen:
+            check_offset_fits(self.design.offset, [*layout.classes, *unknown], origin)
         return layout.extended(classes=unknown)
 
     def _weights(self, array: pa.Array, labelled: np.ndarray, rows: RowNumbers) -> np.ndarray:
@@ -214,7 +253,13 @@ class Encoder:
         return weights
 
     def _choose(
-        self, batch: pa.RecordBatch, labels: np.ndarray, weights: np.ndarray, part: int, rows: RowNumbers
+        self,
+        batch: pa.RecordBatch,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        groups: np.ndarray | None,
+        part: int,
+        rows: RowNumbers,
     ) -> tuple[np.ndarray | None, Tally]:
         """Which rows are kept (None where nothing could drop one), and why the others are not."""
         design = self.design
@@ -231,7 +276,7 @@ class Encoder:
             held = rule_codes(design.holdout, self._column(batch, design.holdout.column)) == 1
             drop("other_side", held == (self.subset == "train"))
         elif isinstance(design.holdout, float) and self.subset != "all":
-            held = uniform(design.seed, "holdout", part, _numbers(rows)) < design.holdout
+            held = self._draws("holdout", groups, part, rows) < design.holdout
             drop("other_side", held == (self.subset == "train"))
         drop("unlabelled", labels < 0)
         if design.weight is not None:
@@ -241,6 +286,8 @@ class Encoder:
             if design.nulls == "error" and missing.any():
                 raise rows.error(column.name, missing.argmax(), "the value is missing. Use --nulls impute or drop.")
             drop("incomplete", missing)
+        if design.nulls == "drop" and (offset := self._offset(batch)) is not None:
+            drop("incomplete", np.isnan(offset))
         undefined_rows = {}
         if design.nulls != "impute":
             expressions = Expressions(partial(self._column, batch), rows)

@@ -156,7 +156,8 @@ def _survey(
 def _parts(design: Design) -> dict[str, str]:
     """The columns with a job besides that of a feature."""
     holdout = design.holdout.column if isinstance(design.holdout, Rule) else None
-    jobs = {holdout: "holdout", design.weight: "weight", column_of(design.target): "target"}
+    jobs = {holdout: "holdout", design.group: "group", design.offset: "offset", design.weight: "weight"}
+    jobs[column_of(design.target)] = "target"
     return {name: job for name, job in jobs.items() if name is not None}
 
 

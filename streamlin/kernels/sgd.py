@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from streamlin.kernels import online as o
 from streamlin.kernels import simd_math as lanes
-from streamlin.kernels.jit import Function, f8, inline, kernel, writes
+from streamlin.kernels.jit import Function, f8, inline, kernel, reads, writes
 from streamlin.kernels.online import bounded_weight, count_row, count_value, dot, fetch_ahead, fields_at, is_wild
 from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, splat, store
 from streamlin.kernels.simd_math import divide, greater, lesser, multiply, subtract
@@ -93,9 +93,9 @@ def _learner(binary: bool) -> Function:
     def learn(
         order: ndarray, dense: ndarray, starts: ndarray, positions: ndarray, values: ndarray, labels: ndarray,
         weights: ndarray, head: ndarray, table: ndarray, rates: ndarray, counters: ndarray, by_class: ndarray,
-        units: ndarray, settings: ndarray, outputs: int, scores: ndarray, coefs: ndarray,
+        units: ndarray, settings: ndarray, outputs: int, scores: ndarray, coefs: ndarray, offsets: ndarray,
     ) -> None:  # fmt: skip
-        """A step for each row in `order`. `coefs` has room for a row's tail."""
+        """A step for each row in `order`. `coefs` has room for a row's tail. `offsets` may be empty."""
         width, outputs = dense.shape[1], 1 if binary else outputs
         row_coefs = doubles_at(np.int64(coefs.ctypes.data))
         per_column, per_rate = divide(1.0, float(width)), divide(1.0, settings[o.RATE])
@@ -123,6 +123,8 @@ def _learner(binary: bool) -> Function:
                 for output in range(1, outputs):
                     scores[output] += value * row_coefs[entry * outputs + output]
             if binary:
+                if len(offsets):
+                    score += offsets[row]
                 residual, loss = _residual_and_loss(score + tail_score, label)
             else:
                 scores[0] = score + tail_score
@@ -177,7 +179,7 @@ def _learner(binary: bool) -> Function:
 
     # The names keep them apart in the cache.
     learn.__name__ = "learn_binary" if binary else "learn_softmax"
-    return kernel(*o.ROW_ARRAYS, *o.STATE_ARRAYS, writes(f8), writes(f8))(learn)
+    return kernel(*o.ROW_ARRAYS, *o.STATE_ARRAYS, writes(f8), writes(f8), reads(f8))(learn)
 
 
 learn_binary, learn_softmax = _learner(binary=True), _learner(binary=False)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from streamlin.design.design import Design, column_of
+from streamlin.design.row_columns import check_offset_fits
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
@@ -74,6 +75,7 @@ def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[L
         }
         why = ", ".join(f"{counted(rows, 'row')} with {reason}" for reason, rows in reasons.items() if rows)
         raise DataError(f"{name} has no row to train on: it has {why}.")
+    check_offset_fits(design.offset, classes, name)
     if len(classes) < 2 and not design.numeric_target:
         raise DataError(
             f"{name}: the target {str(design.target)!r} has one class only, {classes[0]!r}, in the "

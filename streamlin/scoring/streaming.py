@@ -121,7 +121,7 @@ class Scoring:
 def plain_block(fitted: Fitted, data: object) -> Block | None:
     """A small array of ordinary numbers is a block as it stands, without Arrow's cost for each column."""
     layout = fitted.layout
-    if fitted.design.reading.missing_numbers:
+    if fitted.design.reading.missing_numbers or fitted.design.offset is not None:
         return None
     if type(data) is not np.ndarray or data.ndim != 2 or data.dtype.kind not in "fiu":
         return None

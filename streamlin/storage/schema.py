@@ -32,7 +32,7 @@ RECORDS = {
     "design": (
         "design.design:Design",
         "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading "
-        "separate_buckets column_order",
+        "offset group separate_buckets column_order",
     ),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "folds": ("states.base:Folds", "parts"),
@@ -50,6 +50,7 @@ RECORDS = {
     "options": (
         "options:FitOptions",
         "model solver target features exclude categorical hash hash_bits terms alpha l1_ratio shrinkage standardize "
+        "offset group "
         "intercept weight class_weight nulls passes tol seed learning_rate shuffle average holdout",
     ),
     "progress": ("runners.scan:Progress", "leaves trees chunks partial"),

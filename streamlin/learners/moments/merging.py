@@ -89,7 +89,7 @@ def design_difference(first: Design, second: Design) -> str | None:
         return "only one has a numeric target"
     if first.labels_are != second.labels_are:
         return f"their labels are of different types, {first.labels_are} and {second.labels_are}"
-    for name in ("target", "weight", "nulls", "hash_bits"):
+    for name in ("target", "weight", "offset", "nulls", "hash_bits"):
         if getattr(first, name) != getattr(second, name):
             return f"they differ in {flag(name)}, {str(getattr(first, name))!r} and {str(getattr(second, name))!r}"
     return None

@@ -25,6 +25,7 @@ class ScaledRows(NamedTuple):
     tail: Tail
     labels: np.ndarray
     weights: np.ndarray
+    offsets: np.ndarray = np.zeros(0)  # towards the chain's second class; empty where the rows have none
 
 
 def outputs_for(classes: int) -> int:
@@ -87,7 +88,7 @@ class Chain:
         for start in steps[::stride]:
             order = rows.order[start : min(start + stride, steps.stop)]
             data = (order, rows.dense, *rows.tail.arrays, rows.labels, rows.weights)
-            learn(*data, *state, self.outputs, *scratch)
+            learn(*data, *state, self.outputs, *scratch, *(() if self.is_perceptron else (rows.offsets,)))
 
     def start_intercepts(self, outputs: slice, intercepts: np.ndarray, settings: np.ndarray) -> None:
         """Set SGD's starting intercepts for outputs that have taken no step."""

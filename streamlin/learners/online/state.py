@@ -19,6 +19,7 @@ from streamlin.kernels.tiles import aligned_zeros
 from streamlin.learners.online.chain import Chain, ScaledRows, table_fields
 from streamlin.learners.online.scaling import Scaling, with_weights_capped
 from streamlin.options import FitOptions
+from streamlin.terms.levels import level_order
 from streamlin.terms.primitives import Level
 from streamlin.wording import in_bytes
 
@@ -216,6 +217,8 @@ class Online:
                 met.append(0.0)
             logs = np.log(np.array(met) + self.scaling.row_weight / 2)
             intercepts = np.diff(logs) if len(logs) == 2 else logs - logs.max()
+            if first.offset is not None:
+                intercepts -= self._offset_sign() * np.average(first.offset, weights=first.weights)
             self.chain.start_intercepts(slice(None), intercepts, self.settings())
         self._learn(blocks, order)
 
@@ -241,13 +244,25 @@ class Online:
         doublings = (1 << power for power in range(seen.bit_length(), (seen + len(order)).bit_length()))
         points = {point - seen for point in doublings if point >= _FIRST_POINT}
         start = 0
+        offsets = [block.offset for block in blocks if block.offset is not None]
         for stop in sorted({*new_classes, *points, len(order)}):
+            if offsets:
+                rows = rows._replace(offsets=self._offset_sign() * np.concatenate(offsets))
             chain.learn(rows, range(start, stop), scaling.units, self.settings())
             if stop in points:
                 self.note_loss()
             if stop in new_classes:
                 self.meet(new_classes[stop])
             start = stop
+
+    def _offset_sign(self) -> float:
+        """An offset counts towards the class that sorts last, which the chain may have met first.
+
+        While only one class is known, True and 1 are taken to be that class.
+        """
+        classes = self.layout.classes if len(self.met) == 1 else self.met
+        met_last_first = self.met[0] == (max(classes, key=level_order) if len(classes) > 1 else 1)
+        return -1.0 if met_last_first else 1.0
 
     def _chain_labels(self, codes: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, dict[int, Level]]:
         """Return the labels as the chain will number them, and the step at which each new class first appears."""
@@ -280,6 +295,7 @@ def _check_block(block: Block, layout: Layout) -> None:
         (block.layout.width, block.layout.classes, len(block.columns)) == (layout.width, layout.classes, layout.dense)
         and all(each.shape == (rows,) and each.dtype in (np.float32, np.float64) for each in block.columns)
         and (block.target.shape, block.weights.shape, starts.shape) == ((rows,), (rows,), (rows + 1,))
+        and (block.offset is None or block.offset.shape == (rows,))
         and positions.shape == (starts[-1],)
         and values.shape in ((0,), positions.shape)
         and (np.diff(starts, prepend=0) >= 0).all()
