@@ -6,12 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from streamlin.design.layout import Layout
+from streamlin.design.layout import Group, Layout
 from streamlin.design.naming import is_scaled, names_at, public_positions, reference_positions
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import ILL_CONDITIONED, Factor
 from streamlin.states.moments import Moments
 from streamlin.states.summary import Summary
+from streamlin.terms.base import MISSING
+from streamlin.terms.category import Category
+from streamlin.terms.curve import Curve
+from streamlin.terms.product import Product
 from streamlin.wording import listed
 
 _ROUNDING = 4 * np.finfo(float).eps
@@ -38,6 +42,29 @@ def constant_within_classes(squares: np.ndarray, class_sums: np.ndarray) -> np.n
     return squares - seen**2 @ (1 / seen[0]) <= _TAIL_ROUNDING * squares
 
 
+def chosen_references(layout: Layout) -> list[int]:
+    """Return the positions of the levels that `reference=` names, which are held at zero under any penalty."""
+    positions = []
+    for term in layout.terms:
+        if isinstance(term, Category) and term.reference is not None:
+            levels = layout.groups.get((term.name, "level"), Group())
+            if term.reference in levels:
+                positions.append(levels[term.reference])
+    return positions
+
+
+def _grid_positions(layout: Layout, smooth_only: bool) -> list[int]:
+    """Return the positions of the knots and cells of curves and products, which exist even where no row falls."""
+    positions: list[int] = []
+    for (name, part), levels in layout.groups.items():
+        term = layout.terms_by_name[name]
+        factors = term.factors if isinstance(term, Product) else (term,)
+        is_smooth = any(isinstance(factor, Curve) for factor in factors)
+        if part != MISSING and (is_smooth or (isinstance(term, Product) and not smooth_only)):
+            positions += levels.values()
+    return positions
+
+
 @dataclass(frozen=True)
 class Parametrization:
     """A linear map from the free coefficients, in raw units and in the order of their columns, to theta."""
@@ -51,23 +78,29 @@ class Parametrization:
     constants: np.ndarray  # the positions of the constant columns
 
     @classmethod
-    def of(cls, moments: Moments | Summary, options: FitOptions, penalised: bool) -> Self:
-        """Free all but the constant columns and, without a penalty, the first level of each category."""
+    def of(cls, moments: Moments | Summary, options: FitOptions, penalised: bool, per_term: bool = False) -> Self:
+        """Free all but the constant columns and, without a penalty, the first level of each category.
+
+        Under per-term penalties every knot is free, since one without rows gets a value from its neighbours.
+        """
         layout = moments.layout
         spread = deviations(layout, moments.centre, moments.sums, moments.squares)
         centres = np.zeros(layout.width)
         centres[1 : 1 + layout.dense] = moments.centre
         positions = public_positions(layout)
-        references = [] if penalised else reference_positions(layout)
-        if options.intercept:
+        references = chosen_references(layout) if penalised else reference_positions(layout)
+        can_move = spread > 0
+        if per_term:
+            can_move[_grid_positions(layout, smooth_only=True)] = True
+        if options.intercept or penalised:
             positions = positions[~np.isin(positions, references)]
-            varies = spread[positions] > 0
-            free = np.concatenate([[0], positions[varies]])
         else:
             # A first level is needed unless the rest determine it, so it goes last, where that shows.
             positions = positions[np.argsort(np.isin(positions, references), kind="stable")]
-            varies = (spread[positions] > 0) | (centres + moments.sums / moments.weight != 0)[positions]
-            free = positions[varies]
+        if not options.intercept:
+            can_move |= centres + moments.sums / moments.weight != 0
+        varies = can_move[positions]
+        free = np.concatenate([[0], positions[varies]]) if options.intercept else positions[varies]
         sizes = np.where(is_scaled(layout) & (spread > 0) & options.standardize, spread, 1.0)
         sizes[0] = 0
         return cls(layout, spread, free, sizes[free], None if options.intercept else centres[free], positions[~varies])
@@ -117,8 +150,9 @@ class Parametrization:
 
     def warnings(self, factored: Factor | None = None) -> list[str]:
         """Warn of constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""
-        # Hash buckets and sparse indices that no row uses are no news.
+        # Hash buckets, sparse indices, knots and cells that no row uses are no news.
         constants = self.constants[(self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)]
+        constants = constants[~np.isin(constants, _grid_positions(self.layout, smooth_only=False))]
         messages = constant_warnings(self.layout, constants)
         if factored is None:
             return messages

@@ -76,7 +76,7 @@ def _plan(
     optimiser = optimiser_for(options.solver, hessian_is_affordable=True)
     if optimiser.uses_hessian:
         pairs = count_pairs(outputs)
-        insist = options.method.holds_matrix
+        insist = options.method.holds_matrix or options.penalty.is_per_term
         matrices = candidates * pairs + (1 if options.penalty.is_zero else 0)
         newton = _with_matrices(optimiser.name, layout, matrices, outputs, needs, budget, insist)
         row_work = pairs * (layout.dense + tail_entries) ** 2 / 2

@@ -1,12 +1,13 @@
 """The shape of each term's own penalty, which is a Gaussian prior on its coefficients up to one variance."""
 
 from collections.abc import Iterator
-from functools import reduce
+from dataclasses import replace
 
 import numpy as np
 
-from streamlin.design.layout import Layout
+from streamlin.design.layout import Group, Layout
 from streamlin.design.naming import positions_by_term
+from streamlin.learners.parametrization import Parametrization
 from streamlin.solvers.marginal_likelihood import Prior
 from streamlin.terms import Term
 from streamlin.terms.base import MISSING
@@ -26,9 +27,9 @@ def priors_of(layout: Layout, means: np.ndarray, spread: np.ndarray, standardize
     `means` and `spread` are those of each coordinate over the training rows.
     """
     positions = positions_by_term(layout)
-    priors = []
+    priors: list[Prior] = []
     for term in layout.terms:
-        missing = np.array(list(layout.groups.get((term.name, MISSING), {}).values()), np.intp)
+        missing = np.array(list(layout.groups.get((term.name, MISSING), Group()).values()), np.intp)
         own = positions[term.name][~np.isin(positions[term.name], missing)]
         if len(own) and (
             layout.separate_buckets or not term.is_hashed or term.name == next(iter(layout.bucket_ranges))
@@ -37,6 +38,18 @@ def priors_of(layout: Layout, means: np.ndarray, spread: np.ndarray, standardize
         if len(missing):
             priors.append(Prior(term.name, missing[:, None], np.ones((1, 1)), pool="indicators", is_main=False))
     return priors
+
+
+def among_free(priors: list[Prior], parametrization: Parametrization) -> list[Prior]:
+    """Return the priors of the free coefficients, by their index among those. A group is free or fixed as a whole."""
+    index = np.full(parametrization.layout.width, -1)
+    index[parametrization.free] = np.arange(len(parametrization.free))
+    restricted = []
+    for prior in priors:
+        kept = (index[prior.positions] >= 0).all(axis=1)
+        units = prior.units[kept] if isinstance(prior.units, np.ndarray) else prior.units
+        restricted.append(replace(prior, positions=index[prior.positions[kept]], units=units))
+    return restricted
 
 
 def _priors_of_term(
@@ -90,10 +103,10 @@ def _product_prior(term: Product, layout: Layout, means: np.ndarray, spread: np.
     # The mean square stands for a cell's weight where a plain number, of either sign, is among the factors.
     has_slope = any(isinstance(factor, Slope) for factor in factors)
     weights = means[positions] ** 2 + spread[positions] ** 2 if has_slope else means[positions]
-    precisions = [np.ones((1, 1))]
+    precision: np.ndarray = np.ones((1, 1))
     for axis, (_, curve) in enumerate(curves, 1):
         shares = np.moveaxis(weights, axis, 0).reshape(len(curve.knots), -1).sum(axis=1)
-        precisions.append(np.linalg.inv(curve_covariance(curve, shares, alone=False)))
+        precision = np.kron(precision, np.linalg.inv(curve_covariance(curve, shares, alone=False)))
     is_scaled = any(isinstance(factor.factor, Slope) and factor.is_standardized for factor in term.factors)
     unit = np.sqrt(weights.sum()) if is_scaled and weights.any() else 1.0
-    return Prior(term.name, positions.reshape(len(positions), -1), reduce(np.kron, precisions), unit)
+    return Prior(term.name, positions.reshape(len(positions), -1), precision, unit)

@@ -1,8 +1,10 @@
 """What a fit's covariance says of each term: its effective degrees of freedom, and the uncertainty of its shape."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from streamlin.design.layout import Layout
+from streamlin.design.layout import Group, Layout
 from streamlin.design.naming import positions_by_term
 from streamlin.model.fitted import TermFit
 from streamlin.solvers.marginal_likelihood import Prior
@@ -34,10 +36,15 @@ def band_of(layout: Layout, means: np.ndarray, covariance: np.ndarray) -> np.nda
     The intercept can take up any constant, so only differences within a term are well determined.
     """
     band = np.full(layout.width, np.nan)
+    for own, shares in lookup_shares(layout, means):
+        block = covariance[np.ix_(own, own)]
+        band[own] = np.sqrt(np.maximum(block.diagonal() - 2 * block @ shares + shares @ block @ shares, 0))
+    return band
+
+
+def lookup_shares(layout: Layout, means: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the positions of each look-up, and their shares of its rows."""
     for term in layout.terms:
         for lookup in term.lookups:
-            own = np.array(list(layout.groups.get((term.name, lookup.part), {}).values()), np.intp)
-            block = covariance[np.ix_(own, own)]
-            shares = means[own] / (means[own].sum() or 1)
-            band[own] = np.sqrt(np.maximum(block.diagonal() - 2 * block @ shares + shares @ block @ shares, 0))
-    return band
+            own = np.array(list(layout.groups.get((term.name, lookup.part), Group()).values()), np.intp)
+            yield own, means[own] / (means[own].sum() or 1)

@@ -35,7 +35,7 @@ class Descent:
         value = problem.value(point, found.loss)
         if not search.accepts(value):
             return _within_orthant(backtracked(search, problem, found), problem)
-        gradient, history = found.gradient + problem.l2 * point, search.history
+        gradient, history = found.gradient + problem.ridge.times(point), search.history
         if search.point is not None:
             history = (*history, (point - search.point, gradient - search.gradient))
             history = history[-self.memory :]

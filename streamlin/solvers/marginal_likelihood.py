@@ -5,15 +5,25 @@ maximum of the (Laplace) marginal likelihood, v = βᵀSβ / df, where df is the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from streamlin.solvers.posterior import Curvature
+from streamlin.solvers.ridge import Ridge
 
 FIRST_VARIANCE = 0.1
 _LEAST, _MOST = 1e-6, 1e3
 _LARGEST_RATIO = 10.0
 # One coefficient says too little of its own variance, so it borrows this many degrees of freedom from its pool.
 _POOLING = 2.0
+# A step costs the cube of the matrix's side, so up to this side there are many for each Hessian, and beyond it few.
+_NARROW, _MANY_STEPS, _FEW_STEPS = 300, 30, 4
+# MacKay's steps fall short, so one that goes the way of the last is lengthened, up to this many times.
+_LONGEST_STEP = 4.0
+# A quadratic holds only nearby, so one Hessian changes the log of a variance by no more than this.
+_FIRST_REACH = 3.5
+_MOST_UPDATES = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +33,13 @@ class Prior:
     term: str
     positions: np.ndarray  # a row for each group
     precision: np.ndarray  # S, of full rank
-    units: np.ndarray | float = 1.0  # in the shape of `positions`
+    units: np.ndarray | float = 1.0  # one number, or in the shape of `positions` if a group has one member
     pool: str | None = None
     is_main: bool = True  # and not the term's indicator of missing values
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        return self.term, self.is_main
 
     def pull(self, theta: np.ndarray) -> np.ndarray:
         """Return Sβ as [group, member, output], for a theta with a column for each output."""
@@ -46,12 +60,25 @@ class Prior:
         return float(self.positions.size - np.vdot(blocks, self.blocks()) / variance)
 
 
-def penalty_gradient(priors: Sequence[Prior], variances: np.ndarray, theta: np.ndarray) -> np.ndarray:
-    """The penalty itself is half the inner product of this with theta."""
-    gradient = np.zeros_like(theta)
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """The state of the search for the variances, where the Hessian changes with them."""
+
+    variances: np.ndarray
+    is_held: bool = False
+    updates: int = 0
+    change: np.ndarray | float = 0.0  # of the log of each variance, in the last update
+    reach: np.ndarray | float = _FIRST_REACH  # the most that the next may change it
+
+
+def ridge_of(priors: Sequence[Prior], variances: np.ndarray, size: int) -> Ridge:
+    diagonal = np.zeros(size)
+    blocks = []
     for prior, variance in zip(priors, variances, strict=True):
-        gradient[prior.positions] = prior.pull(theta) / variance
-    return gradient
+        diagonal[prior.positions] = prior.units**2 * prior.precision.diagonal() / variance
+        if len(prior.precision) > 1:
+            blocks.append((prior.positions, prior.units**2 * prior.precision / variance))
+    return Ridge(diagonal, tuple(blocks))
 
 
 def add_penalty(hessian: np.ndarray, priors: Sequence[Prior], variances: np.ndarray) -> None:
@@ -72,3 +99,50 @@ def updated_variances(
     stepped = np.clip(wanted, variances / _LARGEST_RATIO, variances * _LARGEST_RATIO).clip(_LEAST, _MOST)
     gain = np.abs((squares / variances - freedoms) * np.log(stepped / variances)).sum() / 2
     return stepped, float(gain)
+
+
+def tuned(
+    tuning: Tuning,
+    priors: Sequence[Prior],
+    curvature: Curvature,
+    basis: np.ndarray,
+    point: np.ndarray,
+    gradient: np.ndarray,
+    scale: float,
+    least_gain: float,
+) -> Tuning:
+    """Update the variances on the quadratic that has this gradient and curvature at the point, or else hold them.
+
+    The quadratic is `scale` times the negative log likelihood. The variances are held once the point is near the
+    optimum and the update would gain less than `least_gain`.
+    """
+    outputs = basis.shape[1]
+    most_steps = _MANY_STEPS if curvature.side <= _NARROW else _FEW_STEPS
+    first = np.log(tuning.variances)
+    variances = tuning.variances
+    lengths, last_step = np.ones(len(priors)), np.zeros(len(priors))
+    for number in range(most_steps):
+        ridge = ridge_of(priors, variances / scale, len(point) // outputs)
+        posterior = curvature.posterior(ridge, basis)
+        pull = gradient + ridge.times(point)
+        move = posterior.solve(pull)
+        optimum = (point - move).reshape(outputs, -1).T
+        by_coefficient = posterior.freedoms()
+        freedoms = np.array([by_coefficient[prior.positions].sum() for prior in priors])
+        squares = np.array([prior.square(optimum) for prior in priors])
+        proposed, gain = updated_variances(priors, variances, squares, freedoms)
+        # Within the sampling error of the optimum, the curvature is much the same as there.
+        is_near = pull @ move / scale <= 1 + freedoms.sum()
+        if number == 0 and is_near and gain < least_gain:
+            return replace(tuning, is_held=True)
+        step = np.log(proposed / variances)
+        lengths = np.where(step * last_step > 0, np.minimum(2 * lengths, _LONGEST_STEP), 1.0)
+        last_step = step
+        change = np.clip(np.log(variances) + lengths * step - first, -tuning.reach, tuning.reach)
+        earlier, variances = variances, np.exp(first + change).clip(_LEAST, _MOST)
+        if gain < least_gain / 4 or np.allclose(earlier, variances, rtol=1e-3, atol=0):
+            break
+    change = np.log(variances) - first
+    # A variance that turns back has overshot, as on a rare class, whose curvature falls as its coefficients grow.
+    reach = np.where(change * tuning.change < 0, np.maximum(np.abs(change), tuning.reach / 2) / 2, tuning.reach)
+    return Tuning(variances, tuning.updates + 1 >= _MOST_UPDATES, tuning.updates + 1, change, reach)

@@ -15,14 +15,13 @@ import numpy as np
 
 from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import factor
+from streamlin.solvers.posterior import VANISHED
 from streamlin.solvers.search import Evaluation, Problem, Search, backtracked, stepped
 
 _SMALL_CHANGE = 0.5
 # Below this length, a step that no longer shrinks is made of rounding errors.
 _NOISE = 1e-6
 _NEGLIGIBLE = 1e-10
-# The caller has removed dependent columns, so the Hessian loses rank only as probabilities reach 0 and 1.
-_VANISHED = 1e15
 # On separated data the steps grow short in standard errors, yet each still moves some row's log-odds by 1.
 _FAINT = (1e-5, 1e-2)
 _END_SIGNS = 3
@@ -37,8 +36,8 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
     value = problem.value(point, found.loss)
     if not search.accepts(value):
         return backtracked(search, problem, found)
-    hessian, gradient = found.hessian + np.diag(problem.l2), found.gradient + problem.l2 * point
-    factored = None if problem.l1.any() else factor(hessian, _VANISHED)
+    hessian, gradient = problem.ridge.added_to(found.hessian), found.gradient + problem.ridge.times(point)
+    factored = None if problem.l1.any() else factor(hessian, VANISHED)
 
     def direction_for(gradient: np.ndarray) -> np.ndarray:
         return -factored.solve(gradient) if factored else lasso.minimise(hessian, gradient, point, problem.l1) - point

@@ -1,7 +1,7 @@
 """What the optimisers share. Each is a function from a search and one evaluation to the next search.
 
 So a pass can serve many searches, and a checkpoint can hold them. The objective is a summed log loss plus
-Σ l1 |x| + ½ Σ l2 x², which makes √(ΔᵀHΔ) a distance in standard errors.
+Σ l1 |x| + ½ xᵀPx, which makes √(ΔᵀHΔ) a distance in standard errors.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+
+from streamlin.solvers.marginal_likelihood import Tuning
+from streamlin.solvers.posterior import Curvature
+from streamlin.solvers.ridge import Ridge
 
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13
@@ -37,7 +41,7 @@ class Problem:
     """The penalty on each coordinate, and what an optimiser needs in order to tell that it has converged."""
 
     l1: np.ndarray
-    l2: np.ndarray
+    ridge: Ridge
     tolerance: float
     bound_log_odds_change: Callable[[np.ndarray], float]  # bounds how much a move changes any row's log-odds
     is_log_odds: np.ndarray  # which coordinates are log-odds themselves: intercepts and indicators
@@ -47,8 +51,13 @@ class Problem:
     usual_tolerance: float = 0.0
 
     @property
+    def l2(self) -> np.ndarray:
+        """The diagonal of the ridge, for every output."""
+        return np.resize(self.ridge.diagonal, len(self.l1))
+
+    @property
     def penalised(self) -> bool:
-        return bool(self.l1.any() or self.l2.any())
+        return bool(self.l1.any() or self.ridge.diagonal.any())
 
     def hidden_distance(self, subgradient: np.ndarray) -> float:
         """Return how far the fit would move if extreme rows gave no curvature, or 0 if that is tolerable."""
@@ -58,7 +67,7 @@ class Problem:
         return distance if distance > self.usual_tolerance else 0.0
 
     def value(self, point: np.ndarray, loss: float) -> float:
-        return float(loss + self.l1 @ np.abs(point) + self.l2 @ point**2 / 2)
+        return float(loss + self.l1 @ np.abs(point) + point @ self.ridge.times(point) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +89,22 @@ class Search:
     history: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # moves, each with its change of gradient
     hessian: np.ndarray | None = None  # kept at an unpenalised optimum
     step_scale: np.ndarray | None = None  # of each coordinate's steps, where far values mislead the preconditioner
+    curvature: Curvature | None = None  # of the loss, at the latest good point where it was gathered
+    tuning: Tuning | None = None  # of a penalty for each term
 
     def accepts(self, value: float) -> bool:
         slack = _SUFFICIENT_DECREASE * self.step * self.slope + _ROUNDING * abs(self.value)
         return self.point is None or value <= self.value + slack
+
+    def under(self, old: Ridge, new: Ridge) -> "Search":
+        """Restate the search for another ridge. Its trial, which was good under the old one, will be accepted."""
+
+        def restated(gradient: np.ndarray, point: np.ndarray) -> np.ndarray:
+            return gradient + new.times(point) - old.times(point)
+
+        gradient = None if self.gradient is None or self.point is None else restated(self.gradient, self.point)
+        history = tuple((move, restated(change, move)) for move, change in self.history)
+        return replace(self, value=np.inf, gradient=gradient, history=history, decrement=np.inf, end_signs=0)
 
     def answer(self) -> np.ndarray:
         """Return the trial, unless it follows one that failed."""
@@ -110,7 +131,7 @@ def backtracked(search: Search, problem: Problem, found: Evaluation) -> Search:
     excess = problem.value(search.trial, found.loss) - search.value + expected
     share = max(expected / (2 * excess), 0.1) if np.isfinite(excess) else 0.1
     if problem.leverage > 1 and np.isfinite(excess):
-        gradient = found.gradient + problem.l2 * search.trial + problem.l1 * np.sign(search.trial)
+        gradient = found.gradient + problem.ridge.times(search.trial) + problem.l1 * np.sign(search.trial)
         turn = float(gradient @ (search.trial - search.point)) + expected
         if turn > excess > _CORNER * expected:
             share = max(_SHORT_OF_CORNER * (1 - excess / turn), _LEAST_SHARE)

@@ -10,8 +10,8 @@ from streamlin import losses
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
+from streamlin.learners.logistic.in_memory import fit_block
 from streamlin.learners.logistic.likelihood import Likelihood
-from streamlin.learners.logistic.minimiser import fit_block
 from streamlin.model.scorer import Scorer
 from streamlin.options import FitOptions
 from streamlin.penalty import Penalty

@@ -78,6 +78,7 @@ def fitted_model(
         spread=likelihood.parametrization.spread,
         class_shares=likelihood.shares,
         report=report,
+        means=summary.about(answer.centre, summary.layout).sums / summary.weight,
     )
 
 
@@ -85,6 +86,8 @@ def _has_converged(search: Search, likelihood: Likelihood, optimiser: Optimiser,
     """A search that aimed closer than it had to may have been cut off when it was already close enough."""
     if search.status == "converged":
         return True
+    if search.tuning is not None and not search.tuning.is_held:
+        return False
     has_extremes = likelihood.extremes.present
     if optimiser.uses_hessian and (has_extremes or not likelihood.penalised):
         return False

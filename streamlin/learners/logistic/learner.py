@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -15,16 +15,19 @@ from streamlin.learners.alpha_path import LOGISTIC_CANDIDATES, Path, alphas_belo
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.logistic.convergence import close_enough, fitted_model
 from streamlin.learners.logistic.extremes import centred_on_ordinary_rows, thinned, without_far_rows
+from streamlin.learners.logistic.in_memory import fit_block, fit_block_per_term
 from streamlin.learners.logistic.likelihood import Likelihood
-from streamlin.learners.logistic.minimiser import FitProgress, Minimiser, fit_block
+from streamlin.learners.logistic.minimiser import FitProgress, Minimiser
 from streamlin.learners.logistic.objective import FirstPass, JobObjective
+from streamlin.learners.logistic.per_term import PerTermPenalty, Variances
 from streamlin.learners.logistic.pilot import PILOT_ROWS, draw_pilot
 from streamlin.learners.logistic.std_errors import with_std_errors
+from streamlin.learners.logistic.uncertainty import with_term_fits
 from streamlin.learners.parametrization import constant_within_classes
 from streamlin.learners.planning import FitPlan, plan_fit
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions
-from streamlin.penalty import PenaltyChoice
+from streamlin.penalty import Penalty, PenaltyChoice
 from streamlin.runners.block_cache import least_encoded_bytes
 from streamlin.runners.budget import SMALL_DATA
 from streamlin.solvers.optimisers import OPTIMISERS, optimiser_for
@@ -32,6 +35,8 @@ from streamlin.states.derivatives import Coefficients, Derivatives
 from streamlin.states.summary import Summary
 
 _REFIT_PASSES = 2
+# Per-term penalties are held once an update would gain less log marginal likelihood than this.
+_LEAST_GAIN, _LEAST_GAIN_OF_CHEAP_PASSES = 0.5, 0.01
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Preview:
     tail_entries: float = 0.0  # the mean number in a row
     sample: Block | None = None  # a few rows, to tell ordinary values from extreme ones
     pilot: Block | None = None  # rows of every class, if the fit has a use for them
+    variances: Variances = field(default_factory=dict)  # of per-term penalties, as the pilot chose them
 
 
 def fit(job: Job) -> Fitted:
@@ -62,11 +68,19 @@ def fit(job: Job) -> Fitted:
     else:
         path = ()
         earlier_passes = 0
-        starts = _fit_pilot(preview, options, [penalty])
-    progress, likelihood = _minimise("fit", JobObjective(job, earlier_passes), preview, [penalty], starts)
+        if penalty.is_per_term and preview.pilot is not None:
+            piloted = fit_block_per_term(preview.pilot, options, tolerance=1.0, least_gain=2.0)
+            starts = [piloted.coefficients]
+            preview = replace(preview, variances=piloted.variances)
+        else:
+            starts = _fit_pilot(preview, options, [penalty])
+    progress, minimiser = _minimise("fit", JobObjective(job, earlier_passes), preview, [penalty], starts)
+    likelihood = minimiser.likelihood
     fitted = fitted_model(progress, likelihood, job.design, options, earlier_passes)
     fitted = with_std_errors(fitted, progress, likelihood, job)
-    return replace(fitted, report=replace(fitted.report, alpha=penalty.at(progress.summary.weight).alpha, path=path))
+    fitted = with_term_fits(fitted, minimiser, progress.searches[0])
+    used = None if penalty.is_per_term else penalty.at(progress.summary.weight).alpha
+    return replace(fitted, report=replace(fitted.report, alpha=used, path=path))
 
 
 def _preview(job: Job) -> Preview:
@@ -113,7 +127,7 @@ def _minimise(
     preview: Preview,
     penalties: Sequence[PenaltyChoice],
     starts: Sequence[Coefficients],
-) -> tuple[FitProgress, Likelihood]:
+) -> tuple[FitProgress, Minimiser]:
     """Minimise under each penalty in shared passes, going on from what the checkpoint keeps under `name`."""
     job = objective.job
     save = partial(job.checkpoint.remember, name)
@@ -128,7 +142,7 @@ def _minimise(
         save(progress)
     else:
         minimiser = _minimiser(objective, preview, penalties, progress.summary, progress.tally.read, progress.solver)
-    return minimiser.run(objective, progress, _most_passes(objective, minimiser), save), minimiser.likelihood
+    return minimiser.run(objective, progress, _most_passes(objective, minimiser), save), minimiser
 
 
 def _first_pass(
@@ -171,9 +185,16 @@ def _minimiser(
     options = objective.job.options
     plan = _reserve(objective.job, replace(options, solver=solver), summary.layout, rows, preview.tail_entries)
     optimiser = OPTIMISERS[plan.solver]
-    penalties = [choice.at(summary.weight) for choice in choices]
-    likelihood = Likelihood(summary, options, penalties[0].alpha > 0, penalties[0].l1 > 0, preview.sample)
     passes_are_cheap = least_encoded_bytes(rows, summary.layout) <= SMALL_DATA / 2 and not objective.validating
+    penalties: Sequence[Penalty | PerTermPenalty]
+    if choices[0].is_per_term:
+        likelihood = Likelihood(summary, options, True, False, preview.sample, per_term=True)
+        least_gain = _LEAST_GAIN_OF_CHEAP_PASSES if passes_are_cheap else _LEAST_GAIN
+        penalties = [PerTermPenalty(likelihood, options.standardize, least_gain, preview.variances)]
+    else:
+        fixed = [choice.at(summary.weight) for choice in choices]
+        likelihood = Likelihood(summary, options, fixed[0].alpha > 0, fixed[0].l1 > 0, preview.sample)
+        penalties = fixed
     tolerance = optimiser.tightest_tolerance if passes_are_cheap else close_enough(optimiser, summary.layout)
     return Minimiser(likelihood, optimiser, penalties, options.tol or tolerance, options.learning_rate or 1)
 
@@ -195,10 +216,10 @@ def _choose_alpha(job: Job, preview: Preview) -> tuple[float, Path, int, Coeffic
     penalties = [job.options.penalty.fixed_at(alpha) for alpha in alphas]
     objective = JobObjective(job, earlier_passes=1 if preview.pilot is None else 0, validating=True)
     starts = _fit_pilot(preview, job.options, penalties)
-    progress, likelihood = _minimise("candidates", objective, preview, penalties, starts)
+    progress, minimiser = _minimise("candidates", objective, preview, penalties, starts)
     if not np.isfinite(progress.validation_losses).all():
         raise UsageError("--passes leaves too few to judge the candidates of --alpha auto; allow more.")
-    found = [likelihood.coefficients(search.answer()) for search in progress.searches]
+    found = [minimiser.likelihood.coefficients(search.answer()) for search in progress.searches]
     alpha, path = best_of(alphas, progress.validation_losses, (each.theta for each in found))
     return alpha, path, objective.earlier_passes + progress.passes, found[alphas.index(alpha)]
 

@@ -9,11 +9,12 @@ from streamlin.blocks.block import Block
 from streamlin.design.naming import is_scaled
 from streamlin.learners.logistic.extremes import Extremes
 from streamlin.learners.parametrization import Parametrization
-from streamlin.losses import pair_contrasts
+from streamlin.losses import log_losses, pair_contrasts
 from streamlin.options import FitOptions
 from streamlin.penalty import Penalty
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.solvers.preconditioners import DiagonalPreconditioner, FullPreconditioner, Preconditioner
+from streamlin.solvers.ridge import Ridge
 from streamlin.solvers.search import Evaluation, Problem
 from streamlin.states.derivatives import LARGEST_RULED_OUT_VALUE, Coefficients, Derivatives, Saturation
 from streamlin.states.summary import Summary
@@ -34,7 +35,13 @@ class Likelihood:
     """
 
     def __init__(
-        self, summary: Summary, options: FitOptions, penalised: bool, sparse: bool, sample: Block | None = None
+        self,
+        summary: Summary,
+        options: FitOptions,
+        penalised: bool,
+        sparse: bool,
+        sample: Block | None = None,
+        per_term: bool = False,
     ) -> None:
         self.summary = summary
         self.layout = summary.layout
@@ -46,12 +53,18 @@ class Likelihood:
         self.shares = summary.class_sums[0] / summary.weight
         self.basis = _class_basis(len(self.shares), penalised, sparse)
         self._sparse = sparse
+        self._with_offsets = None if sample is None or sample.offset is None else sample
         self._gram = None if summary.moments is None else summary.moments.gram()
-        self._with_collinear = self.parametrization = Parametrization.of(summary, options, penalised)
+        self._with_collinear = self.parametrization = Parametrization.of(summary, options, penalised, per_term)
         self._factored: Factor | None = None
         if not penalised and self._gram is not None:
             self._factored = factor(self._with_collinear.gram(self._gram))
             self.parametrization = self._with_collinear.without(self._factored.dependent)
+
+    @property
+    def means(self) -> np.ndarray:
+        """The mean of each coordinate over the rows."""
+        return self.summary.sums / self.summary.weight
 
     def warnings(self) -> list[str]:
         leaks = self.parametrization.leak_warnings(self.summary.squares, self.summary.class_sums)
@@ -86,13 +99,17 @@ class Likelihood:
         unit = min(self.error_unit, self.extremes.heaviness**-0.5)
         return max(tolerance * unit, min(tolerance, _LEAST_TOLERANCE))
 
-    def problem(self, penalty: Penalty, tolerance: float) -> Problem:
-        sizes, rows = np.tile(self.parametrization.sizes, self.basis.shape[1]), self.summary.rows
+    def problem(self, penalty: Penalty | Ridge, tolerance: float) -> Problem:
+        sizes, rows = self.parametrization.sizes, self.summary.rows
+        if isinstance(penalty, Ridge):
+            l1, ridge = np.zeros(len(sizes)), penalty
+        else:
+            l1, ridge = rows * penalty.l1 * sizes, Ridge(rows * penalty.l2 * sizes**2)
         is_log_odds = ~is_scaled(self.layout)
         is_log_odds[self.layout.sparse_start : self.layout.keys_start] = False
         return Problem(
-            l1=rows * penalty.l1 * sizes,
-            l2=rows * penalty.l2 * sizes**2,
+            l1=np.tile(l1, self.basis.shape[1]),
+            ridge=ridge,
             tolerance=self.scaled_tolerance(tolerance),
             bound_log_odds_change=self.bound_log_odds_change,
             is_log_odds=np.tile(is_log_odds[self.parametrization.free], self.basis.shape[1]),
@@ -148,11 +165,17 @@ class Likelihood:
 
     @property
     def null_loss(self) -> float:
+        """With offsets it is only an estimate, from the sample."""
+        if (rows := self._with_offsets) is not None:
+            scores = rows.offset + self.coefficients(self.null_point()).theta[0][:, None]
+            return self.summary.rows * float(np.average(log_losses(scores, rows.target), weights=rows.weights))
         return float(-self.summary.rows * self.shares @ np.log(self.null_shares))
 
     def null_point(self) -> np.ndarray:
         logs = np.log(self.null_shares)
         logs = logs[1:] - logs[0] if len(logs) == 2 else logs - (logs.mean() if self.penalised else logs[-1])
+        if (rows := self._with_offsets) is not None and rows.offset is not None:
+            logs -= np.average(rows.offset, weights=rows.weights)
         point = np.zeros((self.basis.shape[1], len(self.parametrization.free)))
         point[:, self.parametrization.free == 0] = (logs @ self.basis)[:, None]
         return point.ravel()
@@ -163,7 +186,8 @@ class Likelihood:
         return (np.outer(class_sums.sum(axis=1), self.null_shares) - class_sums)[:, -len(self.basis) :]
 
     def null_evaluation(self, with_hessian: bool) -> Evaluation | None:
-        if not self.summary.dense_by_class or (with_hessian and self._gram is None):
+        """Return None where that takes a pass: the class sums know nothing of offsets."""
+        if self._with_offsets is not None or not self.summary.dense_by_class or (with_hessian and self._gram is None):
             return None
         hessian = np.kron(self._null_curvature(), self._free_gram) if with_hessian else None
         return Evaluation(self.null_loss, self._flat(self.null_gradient()), hessian)
@@ -174,7 +198,7 @@ class Likelihood:
         curvature = self._null_curvature()
         if self._sparse:
             curvature = np.diag(curvature.diagonal())
-        ridge = problem.l2[: len(parametrization.free)]
+        ridge = problem.ridge.diagonal
         if self._gram is not None:
             return FullPreconditioner(curvature, self._free_gram, ridge)
         means = parametrization.free_sums(self.summary.sums) / self.summary.weight

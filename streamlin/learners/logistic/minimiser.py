@@ -9,14 +9,15 @@ import numpy as np
 from streamlin.blocks.block import Block
 from streamlin.encoding.tally import Tally
 from streamlin.learners.logistic.likelihood import Likelihood
-from streamlin.learners.logistic.objective import BlockObjective, FirstPass, Objective
-from streamlin.options import FitOptions
+from streamlin.learners.logistic.objective import FirstPass, Objective
+from streamlin.learners.logistic.per_term import PerTermPenalty
 from streamlin.penalty import Penalty
 from streamlin.solvers import newton
 from streamlin.solvers.descent import Descent
-from streamlin.solvers.optimisers import NEWTON, Optimiser
+from streamlin.solvers.optimisers import Optimiser
+from streamlin.solvers.posterior import WholeHessian
 from streamlin.solvers.search import Evaluation, Problem, Search
-from streamlin.states.derivatives import Coefficients, Derivatives
+from streamlin.states.derivatives import Derivatives
 from streamlin.states.summary import Summary
 
 # Sums about a centre this many deviations from the mean have lost too many digits to be moved there.
@@ -47,7 +48,7 @@ class Minimiser:
 
     likelihood: Likelihood
     optimiser: Optimiser
-    penalties: Sequence[Penalty]
+    penalties: Sequence[Penalty | PerTermPenalty]
     tolerance: float  # in standard errors
     learning_rate: float = 1.0
 
@@ -92,22 +93,51 @@ class Minimiser:
             progress, searches=tuple(searches), validation_losses=tuple(losses), passes=progress.passes + 1, curve=curve
         )
 
+    def problem(self, index: int, search: Search) -> Problem:
+        penalty = self.penalties[index]
+        if isinstance(penalty, Penalty):
+            return self._fixed_problems[index]
+        assert search.tuning is not None
+        # No search ends while its penalty may still change.
+        return self.likelihood.problem(penalty.ridge(search.tuning), self.tolerance if search.tuning.is_held else 0.0)
+
     @cached_property
-    def _problems(self) -> list[Problem]:
-        return [self.likelihood.problem(penalty, self.tolerance) for penalty in self.penalties]
+    def _fixed_problems(self) -> dict[int, Problem]:
+        fixed = {index: penalty for index, penalty in enumerate(self.penalties) if isinstance(penalty, Penalty)}
+        return {index: self.likelihood.problem(penalty, self.tolerance) for index, penalty in fixed.items()}
 
     @cached_property
     def _descents(self) -> list[Descent]:
-        preconditioners = map(self.likelihood.preconditioner, self._problems)
+        preconditioners = map(self.likelihood.preconditioner, self._fixed_problems.values())
         return [Descent(each, self.optimiser.history, self.learning_rate) for each in preconditioners]
 
-    def _advance(self, index: int, search: Search, evaluation: Evaluation) -> Search:
+    def _begun(self, index: int, point: np.ndarray) -> Search:
+        penalty = self.penalties[index]
+        return Search(point, tuning=penalty.first_tuning() if isinstance(penalty, PerTermPenalty) else None)
+
+    def _advance(
+        self, index: int, search: Search, evaluation: Evaluation, remainder: newton.Remainder | None = None
+    ) -> Search:
+        search = self._with_curvature(index, search, evaluation)
         if self.optimiser.uses_hessian:
-            return newton.advance(search, self._problems[index], evaluation)
-        return self._descents[index].advance(search, self._problems[index], evaluation)
+            return newton.advance(search, self.problem(index, search), evaluation, remainder)
+        return self._descents[index].advance(search, self.problem(index, search), evaluation)
+
+    def _with_curvature(self, index: int, search: Search, evaluation: Evaluation) -> Search:
+        """Keep the curvature at a good trial point, and update any per-term penalties by it."""
+        if evaluation.hessian is None or len(self.penalties) > 1:
+            return search
+        if not search.accepts(self.problem(index, search).value(search.trial, evaluation.loss)):
+            return search
+        curvature = WholeHessian(evaluation.hessian)
+        search = replace(search, curvature=curvature)
+        penalty = self.penalties[index]
+        if isinstance(penalty, PerTermPenalty) and search.tuning is not None and not search.tuning.is_held:
+            return penalty.retuned(search, evaluation, curvature)
+        return search
 
     def _from_null_model(self, index: int) -> Search:
-        search = Search(self.likelihood.null_point())
+        search = self._begun(index, self.likelihood.null_point())
         evaluation = self.likelihood.null_evaluation(self.optimiser.uses_hessian)
         return search if evaluation is None else self._advance(index, search, evaluation)
 
@@ -117,44 +147,22 @@ class Minimiser:
             return self._from_null_model(index)
         likelihood = self.likelihood
         summary = likelihood.summary
-        problem = self._problems[index]
         scales = likelihood.usual_scales[1 : 1 + summary.layout.dense]
         is_near = (np.abs(summary.centre - found.at.centre) <= _FAR_CENTRE * scales).all()
         found = found.about(summary.centre, summary.layout)
         point, is_exact = likelihood.point_for(found.at.theta)
         evaluation = likelihood.evaluation(found)
-        if not problem.value(point, evaluation.loss) <= likelihood.null_loss + len(point):
-            return Search(likelihood.null_point())
+        search = self._begun(index, point)
+        if not self.problem(index, search).value(point, evaluation.loss) <= likelihood.null_loss + len(point):
+            return self._begun(index, likelihood.null_point())
         if not (is_near and is_exact):
-            return Search(point)
-        if self.optimiser.uses_hessian and pilot is not None:
-            return newton.advance(Search(point), problem, evaluation, partial(_remainder, likelihood, pilot))
-        return self._advance(index, Search(point), evaluation)
+            return search
+        remainder = None if pilot is None else partial(_remainder, likelihood, pilot)
+        return self._advance(index, search, evaluation, remainder)
 
     def _mean_objective(self, search: Search) -> float:
         value = self.likelihood.null_loss if search.point is None else search.value
         return value / self.likelihood.summary.rows
-
-
-def fit_block(
-    block: Block,
-    options: FitOptions,
-    penalty: Penalty,
-    start: Coefficients | None = None,
-    tolerance: float = 0.1,
-    most_steps: int = 15,
-) -> Coefficients:
-    """Fit rows in memory by Newton's method, to within `tolerance` standard errors. Every class must occur in them."""
-    objective = BlockObjective(block)
-    starts = [] if start is None else [start]
-    gram_limit = 0 if starts and penalty.alpha else block.layout.width
-    # The class means give the derivatives at the null model, but only where the rows have no offsets.
-    summarise = partial(Summary.empty, block.layout, block.offset is None, gram_limit)
-    first = objective.first_pass(block.layout, summarise, starts, partial(Derivatives.empty, order=2))
-    likelihood = Likelihood(first.summary, options, penalised=penalty.alpha > 0, sparse=penalty.l1 > 0)
-    minimiser = Minimiser(likelihood, NEWTON, [penalty], tolerance)
-    progress = minimiser.run(objective, minimiser.first_steps(first), most_steps)
-    return likelihood.coefficients(progress.searches[0].answer())
 
 
 def _remainder(likelihood: Likelihood, pilot: Block, point: np.ndarray, move: np.ndarray) -> np.ndarray:

@@ -1,0 +1,102 @@
+"""Logistic regression on one block of rows, such as a pilot. Every class of its layout must occur in them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.learners.logistic.likelihood import Likelihood
+from streamlin.learners.logistic.minimiser import Minimiser
+from streamlin.learners.logistic.objective import BlockObjective, FirstPass
+from streamlin.learners.logistic.per_term import PerTermPenalty, Variances
+from streamlin.learners.logistic.uncertainty import log_marginal_likelihood, posterior_of, term_fits_of
+from streamlin.model.fitted import TermFit
+from streamlin.options import FitOptions
+from streamlin.penalty import Penalty
+from streamlin.solvers.optimisers import NEWTON
+from streamlin.states.derivatives import Coefficients, Derivatives
+from streamlin.states.summary import Summary
+
+
+@dataclass(frozen=True)
+class PerTermFit:
+    coefficients: Coefficients
+    variances: Variances
+    term_fits: tuple[TermFit, ...]
+    log_marginal_likelihood: float  # with a flat prior on the intercept
+    passes: int
+
+
+def fit_block(
+    block: Block,
+    options: FitOptions,
+    penalty: Penalty,
+    start: Coefficients | None = None,
+    tolerance: float = 0.1,
+    most_steps: int = 15,
+) -> Coefficients:
+    """Fit by Newton's method, to within `tolerance` standard errors."""
+    first = _first_pass(block, start, needs_gram=not penalty.alpha)
+    likelihood = Likelihood(first.summary, options, penalised=penalty.alpha > 0, sparse=penalty.l1 > 0)
+    minimiser = Minimiser(likelihood, NEWTON, [penalty], tolerance)
+    progress = minimiser.run(BlockObjective(block), minimiser.first_steps(first), most_steps)
+    return likelihood.coefficients(progress.searches[0].answer())
+
+
+def fit_block_per_term(
+    block: Block,
+    options: FitOptions,
+    start: PerTermFit | None = None,
+    tolerance: float = 0.5,
+    least_gain: float = 0.5,
+) -> PerTermFit:
+    """Choose each term's penalty, until an update gains less than `least_gain` in log marginal likelihood.
+
+    `start` may be a fit of other rows and other terms, but has the same classes. The terms in common begin there.
+    """
+    first = _first_pass(block, _carried_over(start.coefficients, block) if start else None, needs_gram=False)
+    likelihood = Likelihood(first.summary, options, penalised=True, sparse=False, per_term=True)
+    penalty = PerTermPenalty(likelihood, options.standardize, least_gain, start.variances if start else {})
+    minimiser = Minimiser(likelihood, NEWTON, [penalty], tolerance)
+    progress = minimiser.run(BlockObjective(block), minimiser.first_steps(first), NEWTON.most_passes)
+    (search,) = progress.searches
+    posterior = posterior_of(minimiser, search)
+    assert posterior is not None and search.tuning is not None
+    return PerTermFit(
+        likelihood.coefficients(search.answer()),
+        penalty.variances_of(search.tuning),
+        term_fits_of(minimiser, search, posterior),
+        log_marginal_likelihood(minimiser, search, posterior),
+        progress.passes,
+    )
+
+
+def _first_pass(block: Block, start: Coefficients | None, needs_gram: bool) -> FirstPass:
+    starts = [] if start is None else [start]
+    gram_limit = block.layout.width if needs_gram or not starts else 0
+    # The class means give the derivatives at the null model, but only where the rows have no offsets.
+    summarise = partial(Summary.empty, block.layout, block.offset is None, gram_limit)
+    return BlockObjective(block).first_pass(block.layout, summarise, starts, partial(Derivatives.empty, order=2))
+
+
+def _carried_over(start: Coefficients, block: Block) -> Coefficients:
+    """Return the coefficients in the block's layout, with 0 for the features that are new to them."""
+    old, new = start.layout, block.layout
+    theta = np.zeros((new.width, start.theta.shape[1]))
+    theta[0] = start.theta[0]
+    centre = block.observed()[1]
+    for term in new.terms:
+        if old.terms_by_name.get(term.name) != term:
+            continue
+        if term.dense_width:
+            here = new.dense_starts[term.name] + np.arange(term.dense_width)
+            there = old.dense_starts[term.name] + np.arange(term.dense_width)
+            theta[here] = start.theta[there]
+            centre[here - 1] = start.centre[there - 1]
+    if (old.buckets, old.sparse_stop) == (new.buckets, new.sparse_stop):
+        theta[new.buckets_start : new.keys_start] = start.theta[old.buckets_start : old.keys_start]
+    for position, (name, part, level) in enumerate(new.keys, new.keys_start):
+        if (known := old.groups.get((name, part), {}).get(level)) is not None:
+            theta[position] = start.theta[known]
+    return Coefficients(new, centre, theta)
