@@ -50,6 +50,11 @@ class Model:
         facts += [counted(len(public_positions(fitted.layout)), "feature"), counted(fitted.report.rows, "row")]
         return f"<streamlin.Model: {', '.join(facts + ['not converged'] * (fitted.report.converged is False))}>"
 
+    def _repr_html_(self) -> str:
+        from streamlin.reporting.notebook import notebook_html
+
+        return notebook_html(self._fitted)
+
     @property
     def classes_(self) -> np.ndarray:
         """Sorted, in the labels' own type. Empty for a `linear` model."""
@@ -168,10 +173,17 @@ class Model:
             return evaluate(self._fitted, source, run, listener, target=target, threshold=threshold, report=report)
 
     def summary(self, top: int | None = 30) -> str:
-        """What `streamlin show` prints: the `top` features by standardised effect, or all for None."""
+        """What `streamlin show` prints: the `top` terms or features by importance, or all for None."""
         from streamlin.reporting.text import show_text
 
         return show_text(self._fitted, top)
+
+    def report(self, path: PathLike, top: int | None = 60) -> None:
+        """Write the page of `streamlin show --report`, which draws the `top` terms by importance, or all for None."""
+        from streamlin.reporting.model_report import write_model_report
+
+        check_writable(path)
+        write_model_report(path, self._fitted, top)
 
     def to_dict(self) -> dict[str, Any]:
         """What `streamlin show --json` prints."""

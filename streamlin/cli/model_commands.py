@@ -117,23 +117,31 @@ def evaluate(
 
 @command(
     MODEL,
-    option("--top", "N", f"List the N largest effects. Default: {_TOP}.", type=click.IntRange(1)),
-    switch("--all everything", "List every feature."),
+    option("--top", "N", f"List the N most important terms or features. Default: {_TOP}.", type=click.IntRange(1)),
+    switch("--all everything", "List every term and feature."),
+    option("--report", "FILE.html", "Also write a page that draws the terms."),
     JSON,
     examples="""
     streamlin show data.streamlin
+    streamlin show data.streamlin --report model.html
     streamlin show data.streamlin --json
     """,
 )  # fmt: skip
-def show(model_file: str, top: int | None, everything: bool, as_json: bool) -> None:
-    """Print a model's options, coefficients and standard errors."""
+def show(model_file: str, top: int | None, everything: bool, report: str | None, as_json: bool) -> None:
+    """Print a model's terms and coefficients, or draw them."""
     from streamlin.reporting.description import show_json
+    from streamlin.reporting.model_report import DRAWN_TERMS, write_model_report
     from streamlin.reporting.text import show_text
 
     if top is not None and (everything or as_json):
         raise UsageError(f"{'--json' if as_json else '--all'} lists every feature; leave out --top.")
     fitted = load_model(model_file)
+    if report is not None:
+        check_output(report, [model_file], "report")
+        write_model_report(report, fitted, None if everything else top or DRAWN_TERMS)
     print_json(show_json(fitted)) if as_json else print_text(show_text(fitted, None if everything else top or _TOP))
+    if report is not None:
+        say(f"Wrote the report to {report}")
 
 
 @command(

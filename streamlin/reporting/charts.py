@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
@@ -20,7 +21,8 @@ COLOURS = (
     "#2166ac", "#d95f02", "#1b9e77", "#c51b7d", "#7570b3", "#b8860b",
     "#17becf", "#8c564b", "#66a61e", "#e41a1c", "#222222", "#f59ac4",
 )  # fmt: skip
-_CHANCE: dict[str, Any] = {"color": "#999999", "linestyle": "--", "linewidth": 1, "zorder": 1}
+GUIDE: dict[str, Any] = {"color": "#999999", "linestyle": "--", "linewidth": 1, "zorder": 1}
+SIZE = (5.2, 3.9)
 _UNIT_RANGE = (-0.02, 1.02)
 _CURVE_STEPS = 400
 _CALIBRATION_GROUPS = 12
@@ -44,22 +46,31 @@ _STYLE = {
 }
 
 
-def svg(draw: Callable[[Axes], None]) -> bytes:
+@contextmanager
+def styled_figure(size: tuple[float, float]) -> Iterator[Figure]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure = Figure((5.2, 3.9), layout="constrained")
-        image = io.BytesIO()
-        draw(figure.subplots())
+        yield Figure(size, layout="constrained")
+
+
+def figure_svg(draw: Callable[[Figure], object], size: tuple[float, float] = SIZE) -> bytes:
+    image = io.BytesIO()
+    with styled_figure(size) as figure:
+        draw(figure)
         figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return image.getvalue()
 
 
-def _legend(axes: Axes, marks: Sequence[Any], labels: Sequence[str]) -> None:
+def svg(draw: Callable[[Axes], None]) -> bytes:
+    return figure_svg(lambda figure: draw(figure.subplots()))
+
+
+def legend(axes: Axes, marks: Sequence[Any], labels: Sequence[str]) -> None:
     # A label that starts with an underscore would be left out.
     axes.legend(marks, [f" {label}" for label in labels], loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def _label(fitted: Fitted, code: int) -> str:
+def class_label(fitted: Fitted, code: int) -> str:
     return shortened(visible(fitted.layout.classes[code]), _LABEL_WIDTH)
 
 
@@ -87,11 +98,11 @@ def roc(fitted: Fitted, curves: Curves, axes: Axes) -> None:
     for code, ranking in drawable(curves):
         false, true = (np.append(0, weights / weights[-1]) for weights in _operating_points(ranking))
         marks += axes.plot(false, true, color=_colour(curves, code), linewidth=1.4)
-        labels.append(f"{_label(fitted, code)} ({ranking.auc():.2f})")
-    axes.plot([0, 1], [0, 1], **_CHANCE)
+        labels.append(f"{class_label(fitted, code)} ({ranking.auc():.2f})")
+    axes.plot([0, 1], [0, 1], **GUIDE)
     axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     if len(curves.charted) > 1:
-        _legend(axes, marks, labels)
+        legend(axes, marks, labels)
 
 
 def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
@@ -104,18 +115,18 @@ def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
         recall, precision = recall[gains], precision[gains]
         line = np.append(0, recall), np.append(precision[0], precision)
         marks += axes.step(*line, where="pre", color=_colour(curves, code), linewidth=1.4)
-        labels.append(_label(fitted, code))
+        labels.append(class_label(fitted, code))
     axes.set(xlabel="Recall", ylabel="Precision", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     if len(curves.charted) > 1:
-        _legend(axes, marks, labels)
+        legend(axes, marks, labels)
     else:
-        axes.axhline(chance, **_CHANCE)
+        axes.axhline(chance, **GUIDE)
 
 
 def calibration(curves: Curves, axes: Axes) -> None:
     forecast, outcome = curves.reliability(_CALIBRATION_GROUPS)
     limit = min(1.0, 1.15 * max(forecast.max(), outcome.max(), 1e-9))
-    axes.plot([0, limit], [0, limit], **_CHANCE)
+    axes.plot([0, limit], [0, limit], **GUIDE)
     axes.plot(forecast, outcome, "o-", color=COLOURS[0], markersize=4.5, linewidth=1.4)
     axes.set(xlabel="Predicted probability", ylabel="Observed share")
 
@@ -137,7 +148,9 @@ def fisher(fitted: Fitted, charted: Sequence[int], sample: Scatter, axes: Axes) 
     _, codes, *coordinates = sample.points
     shares = np.zeros(0) if fitted.fisher_shares is None else fitted.fisher_shares
     names = [f"ld{axis + 1} ({part:.0%} of the between-class variance)" for axis, part in enumerate(shares[:2])]
-    groups = [(_label(fitted, code), colour, codes == code) for code, colour in zip(charted, COLOURS, strict=False)]
+    groups = [
+        (class_label(fitted, code), colour, codes == code) for code, colour in zip(charted, COLOURS, strict=False)
+    ]
     groups.insert(0, ("others", "#cccccc", ~np.isin(codes, charted)))
     groups = [group for group in groups if group[2].any()]
     marks: list[Any] = []
@@ -152,18 +165,18 @@ def fisher(fitted: Fitted, charted: Sequence[int], sample: Scatter, axes: Axes) 
     axes.set(xlabel="ld1", ylabel="Rows")
     if len(coordinates) > 1:
         axes.set(xlabel=names[0] if names else "ld1", ylabel=names[1] if names else "ld2")
-    _legend(axes, marks, [label for label, _, _ in groups])
+    legend(axes, marks, [label for label, _, _ in groups])
 
 
 def fit_to_target(sample: Scatter, axes: Axes) -> None:
     _, truth, predicted = sample.points
     axes.plot(predicted, truth, "o", color=COLOURS[0], markersize=3.5, markeredgewidth=0, alpha=0.5)
-    axes.plot(*[[predicted.min(), predicted.max()]] * 2, **_CHANCE)
+    axes.plot(*[[predicted.min(), predicted.max()]] * 2, **GUIDE)
     axes.set(xlabel="Predicted", ylabel="Observed")
 
 
 def residuals(sample: Scatter, axes: Axes) -> None:
     _, truth, predicted = sample.points
     axes.plot(predicted, truth - predicted, "o", color=COLOURS[0], markersize=3.5, markeredgewidth=0, alpha=0.5)
-    axes.axhline(0, **_CHANCE)
+    axes.axhline(0, **GUIDE)
     axes.set(xlabel="Predicted", ylabel="Observed − predicted")

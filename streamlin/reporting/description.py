@@ -32,14 +32,14 @@ def fit_json(fitted: Fitted) -> dict[str, Any]:
         del report["holdout"]
     del report["no_inference"], report["std_errors"]
     what = {"model": fitted.options.model, "solver": report["solver"], "target": str(fitted.design.target)}
-    return dict(plain({**what, "classes": fitted.layout.classes, **report}))
+    terms = term_facts(fitted, contributions_of(fitted))
+    return dict(plain({**what, "classes": fitted.layout.classes, **report, "terms": terms}))
 
 
 def show_json(fitted: Fitted) -> dict[str, Any]:
     positions = public_positions(fitted.layout)
     content = fit_json(fitted) | {"options": plain(asdict(fitted.options))}
     content["reading"] = {name: plain(getattr(fitted.design.reading, name)) for name in CELL_OPTIONS}
-    content["terms"] = plain(term_facts(fitted, contributions_of(fitted)))
     content["features"] = feature_names(fitted.layout)
 
     def add(name: str, intercept_name: str, values: np.ndarray) -> None:

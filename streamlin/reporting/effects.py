@@ -12,9 +12,9 @@ def effects(fitted: Fitted, positions: np.ndarray) -> np.ndarray:
     return fitted.theta[positions] * fitted.spread[positions, None]
 
 
-def strongest(fitted: Fitted, count: int) -> np.ndarray:
+def strongest(fitted: Fitted, count: int, among: np.ndarray | None = None) -> np.ndarray:
     """Return the positions of the `count` largest effects on any class, the largest first."""
-    positions = public_positions(fitted.layout)
+    positions = public_positions(fitted.layout) if among is None else among
     sizes = np.abs(effects(fitted, positions)).max(axis=1)
     if 0 < count < len(sizes):  # sorting a million hash buckets would take longer than the rest of a summary
         contenders = ~(sizes < np.partition(sizes, -count)[-count])
@@ -30,10 +30,12 @@ def named(fitted: Fitted, positions: np.ndarray) -> list[str]:
     return [names[position] for position in positions.tolist()]
 
 
-def effect_rows(fitted: Fitted, count: int, label_width: int, digits: int) -> tuple[list[list[str]], list[float]]:
+def effect_rows(
+    fitted: Fitted, count: int, label_width: int, digits: int, among: np.ndarray | None = None
+) -> tuple[list[list[str]], list[float]]:
     """Return a table, with its heading, of the largest effects that are not zero, and those effects as numbers."""
     classes = fitted.layout.classes
-    positions = strongest(fitted, count)
+    positions = strongest(fitted, count, among)
     rows = [["feature", "class", "coef", "effect"] if len(classes) > 2 else ["feature", "coef", "effect"]]
     sizes = []
     for name, position, by_output in zip(named(fitted, positions), positions, effects(fitted, positions), strict=True):

@@ -37,10 +37,14 @@ def fit_text(fitted: Fitted) -> str:
     return joined([*_summary_sections(fitted), leading])
 
 
-def show_text(fitted: Fitted, top: int | None = 30) -> str:
-    """Describe the model. Of more than `top` terms or features, only the most important are listed."""
+def check_top(top: int | None) -> None:
     if top is not None and not (isinstance(top, int) and top >= 1):
         raise UsageError(f"top must be a whole number from 1, or None for every feature, not {top!r}.")
+
+
+def show_text(fitted: Fitted, top: int | None = 30) -> str:
+    """Describe the model. Of more than `top` terms or features, only the most important are listed."""
+    check_top(top)
     first, *rest = _summary_sections(fitted)
     warnings = paragraphs(f"Warning: {message}" for message in fitted.report.warnings)
     return joined([first + _options(fitted), *rest, *_term_and_coefficient_sections(fitted, top), warnings])
@@ -57,19 +61,28 @@ def _term_and_coefficient_sections(fitted: Fitted, top: int | None) -> list[list
     return [ranking_lines(fitted, top), paragraph(advice)]
 
 
-def _summary_sections(fitted: Fitted) -> list[list[str]]:
+def fit_sentences(fitted: Fitted) -> list[str]:
+    """Say on how much the model was fitted, and how."""
     report = fitted.report
     sentences = [
-        *report.notes,
-        _subject(fitted),
         _extent(fitted),
         *_convergence(report, fitted.options.method),
         *_settings(fitted),
     ]
     if remembered := fitted.design.reading.spelt(CELL_OPTIONS):
         sentences.append(f"Reads text with {remembered}")
+    return sentences
+
+
+def _summary_sections(fitted: Fitted) -> list[list[str]]:
+    report = fitted.report
     holdout = [] if report.holdout is None else metrics_table("Holdout:", report.holdout)
-    return [paragraphs(sentences), _chosen_terms(fitted), _alpha_path(report), holdout]
+    return [
+        paragraphs([*report.notes, _subject(fitted), *fit_sentences(fitted)]),
+        _chosen_terms(fitted),
+        _alpha_path(report),
+        holdout,
+    ]
 
 
 def _chosen_terms(fitted: Fitted) -> list[str]:
@@ -79,15 +92,23 @@ def _chosen_terms(fitted: Fitted) -> list[str]:
     return ["Chosen terms:", *terms_option_lines(text)] if text else ["Chosen terms: the plain columns."]
 
 
-def _subject(fitted: Fitted) -> str:
-    subject = f"{fitted.options.method.title} of {fitted.design.target}"
+def title_of(fitted: Fitted) -> str:
+    return f"{fitted.options.method.title} of {fitted.design.target}"
+
+
+def class_list(fitted: Fitted) -> str:
+    """List the classes with their shares, or count them if they are many."""
     classes = fitted.layout.classes
     if len(classes) > _LISTED_CLASSES:
-        return f"{subject}, with {counted(len(classes), 'class')}."
-    shares = (
-        f"{short_label(label)} ({100 * part:.3g}%)" for label, part in zip(classes, fitted.class_shares, strict=True)
-    )
-    return f"{subject}: {', '.join(shares)}." if classes else f"{subject}."
+        return counted(len(classes), "class")
+    pairs = zip(classes, fitted.class_shares, strict=True)
+    return ", ".join(f"{short_label(label)} ({100 * part:.3g}%)" for label, part in pairs)
+
+
+def _subject(fitted: Fitted) -> str:
+    classes = len(fitted.layout.classes)
+    joint = ", with " if classes > _LISTED_CLASSES else ": " if classes else ""
+    return f"{title_of(fitted)}{joint}{class_list(fitted)}."
 
 
 def _extent(fitted: Fitted) -> str:

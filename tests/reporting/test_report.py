@@ -1,8 +1,4 @@
-import base64
-import re
 import sys
-from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -13,23 +9,7 @@ import streamlin
 from streamlin import UsageError
 from streamlin.reporting import charts as report_charts
 from tests.model.building import made
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts, self.links = set(), [], []
-        self.feed(path.read_text(encoding="utf-8"))
-        self.titles = re.findall("<h2>(.*?)</h2>", path.read_text(encoding="utf-8"))
-        images = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")) for link in self.links]
-        self.drawn = {text.strip() for image in images for text in ElementTree.fromstring(image).itertext()}
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.texts.append(data)
+from tests.reporting.pages import Page
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -41,12 +21,12 @@ def test_users_text_stays_text(tmp_path):
     assert model.evaluate(data, report=tmp_path / "r.html") == model.evaluate(data)
     page = Page(tmp_path / "r.html")
     assert not {"script", "link"} & page.tags
-    assert {"<script>", "<b>=<script>"} <= set(page.texts)
+    assert {"<script>", "<b>"} <= set(page.texts)
     assert {"<script>", r"$\frac$ 5", "_low", r"東京\x1b"} <= page.drawn
     assert all(link.startswith("data:") for link in page.links)
     assert page.titles == [
-        "ROC", "Precision and recall", "Calibration", "Confusion", "By class", "Largest coefficients",
-        "Fisher coordinates",
+        "ROC", "Precision and recall", "Calibration", "Confusion", "By class", "Fisher coordinates",
+        "The model", "Terms", "<b>", "Largest other coefficients",
     ]  # fmt: skip
 
 
@@ -72,9 +52,16 @@ def test_the_curves_have_the_right_areas(table, churn, tmp_path, monkeypatch):
 
 def test_each_model_gets_the_charts_that_it_has(table, spending, tmp_path):
     spending.evaluate(table, report=tmp_path / "r.html")
-    assert Page(tmp_path / "r.html").titles == ["Observed and predicted", "Residuals", "Largest coefficients"]
+    assert Page(tmp_path / "r.html").titles[:4] == ["Observed and predicted", "Residuals", "The model", "Terms"]
     made([0], model="perceptron").evaluate([[1.0]], [1], report=tmp_path / "r.html")
-    assert Page(tmp_path / "r.html").titles == ["ROC", "Confusion", "By class", "Largest coefficients"]
+    assert Page(tmp_path / "r.html").titles == [
+        "ROC",
+        "Confusion",
+        "By class",
+        "The model",
+        "Terms",
+        "Largest coefficients",
+    ]
 
 
 def test_a_missing_extra_is_named_before_any_row_is_read(tmp_path, monkeypatch):
