@@ -48,6 +48,8 @@ class Scale:
         else:
             values = np.asarray(MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(knots[0], knots[-1]))
             values = values[(knots[0] <= values) & (values <= knots[-1])]
+        if len(values) < 2:
+            values = knots[[0, -1]]
         return np.interp(values, knots, self.places), number_labels(hats.expression, values.tolist())
 
     def labels(self) -> list[str]:

@@ -94,7 +94,8 @@ def test_every_kind_of_term_is_drawn(target, model, tmp_path, monkeypatch):
     names = [term["name"] for term in sorted(model.to_dict()["terms"], key=lambda term: -term["importance"])]
     assert [title for title in page.titles if title in names] == [n for n in names if n not in ("visits", "when")]
     assert "month of when" in page.titles
-    assert any("Missing in 10% of the rows" in text for text in page.texts)
+    missing = shop()["age"].null_count / len(shop())
+    assert any(f"Missing in {missing:.0%} of the rows" in text for text in page.texts)
     model.report(tmp_path / "m.html", top=1)
     assert [title for title in Page(tmp_path / "m.html").titles if title in names] == names[:1]
     with pytest.raises(UsageError, match="top must be"):
@@ -120,7 +121,8 @@ def test_users_text_stays_text_in_the_charts(marked_up, tmp_path):
 
 def test_a_notebook_shows_the_terms_without_matplotlib(marked_up, tmp_path):
     marked_up.save(tmp_path / "m.streamlin")
-    code = "import sys; sys.modules['matplotlib'] = None; import streamlin as s; print(ascii(s.load(sys.argv[1])._repr_html_()))"
+    code = "import sys; sys.modules['matplotlib'] = None; import streamlin\n"
+    code += "print(ascii(streamlin.load(sys.argv[1])._repr_html_()))"
     shown = subprocess.run([sys.executable, "-c", code, tmp_path / "m.streamlin"], capture_output=True, check=True)
     (tmp_path / "m.html").write_bytes(shown.stdout)
     page = Page(tmp_path / "m.html")
