@@ -18,6 +18,7 @@ from streamlin.blocks.dense_columns import addresses_of
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
 from streamlin.kernels import dense, sparse, tiles
+from streamlin.kernels.simd import LANES
 
 Value = TypeVar("Value")
 
@@ -174,8 +175,7 @@ class Block:
         """Return the constant's and the tail's part of the product, in the first of `room` rows of whole tiles."""
         out = np.empty((room, -(-len(self) // tiles.TILE_ROWS) * tiles.TILE_ROWS))
         out[: coef.shape[1]], out[coef.shape[1] :] = coef[0][:, None], 0
-        if self.tail.entries:
-            sparse.add_scores(*self.tail.arrays, coef, out)
+        self.tail.add_matvec(coef, out)
         return out
 
     def fused_products(
@@ -201,7 +201,7 @@ class Block:
         if gradient is not None:
             sums = found.sums()
             gradient[: 1 + count] += sums[:, 1:]
-            self._add_tail_sums(by_row[1:], gradient)
+            self.tail.add_transpose_matvec(by_row[1:], gradient)
             if half_gram is not None:
                 self._add_gram(centre, by_row[0], found.gram, sums[:, 0], half_gram)
         return total
@@ -209,11 +209,7 @@ class Block:
     def add_transpose_matvec(self, centre: np.ndarray, vectors: np.ndarray, sums: np.ndarray) -> None:
         """Add Zᵀ vectorsᵀ to `sums`. Each vector has a value for each row."""
         sums[: 1 + len(self.columns)] += self._dense_products(centre, vectors).sums()
-        self._add_tail_sums(vectors, sums)
-
-    def _add_tail_sums(self, vectors: np.ndarray, sums: np.ndarray) -> None:
-        if self.tail.entries:
-            sparse.add_sums(*self.tail.arrays, vectors, sums)
+        self.tail.add_transpose_matvec(vectors, sums)
 
     def add_gram(self, centre: np.ndarray, weights: np.ndarray, half_gram: np.ndarray) -> None:
         """Add Zᵀ diag(weights) Z, for weights that are not negative."""
@@ -224,8 +220,15 @@ class Block:
         self, centre: np.ndarray, weights: np.ndarray, gram: np.ndarray, sums: np.ndarray, half_gram: np.ndarray
     ) -> None:
         dense.add_half(gram, np.ascontiguousarray(sums), half_gram)
-        if self.tail.entries:
-            sparse.add_half_gram(*self.tail.arrays, self.centred(centre), weights, np.empty(len(sums)), half_gram)
+        if not self.tail.entries:
+            return
+        count = len(self.columns)
+        products = tiles.aligned_zeros(len(half_gram), (count // LANES + 1) * LANES)
+        tile = tiles.new_tile(products.shape[1])
+        sparse.add_dense_products(*self.tail.arrays, self.addresses, centre, weights, tile, products)
+        half_gram[:, 0] += products[:, count]
+        half_gram[:, 1 : 1 + count] += products[:, :count]
+        sparse.add_half_gram(*self.tail.arrays, weights, half_gram)
 
     def add_moments(self, centre: np.ndarray, half_gram: np.ndarray, class_sums: np.ndarray) -> None:
         """Add the weighted Gram matrix and the weighted sum of Z in each class, in one visit to the rows."""
@@ -249,7 +252,7 @@ class Block:
         sums = found.sums()
         self._add_gram(centre, self.weights, found.gram, sums[:, 0], half_gram)
         products[: len(sums)] += sums[:, 1]
-        self._add_tail_sums(vectors[1:], products[:, None])
+        self.tail.add_transpose_matvec(vectors[1:], products[:, None])
 
     def add_class_sums(self, centre: np.ndarray | None, class_sums: np.ndarray) -> None:
         """Add the weighted sum of Z in each class. Without a centre, the dense columns are skipped."""
@@ -263,9 +266,7 @@ class Block:
         self._add_tail_class_sums(class_sums)
 
     def add_tail_squares(self, squares: np.ndarray) -> None:
-        if self.tail.entries:
-            starts, positions, values = self.tail.arrays
-            sparse.add_sums(starts, positions, values**2, self.weights[None], squares[:, None])
+        self.tail.squared().add_transpose_matvec(self.weights[None], squares[:, None])
 
     def _add_tail_class_sums(self, class_sums: np.ndarray) -> None:
         if class_sums.shape[1] and self.tail.entries:

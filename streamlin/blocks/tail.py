@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from streamlin.kernels import sparse
+from streamlin.kernels.simd import LANES
+from streamlin.kernels.tiles import aligned_zeros
 
 _ZEROS = np.zeros((1 << 16) + 1, np.int64)
 _ZEROS.flags.writeable = False
@@ -63,6 +65,10 @@ class Tail:
         """With the positions from `first` on sent to `places`."""
         if not len(places):
             return self
+        if first < self.entries:
+            table, positions = np.concatenate([np.arange(first), places]).astype(np.int32), np.empty_like(self.positions)
+            sparse.look_up(table, self.positions, positions)
+            return replace(self, positions=positions)
         positions, moving = self.positions.copy(), np.flatnonzero(self.positions >= first)
         positions[moving] = places[positions[moving] - first]
         return replace(self, positions=positions)
@@ -70,10 +76,11 @@ class Tail:
     def take(self, rows: np.ndarray) -> "Tail":
         if not self.entries:
             return Tail.empty(len(rows))
-        lengths = self.starts[rows + 1] - self.starts[rows]
-        starts = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
-        return Tail(starts, self.positions[entries], self.values[entries] if len(self.values) else self.values)
+        starts = np.zeros(len(rows) + 1, np.int64)
+        np.cumsum(self.starts[1:][rows] - self.starts[rows], out=starts[1:])
+        taken = Tail(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1] if len(self.values) else 0))
+        sparse.take_rows(*self.arrays, np.ascontiguousarray(rows, np.int64), *taken.arrays)
+        return taken
 
     def kept(self, entries: np.ndarray) -> "Tail":
         """Only the entries where a mask is true."""
@@ -87,6 +94,43 @@ class Tail:
         rows = len(self.starts) - 1
         both = Tail.stacked([self, other]).take(np.arange(2 * rows).reshape(2, rows).T.ravel())
         return replace(both, starts=both.starts[::2].copy())
+
+    def add_matvec(self, coef: np.ndarray, out: np.ndarray) -> None:
+        """Add (Z coef)ᵀ to the first rows of `out`."""
+        if not self.entries:
+            return
+        outputs = coef.shape[1]
+        if outputs == 1:
+            sparse.add_score(*self.arrays, coef[:, 0], out[0])
+            return
+        if padding := self._padding(coef):
+            coef = np.pad(coef, ((0, 0), (0, padding)))
+        sparse.add_scores(*self.arrays, coef, np.empty(coef.shape[1]), out[:outputs])
+
+    def add_transpose_matvec(self, vectors: np.ndarray, sums: np.ndarray) -> None:
+        """Add Zᵀ vectorsᵀ to `sums`."""
+        if not self.entries:
+            return
+        outputs = len(vectors)
+        if outputs == 1:
+            sparse.add_sum(*self.arrays, vectors[0], sums[:, 0])
+            return
+        padding = self._padding(sums)
+        by_row = np.zeros((vectors.shape[1], outputs + padding))
+        by_row[:, :outputs] = vectors.T
+        if padding:
+            padded = aligned_zeros(len(sums), outputs + padding)
+            sparse.add_sums(*self.arrays, by_row, padded)
+            sums += padded[:, :outputs]
+        else:
+            sparse.add_sums(*self.arrays, by_row, sums)
+
+    def _padding(self, by_feature: np.ndarray) -> int:
+        """Return how many more columns would fill whole vectors, unless copying them costs more than that saves."""
+        return -by_feature.shape[1] % LANES if 8 * len(by_feature) < self.entries else 0
+
+    def squared(self) -> Self:
+        return replace(self, values=self.values**2)
 
     def reach(self) -> float:
         """The largest sum of absolute values in a row."""

@@ -1,10 +1,14 @@
 """Products with the sparse tail: compressed rows, in which an empty `values` stands for ones."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels.jit import f8, flag, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import codes_at, prefetch
+from streamlin.kernels.simd import LANES, codes_at, gather, load, multiply_add, prefetch, splat, store
+from streamlin.kernels.simd_math import multiply
+from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 
 TAIL = (reads(i8), reads(i4), reads(f8))
 _LINE = 16  # codes in a cache line
@@ -16,8 +20,8 @@ def value_at(values: ndarray, entry: int) -> float:
 
 
 @inline
-def _within(code: int, length: int) -> int:
-    return int(min(np.uint32(code), np.uint32(length - 1)))
+def _within(code: int, length: int) -> Any:
+    return np.uint64(min(np.uint32(code), np.uint32(length - 1)))
 
 
 @kernel(reads(i4), reads(i4), writes(i4))
@@ -79,23 +83,71 @@ def locate_knots(values: ndarray, knots: ndarray, codes: ndarray, weights: ndarr
         weights[1, row] = share
 
 
-@kernel(*TAIL, reads(f8, 2), writes(f8, 2))
-def add_scores(starts: ndarray, positions: ndarray, values: ndarray, coef: ndarray, out: ndarray) -> None:
+@inline
+def entries_of(starts: ndarray, row: int) -> Any:
+    """Unsigned indices spare Numba its test for negative ones, which costs as much as the arithmetic here."""
+    return range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+
+
+@inline
+def position_at(positions: ndarray, entry: int) -> Any:
+    return np.uint64(np.uint32(positions[entry]))
+
+
+@kernel(*TAIL, reads(f8), writes(f8))
+def add_score(starts: ndarray, positions: ndarray, values: ndarray, coef: ndarray, out: ndarray) -> None:
+    """out += Z coef. Rows are too short for LLVM's gathers to pay, and summing in `out` keeps it from using them."""
     for row in range(len(starts) - 1):
-        for output in range(coef.shape[1]):
-            total = 0.0
-            for entry in range(starts[row], starts[row + 1]):
-                total += value_at(values, entry) * coef[positions[entry], output]
-            out[output, row] += total
+        for entry in entries_of(starts, row):
+            out[row] += value_at(values, entry) * coef[position_at(positions, entry)]
+
+
+@kernel(*TAIL, reads(f8, 2), writes(f8), writes(f8, 2))
+def add_scores(
+    starts: ndarray, positions: ndarray, values: ndarray, coef: ndarray, scratch: ndarray, out: ndarray
+) -> None:
+    """out += (Z coef)ᵀ. Columns of `coef` past the rows of `out` are padding, and `scratch` has room for one row."""
+    outputs = coef.shape[1]
+    whole = outputs - outputs % LANES
+    for row in range(len(starts) - 1):
+        for first in range(0, whole, LANES):
+            sums = splat(0.0)
+            for entry in entries_of(starts, row):
+                slopes = load(coef, positions[entry] * outputs + first)
+                sums = multiply_add(splat(value_at(values, entry)), slopes, sums)
+            store(scratch, first, sums)
+        for output in range(whole, outputs):
+            scratch[output] = 0.0
+            for entry in entries_of(starts, row):
+                scratch[output] += value_at(values, entry) * coef[position_at(positions, entry), output]
+        for output in range(min(outputs, len(out))):
+            out[output, row] += scratch[output]
+
+
+@kernel(*TAIL, reads(f8), writes(f8))
+def add_sum(starts: ndarray, positions: ndarray, values: ndarray, vector: ndarray, out: ndarray) -> None:
+    """out += Zᵀ vector."""
+    for row in range(len(starts) - 1):
+        factor = vector[row]
+        for entry in entries_of(starts, row):
+            out[position_at(positions, entry)] += factor * value_at(values, entry)
 
 
 @kernel(*TAIL, reads(f8, 2), writes(f8, 2))
-def add_sums(starts: ndarray, positions: ndarray, values: ndarray, sides: ndarray, out: ndarray) -> None:
+def add_sums(starts: ndarray, positions: ndarray, values: ndarray, by_row: ndarray, out: ndarray) -> None:
+    """out += Zᵀ by_row, where both have the same number of columns."""
+    outputs = out.shape[1]
+    whole = outputs - outputs % LANES
     for row in range(len(starts) - 1):
-        for side in range(len(sides)):
-            factor = sides[side, row]
-            for entry in range(starts[row], starts[row + 1]):
-                out[positions[entry], side] += factor * value_at(values, entry)
+        for first in range(0, whole, LANES):
+            factors = load(by_row, row * outputs + first)
+            for entry in entries_of(starts, row):
+                at = positions[entry] * outputs + first
+                store(out, at, multiply_add(splat(value_at(values, entry)), factors, load(out, at)))
+        for output in range(whole, outputs):
+            factor = by_row[row, output]
+            for entry in entries_of(starts, row):
+                out[position_at(positions, entry), output] += factor * value_at(values, entry)
 
 
 @kernel(*TAIL, reads(i4), reads(f8), writes(f8, 2))
@@ -103,30 +155,71 @@ def add_class_sums(
     starts: ndarray, positions: ndarray, values: ndarray, labels: ndarray, weights: ndarray, out: ndarray
 ) -> None:
     for row in range(len(starts) - 1):
-        for entry in range(starts[row], starts[row + 1]):
-            out[positions[entry], labels[row]] += weights[row] * value_at(values, entry)
+        label = position_at(labels, row)
+        weight = weights[row]
+        for entry in entries_of(starts, row):
+            out[position_at(positions, entry), label] += weight * value_at(values, entry)
 
 
-@kernel(*TAIL, reads(f8, 2), reads(f8), writes(f8), writes(f8, 2))
-def add_half_gram(
+@kernel(*TAIL, COLUMNS, reads(f8), reads(f8), writes(f8), writes(f8, 2))
+def add_dense_products(
     starts: ndarray,
     positions: ndarray,
     values: ndarray,
-    dense: ndarray,
+    columns: ndarray,
+    centre: ndarray,
     weights: ndarray,
-    scratch: ndarray,
-    half: ndarray,
+    tile: ndarray,
+    out: ndarray,
 ) -> None:
-    """The tail's products with the constant, the dense columns and itself, each pair once (a square by half)."""
-    scratch[0] = 1.0
+    """out += the tail's weighted products with (X, 1). Its columns, and those of the tile, fill whole vectors."""
+    width = out.shape[1]
+    for start in range(0, len(starts) - 1, TILE_ROWS):
+        rows = min(TILE_ROWS, len(starts) - 1 - start)
+        load_tile(columns, centre, start, rows, tile)
+        for row in range(rows):
+            tile[STRIDE * len(columns) + row] = 1.0
+        for first in range(0, width, LANES):
+            for row in range(rows):
+                dense = multiply(gather(tile, STRIDE * first + row, STRIDE), splat(weights[start + row]))
+                for entry in entries_of(starts, start + row):
+                    at = positions[entry] * width + first
+                    store(out, at, multiply_add(splat(value_at(values, entry)), dense, load(out, at)))
+
+
+@kernel(*TAIL, reads(f8), writes(f8, 2))
+def add_half_gram(starts: ndarray, positions: ndarray, values: ndarray, weights: ndarray, half: ndarray) -> None:
+    """The tail's weighted products with itself, each pair once and each square by half."""
+    flat = half.reshape(-1)
+    width = np.uint64(half.shape[1])
+    one = np.uint64(1)
     for row in range(len(starts) - 1):
-        for column in range(len(dense)):
-            scratch[1 + column] = dense[column, row]
-        for entry in range(starts[row], starts[row + 1]):
-            position, value = positions[entry], value_at(values, entry)
-            weighted = weights[row] * value
-            for column in range(len(scratch)):
-                half[position, column] += weighted * scratch[column]
-            for earlier in range(starts[row], entry):
-                half[position, positions[earlier]] += weighted * value_at(values, earlier)
-            half[position, position] += 0.5 * weighted * value
+        first = np.uint64(starts[row])
+        for entry in entries_of(starts, row):
+            own = position_at(positions, entry)
+            line = own * width
+            weighted = weights[row] * value_at(values, entry)
+            flat[line + own] += 0.5 * weighted * value_at(values, entry)
+            earlier = first
+            while earlier < entry:
+                flat[line + position_at(positions, earlier)] += weighted * value_at(values, earlier)
+                earlier += one
+
+
+@kernel(*TAIL, reads(i8), reads(i8), writes(i4), writes(f8))
+def take_rows(
+    starts: ndarray,
+    positions: ndarray,
+    values: ndarray,
+    rows: ndarray,
+    new_starts: ndarray,
+    new_positions: ndarray,
+    new_values: ndarray,
+) -> None:
+    for index in range(len(rows)):
+        place = np.uint64(new_starts[index])
+        for entry in entries_of(starts, rows[index]):
+            new_positions[place] = positions[entry]
+            if len(values):
+                new_values[place] = values[entry]
+            place += np.uint64(1)
