@@ -162,15 +162,33 @@ class Model:
         *,
         target: str | None = None,
         threshold: float | None = None,
+        top: int | None = None,
+        by: str | None = None,
+        held_out: bool = False,
         report: PathLike | None = None,
         **options: Any,
     ) -> dict[str, Any]:
-        """What `streamlin evaluate --json` prints. `report` names an HTML file to draw the charts in."""
+        """What `streamlin evaluate --json` prints.
+
+        `top` adds the accuracy of so many guesses, and `by` the figures for each value of a column or of a term such
+        as "month(t)". `held_out` keeps to the rows of the model's own holdout. `report` names an HTML file of charts.
+        """
         from streamlin.scoring.evaluation import evaluate
 
         run, read = _parsed("evaluate", options, self._fitted)
         with _opened(data, y, read, stacklevel=4) as (source, listener):
-            return evaluate(self._fitted, source, run, listener, target=target, threshold=threshold, report=report)
+            return evaluate(
+                self._fitted,
+                source,
+                run,
+                listener,
+                target=target,
+                threshold=threshold,
+                top=top,
+                by=by,
+                held_out=held_out,
+                report=report,
+            )
 
     def summary(self, top: int | None = 30) -> str:
         """What `streamlin show` prints: the `top` terms or features by importance, or all for None."""

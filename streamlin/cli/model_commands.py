@@ -83,6 +83,9 @@ def transform(**keywords: Any) -> None:
 
 @command(
     MODEL, DATA,
+    option("--by", "COLUMN", "Also give the figures for each value of a column, or of 'month(t)' or 'bins(x, 0, 9)'."),
+    switch("--held-out", "Use only the rows that the model's own --holdout kept back."),
+    option("--top", "K", "Also give how often the true class is among the K likeliest.", type=int),
     option("--report", "FILE.html", "Also write a page of charts."),
     _THRESHOLD, JSON,
     *declared(["target"], target="Where the labels are, if not where they were in training."),
@@ -90,26 +93,20 @@ def transform(**keywords: Any) -> None:
     examples="""
     streamlin evaluate data.streamlin test.parquet
     streamlin evaluate data.streamlin test.parquet --report report.html
+    streamlin evaluate data.streamlin data.parquet --held-out --by plan
     """,
 )  # fmt: skip
-def evaluate(
-    model_file: str,
-    data: list[str],
-    report: str | None,
-    threshold: float | None,
-    target: str | None,
-    as_json: bool,
-    **keywords: Any,
-) -> None:
+def evaluate(model_file: str, data: list[str], report: str | None, as_json: bool, **keywords: Any) -> None:
     """Measure a model on labelled data, beside a baseline."""
     from streamlin.reporting.evaluation import evaluation_text
     from streamlin.scoring import evaluation
 
+    asked = {name: keywords.pop(name) for name in ("target", "threshold", "top", "by", "held_out")}
     run, fitted = take(RunOptions, keywords), load_model(model_file)
     with open_data(data, keywords, fitted) as source, Reporter() as reporter:
         if report is not None:
             check_output(report, [model_file, *source.paths()], "report")
-        results = evaluation.evaluate(fitted, source, run, reporter, target=target, threshold=threshold, report=report)
+        results = evaluation.evaluate(fitted, source, run, reporter, report=report, **asked)
     print_json(results) if as_json else print_text(evaluation_text(results))
     if report is not None:
         say(f"Wrote the report to {report}")

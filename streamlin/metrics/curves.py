@@ -10,6 +10,7 @@ import numpy as np
 from streamlin.encoding.conditions import uniform
 from streamlin.losses import probabilities
 from streamlin.metrics.distribution import Distribution, Ranking
+from streamlin.metrics.sums import known_rows
 from streamlin.model.scorer import Scorer
 from streamlin.storage import check_shape
 
@@ -40,7 +41,8 @@ class Curves:
         return cls(scorer, charted, (ranking,) * len(charted), np.zeros((3, len(_BIN_EDGES) + 1)))
 
     def update(self, block: Block) -> None:
-        scores, labels, weights = self.scorer.scores(block), block.target, block.weights
+        rows, labels = known_rows(self.scorer, block)
+        scores, weights = self.scorer.scores(block)[:, rows], block.weights[rows]
         ranked = scores[[0] if len(scores) == 1 else list(self.charted)]
         binary = len(scores) == 1
         if self.scorer.has_probabilities:

@@ -17,6 +17,7 @@ from streamlin.storage import check_shape
 # Thinning moves a rank by at most 1 / (2 × this) of the run's weight, in no particular direction, and a value
 # is thinned once each time that the rows grow fourfold.
 RANK_POINTS = 1 << 15
+_FEWEST_POINTS = 1 << 9
 _RUNS_PER_TIER = 4
 
 
@@ -84,6 +85,11 @@ class Distribution:
     def merge(self, other: Distribution) -> Distribution:
         return self._with(other.runs)
 
+    def coarser(self, halvings: int) -> Distribution:
+        """Return the distribution in at most the usual memory, halved so many times."""
+        points = max(RANK_POINTS >> halvings, _FEWEST_POINTS)
+        return Distribution(points, tuple(run.thinned(points) for run in self.runs))
+
     def whole(self) -> Run:
         return Run.joined(self.runs)
 
@@ -113,6 +119,18 @@ class Ranking:
 
     def merge(self, other: Ranking) -> Ranking:
         return Ranking(self.negatives.merge(other.negatives), self.positives.merge(other.positives))
+
+    def coarser(self, halvings: int) -> Ranking:
+        return Ranking(self.negatives.coarser(halvings), self.positives.coarser(halvings))
+
+    def ks(self) -> float | None:
+        """Return Kolmogorov and Smirnov's statistic: the widest gap between the two distribution functions."""
+        if not (self.negatives.runs and self.positives.runs):
+            return None
+        runs = self.negatives.whole(), self.positives.whole()
+        values = np.concatenate([run.values for run in runs])
+        first, second = (run.weight_below(values, ties=True) / run.weights.sum() for run in runs)
+        return min(float(np.abs(first - second).max()), 1.0)
 
     def auc(self) -> float | None:
         """Return the probability that a positive row outscores a negative one, with a tie counted as a half."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamlin.losses import log_losses
+from streamlin.losses import log_losses, probabilities, softmax, softmax_losses
+from streamlin.metrics.class_ranks import ClassRanks
 from streamlin.metrics.distribution import Distribution, Ranking
 from streamlin.model.scorer import Scorer
 from streamlin.terms.levels import level_order
@@ -22,7 +23,7 @@ _COUNTED_CELLS = 4096
 
 @dataclass(eq=False)
 class Metrics:
-    """The sums from which a classifier's accuracy, log loss, AUC and confusion matrix follow."""
+    """The sums from which a classifier's figures follow."""
 
     scorer: Scorer
     rows: int = 0
@@ -32,15 +33,19 @@ class Metrics:
     cells: Distribution = field(default_factory=lambda: Distribution(points=None))
     ranking: Ranking = field(default_factory=Ranking)  # for two classes
     unknown_labels: tuple[Level, ...] = ()  # labels that the model lacks; their rows are left out
+    brier_sum: float = 0.0
+    forecast_sum: float = 0.0  # of the probability of the second of two classes, or else of the predicted class
+    class_ranks: ClassRanks | None = None  # for more than two classes
+    top: int | None = None
+    top_weight: float = 0.0  # of the rows whose class is among the `top` that score highest
 
     def update(self, block: Block) -> None:
-        scores, labels, weights = self.scorer.scores(block), block.target, block.weights
-        if (codes := self.scorer.codes_of(block.layout)) is not None:
-            known = codes[labels] >= 0
-            found = (block.layout.classes[code] for code in np.unique(labels[~known]))
+        rows, labels = known_rows(self.scorer, block)
+        if len(labels) < len(block):
+            found = (block.layout.classes[code] for code in np.unique(np.delete(block.target, rows)))
             self.unknown_labels = _sorted_union(self.unknown_labels, tuple(found))
-            scores, labels, weights = scores[:, known], codes[labels[known]], weights[known]
-        self.add(scores, labels, weights)
+        if len(labels):
+            self.add(self.scorer.scores(block)[:, rows], labels, block.weights[rows])
 
     def add(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         classes = len(self.scorer.classes)
@@ -48,10 +53,13 @@ class Metrics:
         weights_or_none = None if (weights == 1).all() else weights
         self.rows += len(labels)
         self.errors += int(np.count_nonzero(decisions != labels))
-        if self.scorer.has_probabilities:
-            self.loss_sum += float(log_losses(scores, labels) @ weights)
+        ranked = self._add_forecasts(scores, labels, weights) if self.scorer.has_probabilities else scores
         if classes == 2:
             self.ranking = self.ranking.plus(scores[0], labels == 1, weights_or_none)
+        else:
+            self.class_ranks = self._class_ranks().plus(ranked, labels, weights)
+        if self.top is not None:
+            self.top_weight += float((_places(class_scores(scores), labels) < self.top) @ weights)
         cells = labels * np.intp(classes) + decisions
         if classes**2 <= _COUNTED_CELLS:
             totals = np.bincount(cells, weights_or_none).astype(np.float64)
@@ -59,8 +67,34 @@ class Metrics:
             weights_or_none = totals[cells]
         self.cells = self.cells.plus(cells.astype(np.float64), weights_or_none)
 
+    def _add_forecasts(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add to the sums that need probabilities, and return those."""
+        if len(scores) == 1:
+            shares, losses = probabilities(scores), log_losses(scores, labels)
+            forecasts, squares = shares[1], np.where(labels, shares[0], shares[1]) ** 2
+        else:
+            shares, logs = softmax(scores)
+            losses, forecasts = softmax_losses(logs, labels), shares.max(axis=0)
+            squares = np.einsum("kn,kn->n", shares, shares) - 2 * shares[labels, np.arange(len(labels))] + 1
+        self.loss_sum += float(losses @ weights)
+        self.brier_sum += float(squares @ weights)
+        self.forecast_sum += float(forecasts @ weights)
+        return shares
+
+    def _class_ranks(self) -> ClassRanks:
+        return self.class_ranks or ClassRanks(self.scorer)
+
+    def coarser(self, halvings: int) -> Metrics:
+        """Return the same sums, with the memory for ranks halved so many times."""
+        if len(self.scorer.classes) == 2:
+            return replace(self, ranking=self.ranking.coarser(halvings))
+        return replace(self, class_ranks=self._class_ranks().coarser(halvings))
+
     def continues(self, start: Metrics) -> bool:
-        return self.scorer.agrees_with(start.scorer)
+        # A checkpoint of format 1 lacks the later sums.
+        lacks_forecasts = self.loss_sum > 0 and not self.forecast_sum
+        lacks_ranks = self.rows > 0 and len(self.scorer.classes) > 2 and self.class_ranks is None
+        return self.scorer.agrees_with(start.scorer) and not (lacks_forecasts or lacks_ranks)
 
     def merge(self, other: Metrics) -> Metrics:
         return Metrics(
@@ -71,6 +105,11 @@ class Metrics:
             self.cells.merge(other.cells),
             self.ranking.merge(other.ranking),
             _sorted_union(self.unknown_labels, other.unknown_labels),
+            self.brier_sum + other.brier_sum,
+            self.forecast_sum + other.forecast_sum,
+            self._class_ranks().merge(other._class_ranks()) if len(self.scorer.classes) > 2 else None,
+            self.top,
+            self.top_weight + other.top_weight,
         )
 
     def confusion(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -78,6 +117,26 @@ class Metrics:
         cells = self.cells.whole()
         truths, decisions = np.divmod(cells.values.astype(np.intp), len(self.scorer.classes))
         return truths, decisions, cells.weights
+
+
+def known_rows(scorer: Scorer, block: Block) -> tuple[slice | np.ndarray, np.ndarray]:
+    """Return the rows whose class the model has, and their labels in the model's codes."""
+    if not scorer.classes or (codes := scorer.codes_of(block.layout)) is None:
+        return slice(None), block.target
+    rows = np.flatnonzero(codes[block.target] >= 0)
+    return rows, codes[block.target[rows]]
+
+
+def class_scores(scores: np.ndarray) -> np.ndarray:
+    """Return a row of scores for each class, also where two classes have one between them."""
+    return np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+
+
+def _places(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Count the classes that rank above each row's own. A tie goes to the earlier class, as in a prediction."""
+    own = scores[labels, np.arange(len(labels))]
+    earlier = np.arange(len(scores))[:, None] < labels
+    return np.count_nonzero((scores > own) | ((scores == own) & earlier), axis=0)
 
 
 def _sorted_union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[Level, ...]:
@@ -96,26 +155,34 @@ class Residuals:
     target_mean: float = 0.0
     target_square_sum: float = 0.0  # about target_mean
     target_absolute_sum: float = 0.0
+    residual_sum: float = 0.0
 
     def update(self, block: Block) -> None:
-        truth, weights = block.target, block.weights
-        residuals = truth - self.scorer.scores(block)[0]
+        self.add(self.scorer.scores(block), block.target, block.weights)
+
+    def add(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> None:
+        residuals, weight = truth - scores[0], float(weights.sum())
         target = truth - self.scorer.target_mean
-        mean = float(target @ weights) / block.weight
+        mean = float(target @ weights) / weight
         added = Residuals(
             self.scorer,
-            len(block),
-            block.weight,
+            len(truth),
+            weight,
             square_sum=float(residuals**2 @ weights),
             absolute_sum=float(np.abs(residuals) @ weights),
             target_mean=mean if np.ptp(target) else float(target[0]),
             target_square_sum=float((target - mean) ** 2 @ weights) if np.ptp(target) else 0.0,
             target_absolute_sum=float(np.abs(target) @ weights),
+            residual_sum=float(residuals @ weights),
         )
         vars(self).update(vars(self.merge(added)))
 
+    def coarser(self, halvings: int) -> Residuals:
+        return replace(self)
+
     def continues(self, start: Residuals) -> bool:
-        return self.scorer.agrees_with(start.scorer)
+        # A checkpoint of format 1 lacks the sum of the residuals.
+        return self.scorer.agrees_with(start.scorer) and bool(self.residual_sum or not self.square_sum)
 
     def merge(self, other: Residuals) -> Residuals:
         weight = self.weight + other.weight
@@ -130,8 +197,9 @@ class Residuals:
             self.target_mean + gap * share,
             self.target_square_sum + other.target_square_sum + gap**2 * self.weight * share,
             self.target_absolute_sum + other.target_absolute_sum,
+            self.residual_sum + other.residual_sum,
         )
 
 
-def new_metrics(scorer: Scorer) -> Metrics | Residuals:
-    return Metrics(scorer) if scorer.classes else Residuals(scorer)
+def new_metrics(scorer: Scorer, top: int | None = None) -> Metrics | Residuals:
+    return Metrics(scorer, top=top) if scorer.classes else Residuals(scorer)

@@ -1,5 +1,6 @@
 """A model against labelled data, in one scan."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,21 +16,29 @@ from streamlin.encoding.tally import Tally, bad_row_warnings
 from streamlin.errors import DataError, UsageError
 from streamlin.files import PathLike, check_writable
 from streamlin.listener import Listener
-from streamlin.metrics.results import results_of
-from streamlin.metrics.sums import new_metrics
+from streamlin.metrics.results import results_by, results_of
+from streamlin.metrics.segments import Segments
+from streamlin.metrics.sums import Metrics, Residuals, new_metrics
 from streamlin.model.fitted import Fitted
+from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import scorer_of
 from streamlin.model.unseen_values import unseen_warnings
 from streamlin.options import RunOptions
 from streamlin.rules import Rule
+from streamlin.runners.base import Runner
 from streamlin.runners.budget import Needs
 from streamlin.runners.opening import open_runner
 from streamlin.runners.scan import Scan
+from streamlin.scoring.held_out import check_own_data, require_holdout, unchecked
+from streamlin.scoring.segmenting import SegmentingEncoder, segmenting
+from streamlin.scoring.top import checked_top
 from streamlin.sources import Source
 from streamlin.sources.columns import unique_name
-from streamlin.wording import counted
+from streamlin.states.base import Many
+from streamlin.wording import counted, listed
 
-_STATE_BYTES = 2_000_000
+# The ranks of two classes, those of many, and those of all the segments together.
+_RANKING_BYTES, _CLASS_RANKS_BYTES, _SEGMENTS_BYTES = 2_000_000, 10_000_000, 16_000_000
 
 
 def evaluate(
@@ -40,46 +49,92 @@ def evaluate(
     *,
     target: str | None = None,
     threshold: float | None = None,
+    top: int | None = None,
+    by: str | None = None,
+    held_out: bool = False,
     report: PathLike | None = None,
 ) -> dict[str, Any]:
     """Return the figures of `streamlin evaluate`. With `report`, also write a page of charts to that path."""
     scorer = scorer_of(fitted, threshold)
-    start: Any = partial(new_metrics, scorer)
+    top = checked_top(fitted, top)
+    charts = None
     if report is not None:
         from streamlin.reporting import html
 
         html.require_matplotlib()
         check_writable(report, source.paths())
-        start = html.state_factory(fitted, scorer)
-    encoder, warnings = _encoder(fitted, source, target)
-    encoder, source = bind(encoder, source)
-    warnings += time_warnings(fitted.design, source)
+        charts = html.state_factory(fitted, scorer)
+    if held_out:
+        require_holdout(fitted)
+    encoder, warnings = _encoder(fitted, source, target, held_out)
+    encoder, typed = bind(encoder, source)
+    if by is not None:
+        encoder, typed = segmenting(encoder, typed, by)
+    warnings += time_warnings(fitted.design, typed)
     for warning in warnings:
         listener.warn(warning)
-    with open_runner(run, source) as runner:
-        runner.budget.reserve(Needs.of(source, encoder, _STATE_BYTES))
-        scanned = runner.scan(source, Scan(encoder, start), "Evaluating", listener)
-    _require_rows(scanned.tally, source, encoder)
-    metrics = scanned.state if report is None else scanned.state.parts[0]
-    results = results_of(fitted, metrics, scanned.tally, encoder.design.weight)
-    results["skipped_rows"] += scanned.tally.bad_rows
-    found = [
-        *bad_row_warnings(scanned.tally.bad_rows),
-        *unseen_warnings([fitted], scanned.tally),
+    # Other labels, or fewer rows, do not give the figures by which the model's data is recognised.
+    checks_apart = held_out and target is not None
+    found: list[str] = []
+    with open_runner(run, typed) as runner:
+        runner.budget.reserve(Needs.of(typed, encoder, _state_bytes(scorer, by)))
+        if checks_apart:
+            found += _checked_apart(fitted, source, runner, listener)
+        scanned = runner.scan(typed, Scan(encoder, partial(_start, scorer, top, by, charts)), "Evaluating", listener)
+    (whole, *segments), tally = scanned.state.parts, scanned.tally
+    results = results_of(fitted, whole.parts[0], tally, encoder.design.weight)
+    results["skipped_rows"] += tally.bad_rows
+    if threshold is not None:
+        results["threshold"] = float(threshold)
+    if held_out:
+        results["held_out"] = True
+        found += [] if checks_apart else check_own_data(fitted, source.name, results, tally)
+    _require_rows(tally, typed, encoder)
+    if isinstance(encoder, SegmentingEncoder):
+        each = results_by(fitted, segments[0], encoder.design.weight, bool(results["skipped_rows"]))
+        value_of = encoder.segmentation.value_of
+        results |= {"by_column": by, "by": [one | {"value": value_of(one["value"])} for one in each]}
+    found += [
+        *bad_row_warnings(tally.bad_rows),
+        *unseen_warnings([fitted], tally),
         *_constant_rule_warnings(results, encoder),
+        *_unknown_label_warnings(whole.parts[0], tally),
     ]
     for warning in found:
         listener.warn(warning)
     results |= {"warnings": [*warnings, *found]}
-    if threshold is not None:
-        results["threshold"] = float(threshold)
     if report is not None:
-        html.write_report(report, fitted, source.name, results, scanned.state)
+        html.write_report(report, fitted, source.name, results, whole)
     return results
 
 
-def _encoder(fitted: Fitted, source: Source, named: str | None) -> tuple[Encoder, list[str]]:
-    """Return an encoder of every labelled row, and warnings about how it reads the labels."""
+def _start(scorer: Scorer, top: int | None, by: str | None, charts: Callable[[], Many] | None) -> Many:
+    """Return the empty state: the metrics with what any charts need, and then any segments."""
+    whole = Many((new_metrics(scorer, top), *(() if charts is None else charts().parts[1:])))
+    return Many((whole,) if by is None else (whole, Segments(scorer, by, top)))
+
+
+def _state_bytes(scorer: Scorer, by: str | None) -> int:
+    whole = _CLASS_RANKS_BYTES if len(scorer.classes) > 2 else _RANKING_BYTES
+    return whole + (_SEGMENTS_BYTES if by is not None and scorer.classes else 0)
+
+
+def _checked_apart(fitted: Fitted, source: Source, runner: Runner, listener: Listener) -> list[str]:
+    """Check that this is the model's own data, in a scan of its own."""
+    if not source.repeatable:
+        return unchecked(source.name, "it can be read only once")
+    encoder, _ = _encoder(fitted, source, None, held_out=True)
+    if not matched([column_of(encoder.design.target)], source) and source.label_column is None:
+        return unchecked(source.name, f"it lacks the column {column_of(encoder.design.target)!r}")
+    encoder, typed = bind(encoder, source)
+    scan = Scan(encoder, partial(new_metrics, scorer_of(fitted)))
+    scanned = runner.scan(typed, scan, "Checking the holdout", listener)
+    results = results_of(fitted, scanned.state, scanned.tally, encoder.design.weight, confusion_classes=0)
+    return check_own_data(fitted, source.name, results, scanned.tally)
+
+
+def _encoder(fitted: Fitted, source: Source, named: str | None, held_out: bool) -> tuple[Encoder, list[str]]:
+    """Return an encoder of the labelled rows, and warnings about how it reads the labels."""
     design, classes = fitted.design, fitted.layout.classes
     target = _target(fitted, source, named)
     weighted = design.weight is not None and matched([design.weight], source)
@@ -87,11 +142,16 @@ def _encoder(fitted: Fitted, source: Source, named: str | None) -> tuple[Encoder
         design,
         target=target,
         weight=design.weight if weighted else None,
-        holdout=None,
+        holdout=design.holdout if held_out else None,
         nulls="drop" if design.nulls == "drop" else "impute",
     )
     encoder = Encoder(
-        design=design, layout=fitted.layout, batch_rows=batch_rows_for(fitted.layout), subset="all", frozen=True
+        design=design,
+        layout=fitted.layout,
+        batch_rows=batch_rows_for(fitted.layout),
+        subset="holdout" if held_out else "all",
+        frozen=True,
+        admits_classes=held_out and named is None,
     )
     if not isinstance(target, Rule) or (len(classes) == 2 and isinstance(classes[0], bool)):
         return encoder, []
@@ -121,6 +181,8 @@ def _target(fitted: Fitted, source: Source, named: str | None) -> str | Rule:
 def _require_rows(tally: Tally, source: Source, encoder: Encoder) -> None:
     if not tally.read:
         raise DataError(f"{source.name} has no rows.")
+    if tally.other_side == tally.read:
+        raise DataError(f"{source.name} has no held-out rows.")
     if tally.unlabelled == tally.read:
         raise DataError(
             f"{source.name} has no labels: {column_of(encoder.design.target)!r} is missing in every row. "
@@ -139,3 +201,11 @@ def _constant_rule_warnings(results: dict[str, Any], encoder: Encoder) -> list[s
     if not isinstance(target, Rule) or all(results["support"]):
         return []
     return [f"The rule {str(target)!r} holds in {'no' if results['support'][0] else 'every'} row."]
+
+
+def _unknown_label_warnings(state: Metrics | Residuals, tally: Tally) -> list[str]:
+    """Only a holdout admits labels that the model lacks."""
+    if isinstance(state, Residuals) or not state.unknown_labels:
+        return []
+    left_out = counted(tally.used - state.rows, "such row")
+    return [f"The model cannot predict {listed(state.unknown_labels)}. Its figures leave out {left_out}."]

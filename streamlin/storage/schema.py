@@ -18,6 +18,7 @@ RECORDS = {
     "block": ("blocks.block:Block", "layout columns tail target weights folds offset group"),
     "chain": ("learners.online.chain:Chain", "is_perceptron head table rates counters by_class"),
     "checkpoint": ("runners.checkpoint:Saved", "options fingerprint settled activity progress command"),
+    "class ranks": ("metrics.class_ranks:ClassRanks", "scorer cells kept counts"),
     "coefficients": ("states.derivatives:Coefficients", "layout centre theta"),
     "column": ("terms.primitives:Column", "name kind width zone levels_are"),
     "constant": ("terms.primitives:Constant", "value"),
@@ -38,7 +39,11 @@ RECORDS = {
     "folds": ("states.base:Folds", "parts"),
     "layout": ("design.layout:Layout", "terms buckets sparse_first sparse_stop keys classes separate_buckets"),
     "many": ("states.base:Many", "parts"),
-    "metrics": ("metrics.sums:Metrics", "scorer rows errors loss_sum cells ranking strangers=unknown_labels"),
+    "metrics": (
+        "metrics.sums:Metrics",
+        "scorer rows errors loss_sum cells ranking strangers=unknown_labels brier_sum forecast_sum class_ranks top "
+        "top_weight",
+    ),
     "model": (
         "model.fitted:Fitted",
         "design layout options centre theta spread class_shares report std_error degrees_of_freedom fisher "
@@ -67,7 +72,7 @@ RECORDS = {
     ),
     "residuals": (
         "metrics.sums:Residuals",
-        "scorer rows weight square_sum absolute_sum target_mean target_square_sum target_absolute_sum",
+        "scorer rows weight square_sum absolute_sum target_mean target_square_sum target_absolute_sum residual_sum",
     ),
     "rule": ("rules:Rule", "column operator value kind"),
     "run": ("metrics.distribution:Run", "values weights added"),

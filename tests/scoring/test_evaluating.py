@@ -26,13 +26,15 @@ def test_metrics_equal_scikit_learns(table, kind, target, weight):
     given = {"sample_weight": weights}
     shares = np.array([np.average(table[target].to_numpy() == label, weights=trained) for label in model.classes_])
     precision, recall, _, support = metrics.precision_recall_fscore_support(y, predicted, zero_division=np.nan, **given)
+    truth = y if target == "churned" else y[:, None] == model.classes_
+    ranked = model.predict_proba(test) if (kind, target) == ("logistic", "plan") else model.decision_function(test)
     expected = {
         "rows": np.count_nonzero(weights),
         "skipped_rows": np.sum(weights == 0),
         "errors": np.sum((y != predicted) & (weights > 0)),
         "accuracy": metrics.accuracy_score(y, predicted, **given),
         "log_loss": metrics.log_loss(y, model.predict_proba(test), **given) if kind == "logistic" else None,
-        "auc": None if target == "plan" else metrics.roc_auc_score(y, model.decision_function(test), **given),
+        "auc": metrics.roc_auc_score(truth, ranked, **given),
         "precision": [None if np.isnan(value) else value for value in precision],
         "recall": recall,
         "support": support,
