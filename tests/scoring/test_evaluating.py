@@ -41,6 +41,7 @@ def test_metrics_equal_scikit_learns(table, kind, target, weight):
         "baseline": {
             "accuracy": np.average(y == model.classes_[shares.argmax()], weights=weights),
             "log_loss": metrics.log_loss(y, np.tile(shares, (600, 1)), **given),
+            "brier": metrics.brier_score_loss(y, np.tile(shares, (600, 1)), **given),
         },
     }
     for key, value in expected.items():

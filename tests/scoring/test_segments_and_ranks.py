@@ -93,7 +93,7 @@ def test_the_auc_of_77_classes_is_close_in_bounded_memory(scale):
     [
         ("bad", "region", TEST.region),
         ("bad", "month(t)", TEST.t.dt.month),
-        ("grade", "weekday(t)", TEST.t.dt.weekday),
+        ("grade", "weekday(t)", TEST.t.dt.day_of_week),
         ("loss", "bins(x, 0)", np.where(TEST.x < 0, "(-inf, 0)", "[0, inf)")),
         ("loss", "date(t)", TEST.t.dt.strftime("%Y-%m-%d")),
     ],
