@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from streamlin.errors import DataError
 from streamlin.sources import Source
+from streamlin.sources.structs import clash_of, is_field
 from streamlin.wording import listed
 
 _LIKE_A_TERM = re.compile(r"\w\(|\w\s*(\*\*|[:*/+])\s*\w")
@@ -33,13 +34,33 @@ def find_column(name: str, source: Source, option: str) -> str:
     return find_name(name, source.schema.names, source.name, option)
 
 
+def _fields_of(struct: str, source: Source) -> list[str]:
+    prefix = f"{struct.lower()}."
+    return [
+        field.name
+        for field in source.schema
+        if field.name.lower().startswith(prefix) and (is_field(field) or clash_of(field))
+    ]
+
+
+def refuse_clashes(used: Iterable[str], source: Source) -> None:
+    for name in used:
+        if "." in name and (struct := clash_of(source.schema.field(name))):
+            raise DataError(
+                f"{source.name} has a column {name!r}, and its struct {struct!r} has a field of the same full name. "
+                f"Rename one, or leave both out with --exclude {name!r}."
+            )
+
+
 def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, bool]:
-    """Return the columns that names or globs choose, each with whether it was named outright."""
+    """Return the columns that names, structs or globs choose, each with whether it was named outright."""
     names = source.schema.names
     known = set(names)
     chosen: dict[str, bool] = {}
     for pattern in patterns:
         found = [] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
+        if not found and pattern not in known:
+            found = _fields_of(pattern, source)
         for name in found:
             chosen.setdefault(name, False)
         if not found:
@@ -48,5 +69,5 @@ def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, 
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:
-    """Say whether any of these names or globs would choose a column of this name."""
-    return any(name.lower() == pattern.lower() or fnmatchcase(name, pattern) for pattern in patterns)
+    """Say whether any of these names, structs or globs would choose a column of this name."""
+    return any(f"{name.lower()}.".startswith(f"{each.lower()}.") or fnmatchcase(name, each) for each in patterns)

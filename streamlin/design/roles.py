@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
 from streamlin.design.columns import choose_features, level_type, with_levels
 from streamlin.design.design import Design, column_of
-from streamlin.design.finding import find_column, matching
+from streamlin.design.finding import find_column, matching, refuse_clashes
 from streamlin.design.hashing import hash_bits_for, hashed_warnings, newly_hashed, with_hashed, with_terms
 from streamlin.design.layout import columns_of
 from streamlin.design.row_columns import RowColumns, with_group_as_written
@@ -117,6 +117,12 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
         reading=source.reading or Reading(),
         column_order=_in_order(terms, source) if options.terms else (),
     )
+    if len(sparse := [column.name for column in design.columns if column.kind == "sparse"]) > 1:
+        raise DataError(
+            f"{source.name} has the long sparse vectors {listed(sparse)}, and a model takes one. "
+            "Assemble them into one vector, or leave the others out with --exclude."
+        )
+    refuse_clashes(design.kinds(), source)
     typed = with_levels(source, categories)
     if group is not None and group not in replace(design, group=None).kinds():
         typed = with_group_as_written(typed, group)

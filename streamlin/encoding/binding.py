@@ -9,8 +9,11 @@ from streamlin.arrays import kind_of
 from streamlin.design.design import Design, column_of
 from streamlin.design.row_columns import with_group_as_written
 from streamlin.encoding.encoder import Encoder
+from streamlin.encoding.padding import PaddedSource
 from streamlin.errors import DataError
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source
+from streamlin.sources.base import UNSEEN_KEY
+from streamlin.sources.structs import clash_of, struct_names
 from streamlin.terms.primitives import Column
 from streamlin.wording import listed
 
@@ -36,6 +39,9 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     roles = {names.get(name, name): kinds[name] for name in (*features, *([] if scoring else [labels]))}
     labels = names.get(labels, labels)
     typed = source.with_kinds(roles, None if labels in features else labels)
+    # A Trainer cannot tell a struct from a number while all its rows are null.
+    if structs := sorted(struct_names(typed.schema).intersection(features).difference(typed.schema.names)):
+        typed = PaddedSource(typed, structs)
     names = found_in(typed)
     if absent := [name for name in kinds if name not in names]:
         advice = " Name the labels with --target." if target in absent else ""
@@ -69,11 +75,24 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
 
 
 def time_warnings(design: Design, source: Source) -> list[str]:
-    """About columns whose times are of another sort than in training, so that their clock is a guess."""
+    """About columns whose meaning is a guess, such as times of another sort than in training."""
     times = [column for column in design.columns if column.kind in ("date", "time")]
     names = matched([column.name for column in times], source)
     changes = {c.name: _time_change(c, arrays.value_type(source.schema.field(names[c.name]).type)) for c in times}
-    return [f"Column {name!r} {change}." for name, change in changes.items() if change]
+    found, structs = matched(list(design.feature_kinds()), source).values(), struct_names(source.schema)
+    doubts = {name: _doubt(source.schema.field(name), structs) for name in found}
+    return [f"Column {name!r} {change}." for name, change in (*changes.items(), *doubts.items()) if change]
+
+
+def _doubt(field: pa.Field, structs: set[str]) -> str | None:
+    if field.name in structs and pa.types.is_null(field.type) and not field.metadata:
+        return "is a struct, but the model knows it as one value. It counts as missing"
+    # This is no error, because models of release 1.0.0 knew the column and ignored the struct.
+    if struct := clash_of(field):
+        return f"is also the full name of a field of the struct {struct!r}. The column is scored, not the field"
+    if UNSEEN_KEY in (field.metadata or {}):
+        return "is a key that none of the first lines has. It is scored as missing wherever it is absent"
+    return None
 
 
 def _time_change(column: Column, kind: pa.DataType) -> str | None:

@@ -9,7 +9,7 @@ from streamlin.encoding.encoder import Encoder, batch_rows_for
 from streamlin.errors import LimitError
 from streamlin.options import RunOptions
 from streamlin.sources import Source
-from streamlin.sources.footprint import file_split, footer_bytes
+from streamlin.sources.footprint import bulk_bytes, footer_bytes
 from streamlin.wording import counted, in_bytes
 
 # Python with NumPy, PyArrow and Numba loaded, before any data.
@@ -71,8 +71,7 @@ def _unpacked_bytes(source: Source, encoder: Encoder) -> int:
     longest = max(source.splits, key=lambda each: each.rows or 0, default=None)
     if longest is None:
         return 0
-    stored = file_split(longest.coding(encoder.categories))
-    bulk = stored.bulk_bytes(encoder.inputs, batch_rows_for(encoder.layout)) if stored else 0
+    bulk = bulk_bytes(longest.coding(encoder.categories), encoder.inputs, batch_rows_for(encoder.layout))
     return 2 * longest.dictionary_bytes(encoder.inputs) + bulk
 
 

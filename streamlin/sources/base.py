@@ -12,7 +12,7 @@ from streamlin.errors import DataError
 from streamlin.read_options import Reading
 
 # How a caller needs a column. "level" is a category whose text survives: 007 stays 007, 7 may be a number.
-Kind = Literal["number", "bool", "text", "time", "level", "vector", "sparse"]
+Kind = Literal["number", "bool", "text", "time", "level", "vector", "sparse", "tags", "map"]
 
 # Sparse rows (LIBSVM, SciPy) travel as one column of this type. The column's name prefixes the feature names.
 SPARSE_TYPE = pa.large_list(pa.struct([("index", pa.int32()), ("value", pa.float64())]))
@@ -20,6 +20,12 @@ SPARSE_TYPE = pa.large_list(pa.struct([("index", pa.int32()), ("value", pa.float
 SPARSE_WIDTH_KEY = b"streamlin.width"
 # Field metadata that marks a pandas index.
 INDEX_KEY = b"streamlin.index"
+# Field metadata that marks a field of a struct.
+FIELD_KEY = b"streamlin.field"
+# Field metadata of a column that hides a field of the same full name. It names that field's struct.
+CLASH_KEY = b"streamlin.clash"
+# Field metadata of a column that a model needs, and that JSON Lines may bring later or never.
+UNSEEN_KEY = b"streamlin.unseen"
 # Delimited text offers this column beside those of its schema. Its sum is the number of rows that --skip-bad-rows
 # left out; as a column, that count passes through every wrapper, spool and worker.
 BAD_ROWS = "\0bad rows"

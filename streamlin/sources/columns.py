@@ -8,11 +8,13 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from streamlin.arrays import to_arrow, value_type
+from streamlin.arrays import is_list, to_arrow, value_type
 from streamlin.errors import DataError, LimitError, StreamlinError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.base import INDEX_KEY, SPARSE_TYPE
+from streamlin.sources.maps import MAP_TYPE, is_entry_list, map_of_entries
 from streamlin.sources.pandas_types import EXTENSION_KEYS, translation
+from streamlin.sources.structs import flat_schema
 
 
 def is_index(field: pa.Field) -> bool:
@@ -56,7 +58,14 @@ def plain_type(stored: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(stored):
         # pandas sizes the codes to each frame's categories, and the next frame may have more.
         return pa.dictionary(pa.int32(), plain_type(stored.value_type))
-    if not hasattr(stored, "value_type") or (values := plain_type(stored.value_type)) == stored.value_type:
+    if is_entry_list(stored):
+        return MAP_TYPE
+    if pa.types.is_map(stored):
+        key, item = (value_type(plain_type(each)) for each in (stored.key_type, stored.item_type))
+        return stored if (key, item) == (stored.key_type, stored.item_type) else pa.map_(key, item)
+    if not hasattr(stored, "value_type") or (is_list(stored) and is_entry_list(stored.value_type)):
+        return stored
+    if (values := value_type(plain_type(stored.value_type))) == stored.value_type:
         return stored
     if pa.types.is_fixed_size_list(stored):
         return pa.list_(values, stored.list_size)
@@ -88,8 +97,10 @@ def plain_schema(stored: pa.Schema, origin: str) -> pa.Schema:
     """The schema that a source offers for data stored as `stored`."""
     check_names(stored.names, origin)
     index = _pandas_index(stored)
+    flat = flat_schema(stored)
+    check_width(len(flat), origin)
     fields = []
-    for field in stored:
+    for field in flat:
         metadata = {INDEX_KEY: b"1"} if field.name in index else field.metadata
         if metadata and translation(field):
             metadata = {key: value for key, value in metadata.items() if key not in EXTENSION_KEYS} or None
@@ -130,6 +141,8 @@ def convert(column: pa.Array, wanted: pa.DataType, name: str, origin: str) -> pa
             column = pc.run_end_decode(column)
         if column.null_count == len(column):
             return pa.nulls(len(column), wanted)
+        if wanted == MAP_TYPE and is_entry_list(column.type):
+            return map_of_entries(column)
         if pa.types.is_dictionary(wanted) and not pa.types.is_dictionary(column.type):
             column = column.cast(wanted.value_type).dictionary_encode()
         # Integers past 2^53 may round on the way to a float, as they do in any model.

@@ -11,6 +11,8 @@ from streamlin.errors import DataError
 from streamlin.sources.base import SPARSE_WIDTH_KEY, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, conform
 from streamlin.sources.digest import digest_of
+from streamlin.sources.fields import under_nulls, with_null_fields
+from streamlin.sources.structs import clash_of, struct_names
 from streamlin.sources.wrapper import WrappedSplit
 
 
@@ -35,7 +37,8 @@ def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) ->
             f"The sparse rows of {found_in} have {width_of(found)} columns, "
             f"but those of {known_in} have {width_of(known)}."
         )
-    return known.with_type(shared)
+    # A clash in any part is one of the whole.
+    return (found if clash_of(found) else known).with_type(shared)
 
 
 def stream_type(known: pa.Field, found: pa.Field, origin: str) -> pa.DataType:
@@ -67,8 +70,13 @@ def unify(parts: Iterable[tuple[str, pa.Schema]]) -> tuple[pa.Schema, dict[str, 
                 fields[field.name] = (shared, known_in if shared.type == known.type else origin)
             except DataError as error:
                 faults.setdefault(field.name, str(error))
+    # A struct that is null throughout one part has no fields there.
+    for parent in struct_names(pa.schema([field for field, _ in fields.values()])):
+        if parent in fields and pa.types.is_null(fields[parent][0].type):
+            del fields[parent]
     for origin, schema in distinct:
-        for name in fields.keys() - set(schema.names):
+        absent = fields.keys() - set(schema.names)
+        for name in absent.difference(under_nulls(schema, absent)):
             faults.setdefault(
                 name,
                 f"{origin} has no column {name!r}, which {fields[name][1]} has. "
@@ -111,13 +119,14 @@ class CombinedSource(Source):
     def __init__(self, name: str, parts: Sequence[Source], *, numbered: bool = False) -> None:
         """With `numbered`, parts that have no names of their own are called batch 1, batch 2, ..."""
         self.name = name
-        self._parts = parts
         self._numbered = numbered
         names = [f"batch {at + 1}" if numbered else part.name for at, part in enumerate(parts)]
         # Writers give a part without rows whatever schema comes to hand.
         filled = [at for at, part in enumerate(parts) if part.rows != 0]
         self.schema, self._faults = unify((names[at], parts[at].schema) for at in filled or [0])
         check_width(len(self.schema), name)
+        dotted = [name for name in self.schema.names if "." in name]
+        self._parts = parts = [with_null_fields(part, dotted) for part in parts]
         sizes = [part.size_bytes for part in parts]
         self.size_bytes = None if None in sizes else sum(filter(None, sizes))
         self.repeatable = all(part.repeatable for part in parts)
@@ -137,8 +146,8 @@ class CombinedSource(Source):
     def _differences(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         if schema.equals(self.schema):
             return {}
-        shared = {field.name: self.schema.field(field.name).type for field in schema}
-        return {field.name: shared[field.name] for field in schema if field.type != shared[field.name]}
+        shared = dict(zip(self.schema.names, self.schema.types, strict=True))
+        return {field.name: shared[field.name] for field in schema if field.type != shared.get(field.name, field.type)}
 
     def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
         refuse_faulty(columns, self._faults)

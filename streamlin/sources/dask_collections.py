@@ -17,12 +17,14 @@ from dask.optimization import cull
 from streamlin.errors import DataError
 from streamlin.sources.attached import label_name, length_mismatch
 from streamlin.sources.base import Kind, Source, Split
-from streamlin.sources.binary_text import with_binary_as_text
 from streamlin.sources.columns import check_names, conform, plain_schema, plain_type_of, require_columns
 from streamlin.sources.combined import stream_type
 from streamlin.sources.digest import digest_of, digest_of_batches
+from streamlin.sources.fields import under_nulls
 from streamlin.sources.matrices import MatrixLayout, is_sparse, to_matrix
+from streamlin.sources.offering import judged_on_rows
 from streamlin.sources.pandas_indexes import indexes_of, warn_of_indexes
+from streamlin.sources.structs import has_structs, leaf_batch, leaves_of, parents_of
 from streamlin.sources.tables import MEMORY_NAME, TableSplit, to_table
 from streamlin.sources.vectors import to_column
 
@@ -155,7 +157,12 @@ def _compare_indexes(frame: Any, attached: Mapping[str, Any]) -> None:
 def _frame_table(frame: Any, origin: str) -> pa.Table:
     # An unnamed index only numbers the rows, and partitions differ in whether they store it.
     named = frame.index.name not in (None, "__null_dask_index__") and frame.index.name not in frame.columns
-    return to_table(frame, origin, keep_index=named)
+    table = to_table(frame, origin, keep_index=named)
+    if not has_structs(table.schema):
+        return table
+    leaves = list(leaves_of(table.schema).values())
+    schema = pa.schema([leaf.field for leaf in leaves], table.schema.metadata)
+    return pa.Table.from_batches([leaf_batch(batch, leaves) for batch in table.to_batches()], schema)
 
 
 class _Assembly:
@@ -184,6 +191,8 @@ class _Assembly:
         table = self.as_found(origin, partition, *attached)
         if not table.num_rows:
             return schema.empty_table()
+        for name in under_nulls(table.schema, schema.names):
+            table = table.append_column(name, pa.nulls(table.num_rows))
         require_columns(schema.names, table.schema.names, origin.capitalize())
         table = table.select(schema.names)
         types = {
@@ -227,7 +236,7 @@ class CollectionSource(Source):
             )
             for at, each in enumerate(inputs)
         ]
-        self.schema, self.splits = with_binary_as_text(schema, self._partitions)
+        self.schema, self.splits = judged_on_rows(schema, self._partitions)
         if layout is None:
             _compare_indexes(data, attached)
 
@@ -250,17 +259,22 @@ def _empty(values: Any, pieces: list[Any]) -> Any:
 
 
 def _probed(schema: pa.Schema, assembly: _Assembly, inputs: list[tuple[Any, ...]]) -> pa.Schema:
-    fields = {field.name: field for field in schema}
+    fields = {field.name: [field] for field in schema}
     unstated = {field.name for field in schema if _is_unstated(field.type)}
     for each in inputs[:_PROBED_PARTITIONS]:
         if not unstated:
             break
         table = delayed(assembly.as_found)(*each).compute()
+        structs: dict[str, list[pa.Field]] = {}
         for field in plain_schema(table.schema, each[0]):
             if field.name in unstated and table[field.name].null_count < table.num_rows:
-                fields[field.name] = fields[field.name].with_type(field.type)
+                fields[field.name] = [fields[field.name][0].with_type(field.type)]
                 unstated.remove(field.name)
-    return pa.schema(fields.values())
+            elif field.name not in fields and (parents := unstated.intersection(parents_of(field.name))):
+                structs.setdefault(min(parents), []).append(field)
+        fields |= structs
+        unstated -= structs.keys()
+    return pa.schema([field for group in fields.values() for field in group])
 
 
 def _no_frame_rows(frame: Any) -> Any:

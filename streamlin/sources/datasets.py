@@ -13,9 +13,9 @@ from pyarrow import fs
 
 from streamlin.errors import DataError
 from streamlin.sources.base import Source, Split
-from streamlin.sources.binary_text import with_binary_as_text
-from streamlin.sources.columns import conform, conversions, plain_schema, reported_as, require_columns
+from streamlin.sources.columns import conform, conversions, reported_as, require_columns
 from streamlin.sources.digest import digest_of, digest_of_content
+from streamlin.sources.offering import offered
 from streamlin.sources.parquet_footers import INT96_UNIT
 from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.tables import MEMORY_NAME
@@ -111,8 +111,7 @@ class DatasetSource(Source):
         with reported_as("The dataset cannot be read"):
             self._dataset = _with_wide_times(dataset)
             self._stamps = self._stamp()
-            schema = plain_schema(self._dataset.schema, self.name)
-            self.schema, self.splits = with_binary_as_text(schema, list(self._splits()))
+            self.schema, self.splits = offered(self._dataset.schema, list(self._splits()), self.name)
         self.size_bytes = sum(size or 0 for _, size, _ in self._stamps) or None
 
     def _splits(self) -> Iterator[Split]:

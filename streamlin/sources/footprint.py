@@ -30,6 +30,13 @@ def file_split(split: Split) -> FileSplit | None:
     return split if isinstance(split, FileSplit) else None
 
 
+def bulk_bytes(split: Split, columns: Sequence[str], batch_rows: int) -> int:
+    """What a reader of these columns holds of the file under this split, if there is one."""
+    while isinstance(split, WrappedSplit):
+        split, columns = split.inner, split.stored_columns(columns)
+    return split.bulk_bytes(columns, batch_rows) if isinstance(split, FileSplit) else 0
+
+
 def footer_bytes(source: Source) -> tuple[int, int]:
     """The size of the footers that all readers share, and of those that each may hold besides."""
     sizes = {split.file.path: split.footer_bytes for split in map(file_split, source.splits) if split}.values()

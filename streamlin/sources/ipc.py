@@ -9,13 +9,11 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import SPARSE_TYPE, Source, Split
-from streamlin.sources.binary_text import with_binary_as_text
 from streamlin.sources.columns import (
     conform,
     conversions,
     ipc_selection,
     make_batch,
-    plain_schema,
     reported_as,
     slices,
 )
@@ -31,6 +29,7 @@ from streamlin.sources.ipc_buffers import (
     is_little_endian,
 )
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, piece_rows, rejoined
+from streamlin.sources.offering import offered
 from streamlin.sources.structure import check_columns
 
 _SPLIT_ROWS = 131_072
@@ -145,7 +144,7 @@ class IpcFileSource(Source):
     def __init__(self, file: DataFile) -> None:
         self.name = file.origin
         with file.reading(f"is cut short or damaged, and {_UNREADABLE}") as handle:
-            schema = plain_schema(pa.ipc.open_file(handle).schema, self.name)
+            stored = pa.ipc.open_file(handle).schema
             with _parsing_headers(self.name):
                 extents = extents_of(handle)
                 may_read_buffers = not file.filesystem and is_little_endian(handle)
@@ -169,7 +168,7 @@ class IpcFileSource(Source):
                 first_batch = end
                 first_row += rows
                 rows = 0
-        self.schema, self.splits = with_binary_as_text(schema, splits)
+        self.schema, self.splits = offered(stored, splits, self.name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,9 +189,9 @@ class IpcStreamSource(Source):
     def __init__(self, opener: Callable[[], pa.NativeFile], origin: str) -> None:
         self.name = origin
         with reported_as(f"{origin} {_UNREADABLE}"), opener() as stream:
-            schema = plain_schema(pa.ipc.open_stream(stream).schema, origin)
+            stored = pa.ipc.open_stream(stream).schema
         split = IpcStreamSplit(origin=origin, part=0, first_row=0, rows=None, opener=opener)
-        self.schema, self.splits = with_binary_as_text(schema, [split])
+        self.schema, self.splits = offered(stored, [split], origin)
 
 
 def piped_tables(stream: pa.NativeFile, origin: str) -> Iterator[pa.Table]:

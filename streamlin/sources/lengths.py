@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from streamlin.arrays import raw
+from streamlin.arrays import is_text, raw
 
 # A batch of an ordinary table holds less text than this. One that would hold more comes in pieces.
 BATCH_TEXT_BYTES = 16 << 20
@@ -21,7 +21,14 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def has_offsets(kind: pa.DataType) -> bool:
-    return bool(is_bytes(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind))
+    return bool(is_bytes(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind))
+
+
+def is_ragged(kind: pa.DataType) -> bool:
+    """Whether these are maps, or lists of strings or ids, of which a row may hold any number."""
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return bool(is_text(kind.value_type) or pa.types.is_integer(kind.value_type))
+    return bool(pa.types.is_map(kind))
 
 
 def offset_dtype(kind: pa.DataType) -> np.dtype:
@@ -36,13 +43,30 @@ def offsets_of(column: pa.Array) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], dtype, len(column) + 1, column.offset * dtype.itemsize)
 
 
+def ragged_bytes(column: pa.Array) -> int:
+    offsets = offsets_of(column)
+    return int(column.values[int(offsets[0]) : int(offsets[-1])].nbytes)
+
+
+def within_bytes(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The batch, in halves for as long as its tags and maps are too large."""
+    ragged = [place for place, kind in enumerate(batch.schema.types) if kind.num_fields and is_ragged(kind)]
+    if len(batch) > 1 and sum(ragged_bytes(batch.column(place)) for place in ragged) > BATCH_TEXT_BYTES:
+        yield from within_bytes(batch.slice(0, len(batch) // 2))
+        yield from within_bytes(batch.slice(len(batch) // 2))
+    else:
+        yield batch
+
+
 def text_bytes(batch: pa.RecordBatch, *, decoded: bool = False) -> int:
-    """The size of the batch's strings. With `decoded`, a dictionary's entries count for each row that has them."""
+    """The size of the batch's strings, tags and maps. With `decoded`, a dictionary's entry counts for each row."""
     total = 0
     for column in batch.columns:
         if is_bytes(column.type):
             offsets = offsets_of(column)
             total += int(offsets[-1] - offsets[0])
+        elif is_ragged(column.type):
+            total += ragged_bytes(column)
         elif decoded and pa.types.is_dictionary(column.type) and is_bytes(column.type.value_type):
             lengths = np.diff(offsets_of(column.dictionary))
             codes = column.indices.drop_null() if column.null_count else column.indices

@@ -69,7 +69,7 @@ def _is_scalar(item: object) -> bool:
 def _is_row(item: Any) -> bool:
     """Whether this element of a list is one row, as opposed to a batch of them."""
     if isinstance(item, Mapping):
-        return any(map(_is_scalar, item.values()))
+        return any(_is_scalar(value) or isinstance(value, dict) for value in item.values())
     if isinstance(item, list | tuple):
         return all(map(_is_scalar, item))
     return getattr(item, "ndim", None) in (0, 1) or item is None or isinstance(item, int | float)

@@ -1,7 +1,7 @@
 """Parquet: a split for each row group, read in flat memory however large the group is."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamlin.errors import DataError
-from streamlin.sources.base import Source
-from streamlin.sources.binary_text import with_binary_as_text
+from streamlin.sources.base import Kind, Source
 from streamlin.sources.columns import conform, require_columns
 from streamlin.sources.data_file import DataFile
+from streamlin.sources.fields import with_null_fields
 from streamlin.sources.footprint import FileSplit
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, offsets_of, piece_rows, rejoined
+from streamlin.sources.offering import judged_on_rows
 from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
+from streamlin.sources.structs import leaf_batch
 from streamlin.sources.structure import check_columns, pointing_fields
 
 # Without a buffer of fixed size, PyArrow loads each column chunk whole. What passes through it is copied twice, so it
@@ -34,6 +36,8 @@ _CODED_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_P
 _TEXT_COPIES = 4
 # Writers end a page only after so many values, however long these are.
 _PAGE_VALUES = 1024
+# What each element of a list takes once it is read, besides its text.
+_NUMBER_BYTES = 8.0
 
 
 def _packed_dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
@@ -55,7 +59,7 @@ def _is_codable(chunk: pq.ColumnChunkMetaData) -> bool:
     return bool(chunk.has_dictionary_page and _CODED_ENCODINGS.issuperset(chunk.encodings))
 
 
-def _opened(handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[str]) -> pq.ParquetFile:
+def _opened(handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[int]) -> pq.ParquetFile:
     return pq.ParquetFile(
         handle,
         metadata=footer.metadata,
@@ -63,18 +67,25 @@ def _opened(handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequen
         buffer_size=_REMOTE_BUFFER_BYTES if file.filesystem else _LOCAL_BUFFER_BYTES,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=INT96_UNIT,
-        read_dictionary=[footer.texts[name] for name in coded],
+        read_dictionary=list(coded),
     )
 
 
-def _entry_lengths(file: DataFile, footer: Footer, name: str) -> tuple[float, int]:
+def _innermost(column: pa.Array) -> pa.Array:
+    """The values of one chunk, without the structs and lists around them."""
+    while column.type.num_fields:
+        column = column.field(0) if pa.types.is_struct(column.type) else column.values
+    return column
+
+
+def _entry_lengths(file: DataFile, footer: Footer, place: int) -> tuple[float, int]:
     """The mean and the greatest length in a column's dictionaries, which no footer tells.
 
     Reading every dictionary twice would slow ordinary files, so the file's largest stand for all.
     """
-    if name not in footer.entry_lengths:
+    if place not in footer.entry_lengths:
         groups = (footer.metadata.row_group(group) for group in range(footer.metadata.num_row_groups))
-        chunks = [group.column(footer.texts[name]) for group in groups]
+        chunks = [group.column(place) for group in groups]
         codable = [group for group, chunk in enumerate(chunks) if chunk.num_values and _is_codable(chunk)]
         largest = {
             max(codable, key=lambda group: _packed_dictionary_bytes(chunks[group])),
@@ -82,15 +93,16 @@ def _entry_lengths(file: DataFile, footer: Footer, name: str) -> tuple[float, in
         }
         found = [np.zeros(1, np.int64)]
         with file.reading("cannot be read") as handle:
-            reader = _opened(handle, file, footer, [name])
+            reader = _opened(handle, file, footer, [place])
             for group in largest:
                 # The first row brings the whole dictionary.
-                first = next(reader.iter_batches(1, [group], [name], use_threads=False), None)
-                if first is not None and is_bytes(first[name].type.value_type):
-                    found.append(np.diff(offsets_of(first[name].dictionary)))
+                first = next(reader.reader.iter_batches(1, [group], [place], use_threads=False), None)
+                codes = None if first is None else _innermost(first.column(0))
+                if isinstance(codes, pa.DictionaryArray) and is_bytes(codes.type.value_type):
+                    found.append(np.diff(offsets_of(codes.dictionary)))
         lengths = np.concatenate(found)
-        footer.entry_lengths[name] = (float(lengths.sum() / max(len(lengths) - 1, 1)), int(lengths.max()))
-    return footer.entry_lengths[name]
+        footer.entry_lengths[place] = (float(lengths.sum() / max(len(lengths) - 1, 1)), int(lengths.max()))
+    return footer.entry_lengths[place]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,11 +115,10 @@ class RowGroupSplit(FileSplit):
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         """The unpacked size of these columns' dictionary pages, judged from the footer."""
-        group = FOOTERS.of(self.file).metadata.row_group(self.row_group)
-        wanted = set(columns)
+        footer = FOOTERS.of(self.file)
         total = 0.0
-        for chunk in map(group.column, range(group.num_columns)):
-            if chunk.has_dictionary_page and wanted & {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]}:
+        for chunk in map(footer.metadata.row_group(self.row_group).column, footer.places_of(columns)):
+            if chunk.has_dictionary_page:
                 unpacking = chunk.total_uncompressed_size / max(chunk.total_compressed_size, 1)
                 total += _packed_dictionary_bytes(chunk) * unpacking
         return int(total)
@@ -130,7 +141,7 @@ class RowGroupSplit(FileSplit):
             if size <= min(room, _DICTIONARY_BYTES_A_ROW * rows):
                 room -= size
                 coded.append(name)
-            elif size < math.inf and rows * _entry_lengths(self.file, footer, name)[0] > BATCH_TEXT_BYTES:
+            elif size < math.inf and rows * _entry_lengths(self.file, footer, footer.texts[name])[0] > BATCH_TEXT_BYTES:
                 coded.append(name)
         return coded
 
@@ -140,21 +151,24 @@ class RowGroupSplit(FileSplit):
         """How much text a row usually holds once it is read, and how much it may hold."""
         group = footer.metadata.row_group(self.row_group)
         usual = most = 0.0
-        for name in sorted(footer.texts.keys() & set(names) - set(coded)):
-            chunk = group.column(footer.texts[name])
+        for place in footer.places_of(sorted((footer.texts.keys() | footer.ragged) & set(names) - set(coded))):
+            chunk = group.column(place)
             stored = chunk.total_uncompressed_size / group.num_rows
-            mean, longest = 0.0, 0
-            if _is_codable(chunk) and chunk.total_uncompressed_size * batch_rows > BATCH_TEXT_BYTES:
-                mean, longest = _entry_lengths(self.file, footer, name)
-            usual += max(stored, mean)
-            most += max(stored, longest)
+            values = chunk.num_values / group.num_rows
+            mean = longest = _NUMBER_BYTES if values > 1 else 0.0
+            is_text = chunk.physical_type == "BYTE_ARRAY"
+            if is_text and _is_codable(chunk) and chunk.total_uncompressed_size * batch_rows > BATCH_TEXT_BYTES:
+                own_mean, own_longest = _entry_lengths(self.file, footer, place)
+                mean, longest = mean + own_mean, longest + own_longest
+            usual += max(stored, mean * values)
+            most += max(stored, longest * values)
         return usual, most
 
-    def _pieces(self, reader: pq.ParquetFile, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    def _pieces(self, reader: pq.ParquetFile, footer: Footer, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         suspects = None
-        for batch in reader.iter_batches(rows, [self.row_group], names, use_threads=False):
-            # The name "a.b" also selects the field b of a struct a.
-            exact = batch if batch.schema.names == names else batch.select(names)
+        leaves = [footer.leaves[name] for name in names] if footer.leaves else None
+        for batch in reader.reader.iter_batches(rows, [self.row_group], footer.places_of(names), use_threads=False):
+            exact = leaf_batch(batch, leaves) if leaves else batch
             if suspects is None:
                 # PyArrow builds the offsets itself, but hands on the codes of a damaged page unchecked.
                 suspects = [field for field in pointing_fields(exact.schema) if not is_bytes(field.type)]
@@ -171,8 +185,8 @@ class RowGroupSplit(FileSplit):
         step = piece_rows(self._row_text_bytes(footer, names, coded, whole)[1], whole)
         rows = 0
         with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
-            reader = _opened(handle, self.file, footer, coded)
-            pieces = self._pieces(reader, names, batch_rows if step == whole else step)
+            reader = _opened(handle, self.file, footer, footer.places_of(coded))
+            pieces = self._pieces(reader, footer, names, batch_rows if step == whole else step)
             batches = (conform(piece, types, self.origin) for piece in pieces)
             for batch in batches if step == whole else rejoined(batches, batch_rows):
                 rows += batch.num_rows
@@ -205,4 +219,7 @@ class ParquetSource(Source):
                     )
                 )
                 first_row += rows
-        self.schema, self.splits = with_binary_as_text(footer.schema, splits)
+        self.schema, self.splits = judged_on_rows(footer.schema, splits)
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        return with_null_fields(self, kinds)

@@ -2,6 +2,7 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,13 +12,14 @@ from streamlin.errors import DataError
 from streamlin.sources.columns import conversions, plain_schema
 from streamlin.sources.data_file import DataFile
 from streamlin.sources.footprint import CACHED_FOOTER_BYTES
-from streamlin.sources.lengths import is_bytes
+from streamlin.sources.lengths import is_bytes, is_ragged
+from streamlin.sources.structs import Leaf, flat_schema, has_structs, leaves_of
 
 # In PyArrow's default of nanoseconds, the times that Spark writes wrap around outside the years 1678 to 2261.
 INT96_UNIT = "us"
 # What PyArrow builds for each column of each row group, and for each column of the schema.
 _CHUNK_BYTES = 800
-_COLUMN_BYTES = 1500
+_COLUMN_BYTES = 1700
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,15 @@ class Footer:
     metadata: pq.FileMetaData
     schema: pa.Schema
     conversions: dict[str, pa.DataType]
-    texts: dict[str, int]  # the place in a row group of each column of plain strings or bytes
-    # For such columns, the mean and the greatest length of their dictionaries' entries, once they are known.
-    entry_lengths: dict[str, tuple[float, int]] = field(default_factory=dict)
+    leaves: dict[str, Leaf]  # of all the columns if the file has structs, and else empty
+    places: dict[str, list[int]]  # of each column's chunks in a row group
+    texts: dict[str, int]  # the place of each column of plain strings or bytes
+    ragged: frozenset[str]  # the columns of tags and maps
+    # For the chunks of strings at each place, the mean and the greatest length of their dictionaries' entries, once they are known.
+    entry_lengths: dict[int, tuple[float, int]] = field(default_factory=dict)
+
+    def places_of(self, names: Iterable[str]) -> list[int]:
+        return [place for name in names for place in self.places.get(name, ())]
 
     @property
     def size_bytes(self) -> int:
@@ -47,13 +55,22 @@ def _parse(file: DataFile, likely: pa.Schema) -> Footer:
         schema = plain_schema(stored, file.origin)
         if schema.equals(likely, check_metadata=True):
             schema = likely
-        return Footer(reader.metadata, schema, conversions(stored), _texts(reader, stored))
+        flat = flat_schema(stored)
+        leaves = leaves_of(stored) if has_structs(stored) else {}
+        places = _places(reader, {leaf.path: name for name, leaf in leaves.items()} or {(n,): n for n in stored.names})
+        texts = {each.name: places[each.name][0] for each in flat if is_bytes(each.type)}
+        ragged = frozenset(each.name for each in schema if is_ragged(each.type))
+        return Footer(reader.metadata, schema, conversions(flat), leaves, places, texts, ragged)
 
 
-def _texts(reader: pq.ParquetFile, stored: pa.Schema) -> dict[str, int]:
-    names = {each.name for each in stored if is_bytes(each.type)}
-    paths = enumerate(reader.reader.column_paths if names else ())
-    return {path[0]: place for place, path in paths if path[0] in names}
+def _places(reader: pq.ParquetFile, names: dict[tuple[str, ...], str]) -> dict[str, list[int]]:
+    """Chunks are chosen by place, since a dotted name would also select a struct's field of that name."""
+    places: dict[str, list[int]] = {name: [] for name in names.values()}
+    for place, path in enumerate(reader.reader.column_paths):
+        for depth in range(1, len(path) + 1):
+            if (name := names.get(tuple(path[:depth]))) is not None:
+                places[name].append(place)
+    return places
 
 
 class _FooterCache:

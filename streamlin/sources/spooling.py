@@ -18,7 +18,7 @@ from streamlin.sources.base import BAD_ROWS, Source, Split
 from streamlin.sources.columns import conform, ipc_selection, make_batch, one_line, require_columns, slices
 from streamlin.sources.combined import reconcile
 from streamlin.sources.digest import digest_of
-from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
+from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes, within_bytes
 from streamlin.sources.wrapper import WrappedSource
 
 _SPLIT_ROWS = 131_072
@@ -148,10 +148,10 @@ def _writing(origin: str) -> Iterator[None]:
 def gathered(
     batches: Iterable[pa.RecordBatch], batch_rows: int, on_rows: Callable[[int], None] | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """The same rows with tiny batches joined, since each batch costs a fixed time."""
+    """The same rows with tiny batches joined, since each batch costs a fixed time, and those with vast lists cut."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
-    for batch in batches:
+    for batch in (piece for whole in batches for piece in within_bytes(whole)):
         if on_rows:
             on_rows(batch.num_rows)
         if held and (rows + batch.num_rows > batch_rows or not batch.schema.equals(held[0].schema)):

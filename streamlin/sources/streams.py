@@ -11,7 +11,9 @@ from streamlin.errors import DataError
 from streamlin.sources.base import Kind, Source, Split
 from streamlin.sources.columns import conform, is_index, require_columns
 from streamlin.sources.combined import stream_type, unify
+from streamlin.sources.fields import with_null_fields
 from streamlin.sources.matrices import BARE_WIDTH_KEY
+from streamlin.sources.structs import parents_of
 from streamlin.sources.wrapper import WrappedSource
 
 # How far to read ahead for the type of a column that starts with nulls only.
@@ -116,7 +118,7 @@ class StreamSource(Source):
         known, found = ((each.schema.metadata or {}).get(BARE_WIDTH_KEY) for each in (self, batch))
         if known and found and known != found:
             raise DataError(f"X has {int(found)} columns in batch {number}, but {int(known)} in the first.")
-        names = set(self.schema.names)
+        names = {known for name in self.schema.names for known in (name, *parents_of(name))}
         self.late_columns.update(
             {each.name: None for each in batch.schema if each.name not in names and not is_index(each)}
         )
@@ -130,6 +132,7 @@ class StreamSource(Source):
         for number, batch in enumerate(map(self._typed, self._feed.take()), 1):
             if batch.rows == 0:
                 continue
+            batch = with_null_fields(batch, columns)
             types = self._bind(batch, number, columns)
             for split in batch.splits:
                 for piece in split.read(columns, batch_rows):
@@ -142,6 +145,7 @@ class StreamSource(Source):
         for number, batch in enumerate(map(self._typed, self._feed.peek()), 1):
             if batch.rows == 0:
                 continue
+            batch = with_null_fields(batch, columns)
             types = self._bind(batch, number, columns)
             for piece in batch.head(columns, rows):
                 pieces.append(conform(piece, types, f"batch {number}"))

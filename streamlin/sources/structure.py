@@ -56,6 +56,10 @@ def _check_pointers(column: pa.Array) -> None:
     elif pa.types.is_struct(kind):
         for index in range(kind.num_fields):
             _check_pointers(column.field(index))
+    elif pa.types.is_run_end_encoded(kind):
+        first, runs = column.find_physical_offset(), column.find_physical_length()
+        _check_ascending(raw(column.run_ends.slice(first, runs)))
+        _check_pointers(column.values.slice(first, runs))
     elif not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind)):
         column.validate(full=True)
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamlin.sources.base import Source, Split
-from streamlin.sources.binary_text import with_binary_as_text
-from streamlin.sources.columns import check_names, conform, conversions, plain_schema, reported_as, require_columns
+from streamlin.sources.base import Kind, Source, Split
+from streamlin.sources.columns import check_names, conform, conversions, reported_as, require_columns
 from streamlin.sources.digest import digest_of_content
+from streamlin.sources.fields import with_null_fields
+from streamlin.sources.frames import table_of_frame
+from streamlin.sources.maps import column_of_maps, records_type, with_structs_as_maps
+from streamlin.sources.offering import offered
 from streamlin.sources.pandas_indexes import compare_indexes, indexes_of
 from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.vectors import library_of
@@ -32,13 +35,13 @@ def to_table(frame: Any, origin: str = MEMORY_NAME, *, keep_index: bool | None =
             return pa.Table.from_batches([frame])
         if "pandas" in library_of(frame):
             check_names([str(name) for name in frame.columns], origin)
-            return pa.Table.from_pandas(frame, preserve_index=keep_index, nthreads=1)
+            return table_of_frame(frame, keep_index)
         if isinstance(frame, Mapping):
             compare_indexes(indexes_of({f"column {name!r}": values for name, values in frame.items()}))
-            return pa.table({str(name): values for name, values in frame.items()})
+            return pa.table({str(name): column_of_maps(values) or values for name, values in frame.items()})
         if isinstance(frame, list | tuple):
             # Unlike `from_pylist`, this keeps the keys that the first record lacks.
-            return pa.Table.from_struct_array(pa.array(frame, from_pandas=True))
+            return pa.Table.from_struct_array(pa.array(frame, records_type(frame), from_pandas=True))
         return pa.table(frame)
 
 
@@ -68,7 +71,19 @@ class TableSource(Source):
             TableSplit(origin=self.name, part=0, first_row=start, rows=rows, table=table.slice(start, rows))
             for start, rows in row_ranges(table.num_rows)
         ]
-        self.schema, self.splits = with_binary_as_text(plain_schema(table.schema, self.name), splits)
+        self.schema, self.splits = offered(table.schema, splits, self.name)
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        """A few dicts look like a struct, though the model knows them for a map."""
+        maps = [name for name, kind in kinds.items() if kind == "map"]
+        table = self.table
+        for place, field in enumerate(table.schema if maps and table.num_rows else ()):
+            if pa.types.is_struct(field.type):
+                column = pa.chunked_array(
+                    [with_structs_as_maps(each, field.name, maps) for each in table[place].chunks]
+                )
+                table = table.set_column(place, field.with_type(column.type), column)
+        return with_null_fields(self if table is self.table else TableSource(table), kinds)
 
     def fingerprint(self) -> str:
         return digest_of_content(self)

@@ -27,8 +27,12 @@ class WrappedSplit(Split):
         inner = self.inner.coding(columns)
         return self if inner is self.inner else replace(self, inner=inner)
 
+    def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
+        """The columns of `inner` that these are made of."""
+        return columns
+
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
-        return self.inner.dictionary_bytes(columns)
+        return self.inner.dictionary_bytes(self.stored_columns(columns))
 
 
 class WrappedSource(Source):

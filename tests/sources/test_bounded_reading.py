@@ -51,6 +51,6 @@ def test_a_huge_arrow_batch_is_unpacked_in_steps(tmp_path, monkeypatch, codec):
     with pa.ipc.new_file(tmp_path / "t.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as file:
         file.write_table(table)
     source = open_source(tmp_path / "t.arrow")
-    assert read_all(source, batch_rows=7) == table.to_pydict()
+    assert read_all(source, batch_rows=7) == table.flatten().to_pydict()
     first = next(source.splits[0].read(["a", "city"], 7))
     assert first["a"].get_total_buffer_size() == 7 * 8

@@ -25,7 +25,7 @@ def coded_in(path, wanted, columns=None, batch_rows=2048):
     source = open_source(path)
     columns = columns or source.schema.names
     batches = list(source.splits[0].coding(frozenset(wanted)).read(columns, batch_rows))
-    assert pa.Table.from_batches(batches).to_pydict() == pq.read_table(path, columns=columns).to_pydict()
+    assert pa.Table.from_batches(batches).to_pydict() == pq.read_table(path).flatten().select(columns).to_pydict()
     return [field.name for field in batches[0].schema if pa.types.is_dictionary(field.type)]
 
 
@@ -35,7 +35,7 @@ def test_only_small_vocabularies_that_were_asked_for_are_coded(tmp_path):
         {"nested": nested, "few": words(9), "large": words(9, pa.large_string()), "kept": words(9), "many": words(9000)}
     )
     pq.write_table(table, tmp_path / "t.parquet")
-    assert coded_in(tmp_path / "t.parquet", ["nested", "few", "large", "many"]) == ["few", "large"]
+    assert coded_in(tmp_path / "t.parquet", ["nested.b", "few", "large", "many"]) == ["nested.b", "few", "large"]
 
 
 @pytest.mark.parametrize(
