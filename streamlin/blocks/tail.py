@@ -66,7 +66,10 @@ class Tail:
         if not len(places):
             return self
         if first < self.entries:
-            table, positions = np.concatenate([np.arange(first), places]).astype(np.int32), np.empty_like(self.positions)
+            table, positions = (
+                np.concatenate([np.arange(first), places]).astype(np.int32),
+                np.empty_like(self.positions),
+            )
             sparse.look_up(table, self.positions, positions)
             return replace(self, positions=positions)
         positions, moving = self.positions.copy(), np.flatnonzero(self.positions >= first)

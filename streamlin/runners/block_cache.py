@@ -1,53 +1,75 @@
-"""Small data is encoded once and kept. The blocks are those that reading would give, so no result changes."""
+"""Rows are decoded and encoded once, and kept for later scans: in memory if they are few, and otherwise on disk.
+
+The blocks are those that reading would give, so no result changes. Whatever finds no room is read again.
+"""
 
 import threading
 from collections.abc import Iterator
+
+import pyarrow as pa
 
 from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
+from streamlin.runners.block_file import BlockFile, StoredBlock, disk_allowance
 from streamlin.runners.scan import Leaf
 from streamlin.runners.stream import Chunk
 from streamlin.sources import Source
+from streamlin.sources.footprint import file_split
 
 _ROW_BYTES = 20  # a label, a weight and the start of the tail
 _LEVEL_BYTES = 100  # in a layout: its text, its key and its place in a look-up
+_STORED_BLOCK_BYTES = 1000  # what memory holds of a block on disk, besides ten bytes a column
+
+_KeptChunk = list[tuple[Block | StoredBlock | None, Tally]]
 
 
 def least_encoded_bytes(rows: int, layout: Layout) -> int:
     return rows * (_ROW_BYTES + 4 * max(layout.dense, len(layout.columns)))
 
 
-def _size(block: Block | None) -> int:
-    if block is None:
-        return 0
+def _size(block: Block) -> int:
     row_bytes = _ROW_BYTES + int(block.addresses[:, 1].sum())
     return row_bytes * len(block) + block.tail.positions.nbytes + block.tail.values.nbytes
 
 
+def _is_quick_to_read(source: Source, layout: Layout) -> bool:
+    """Floats on this machine are used as Arrow decodes them, which is quicker than writing them out."""
+    if layout.plain_numbers.other_terms:
+        return False
+    if any(split and split.file.filesystem for split in map(file_split, source.splits)):
+        return False
+    return all(pa.types.is_floating(source.schema.field(column.name).type) for column in layout.columns)
+
+
 class BlockCache:
-    def __init__(self, allowance: int) -> None:
-        self.allowance = allowance
+    def __init__(self) -> None:
+        self.allowance = 0  # of memory
         self._choice: object = None
         self._lock = threading.Lock()
-        self._forget()
-
-    def _forget(self) -> None:
         # By leaf, its chunks. One that has not been read to its end is None.
-        self._leaves: dict[int, list[list[tuple[Block | None, Tally]] | None]] = {}
+        self._leaves: dict[int, list[_KeptChunk | None]] = {}
+        self._bytes = 0
+        self._file: BlockFile | None = None
+
+    def clear(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._choice = self._file = None
+        self._leaves = {}
         self._bytes = 0
 
     def prepare(self, source: Source, encoder: Encoder) -> None:
         """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
-        choice = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
-        if (*choice, encoder.batch_rows) != self._choice:
-            self._choice = (*choice, encoder.batch_rows)
-            self._forget()
+        rows = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
+        if (*rows, encoder.batch_rows) != self._choice:
+            self.clear()
+            self._choice = (*rows, encoder.batch_rows)
         self._encoder = encoder
-        self._worthwhile = (
-            source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
-        )
+        self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
+        if self._file is None and self.allowance and encoder.subset == "train":
+            self._file = BlockFile(0 if _is_quick_to_read(source, encoder.layout) else disk_allowance())
 
     def chunks(self, index: int, leaf: Leaf, skip: int) -> Iterator[Chunk]:
         """Yield what `leaf.chunks` would. Only whole leaves are kept."""
@@ -55,9 +77,8 @@ class BlockCache:
         if skip:
             yield from leaf.chunks(self._encoder, skip)
         elif kept is not None and None not in kept:
-            kept[:] = moved = [[self._moved(*each) for each in chunk or ()] for chunk in kept]
-            yield from moved
-        elif self._worthwhile and self._bytes <= self.allowance:
+            yield from (self._replayed(chunk or []) for chunk in kept)
+        elif self._in_memory or (self._file and not self._file.is_full):
             kept = []
             for chunk in leaf.chunks(self._encoder):
                 kept.append(None)
@@ -67,21 +88,49 @@ class BlockCache:
             self._leaves.pop(index, None)
             yield from leaf.chunks(self._encoder)
 
-    def _recorded(self, chunk: Chunk, kept: list[list[tuple[Block | None, Tally]] | None], place: int) -> Chunk:
-        """Keeps the blocks as they pass, so that a scan that fills the cache runs like any other."""
-        blocks = []
+    def _recorded(self, chunk: Chunk, kept: list[_KeptChunk | None], place: int) -> Chunk:
+        """Keep the blocks as they pass, so that a scan that fills the cache runs like any other."""
+        blocks: _KeptChunk = []
+        is_whole = True
         layout = self._encoder.layout
         for block, tally in chunk:
-            with self._lock:
-                self._bytes += _size(block)
-                if block is not None and block.layout.keys is not layout.keys:
-                    layout = block.layout
-                    self._bytes += _LEVEL_BYTES * len(layout.keys)
-            if self._bytes <= self.allowance:
-                blocks.append((block, tally))
+            if block is None:
+                blocks.append((None, tally))
+            elif is_whole:
+                new_levels = 0 if block.layout.keys is layout.keys else len(block.layout.keys)
+                layout = block.layout
+                held = self._held(block, _LEVEL_BYTES * new_levels)
+                is_whole = held is not None
+                blocks.append((held, tally))
             yield block, tally
-        if self._bytes <= self.allowance:
+        if is_whole:
             kept[place] = blocks
 
-    def _moved(self, block: Block | None, tally: Tally) -> tuple[Block | None, Tally]:
-        return block and block.within(self._encoder.layout.union(block.layout)), tally
+    def _held(self, block: Block, layout_bytes: int) -> Block | StoredBlock | None:
+        """Blocks in memory leave a little of the allowance to the records of those on disk."""
+        if self._in_memory and self._reserve(_size(block) + layout_bytes, 0.95 * self.allowance):
+            return block
+        if self._file and self._reserve(_STORED_BLOCK_BYTES + 10 * len(block.columns) + layout_bytes, self.allowance):
+            return self._file.store(block)
+        return None
+
+    def _reserve(self, size: int, limit: float) -> bool:
+        with self._lock:
+            fits = self._bytes + size <= limit
+            if fits:
+                self._bytes += size
+            return fits
+
+    def _replayed(self, kept: _KeptChunk) -> Chunk:
+        for place, (held, tally) in enumerate(kept):
+            if held is None:
+                yield None, tally
+                continue
+            layout = self._encoder.layout.union(held.layout)
+            if isinstance(held, StoredBlock):
+                assert self._file is not None
+                yield self._file.load(held).within(layout), tally
+            else:
+                moved = held.within(layout)
+                kept[place] = moved, tally
+                yield moved, tally

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from streamlin.options import RunOptions
@@ -22,7 +22,8 @@ def open_runner(run: RunOptions, source: Source) -> Iterator[Runner]:
             with open_cluster(run, source) as runner:
                 yield runner
         else:
-            yield ThreadRunner(Budget.of(run))
+            with closing(ThreadRunner(Budget.of(run))) as threads:
+                yield threads
 
 
 def _names_cluster(run: RunOptions) -> bool:

@@ -16,10 +16,13 @@ from streamlin.thread_pool import ThreadPool
 class ThreadRunner(Runner):
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget)
-        self._cache = BlockCache(0)
+        self._cache = BlockCache()
 
     def keep_blocks(self, allowance: int) -> None:
         self._cache.allowance = allowance
+
+    def close(self) -> None:
+        self._cache.clear()
 
     def map(
         self, work: Callable[[Sequence[Split]], Result], groups: Sequence[Sequence[Split]]

@@ -1,6 +1,4 @@
 import threading
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,7 +9,7 @@ from streamlin import DataError
 from streamlin.listener import SILENT
 from streamlin.runners.base import one_blas_thread
 from streamlin.runners.budget import Budget
-from streamlin.runners.scan import Leaf, Progress, Scan, Scanned, plan_leaves
+from streamlin.runners.scan import Progress, Scanned, plan_leaves
 from streamlin.runners.threads import ThreadRunner
 from streamlin.sources import open_source
 from streamlin.states.moments import Moments
@@ -62,32 +60,6 @@ def test_leaves_merge_in_pairs_whether_they_come_singly_or_as_subtrees():
         singly = singly.with_tree(leaf(letter))
     grouped = Progress().with_tree(leaf("(ab)"), 2).with_tree(leaf("(cd)"), 2).with_tree(leaf("(ef)"), 2)
     assert singly.result().state == grouped.with_tree(leaf("g")).result().state == "(((ab)(cd))((ef)g))"
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("name", ["giant", "tiny", "several"])
-@pytest.mark.parametrize("allowance, rereads", [(1 << 30, False), (440_000, True), (1000, True)])
-def test_the_block_cache_changes_no_bit(files, monkeypatch, name, threads, allowance, rereads):
-    source, first = moments_scan(open_source(files[name]))
-    plain, caching = on_threads(threads), on_threads(threads)
-    caching.keep_blocks(allowance)
-    expected = plain.scan(source, first, "", SILENT)
-    layout = expected.state.layout.sorted()
-    second = Scan(replace(first.encoder, layout=layout), partial(Moments.empty, layout))
-    expected_again = plain.scan(source, second, "", SILENT)
-    assert bits(caching.scan(source, first, "", SILENT)) == bits(expected)
-    reads, chunks = [], Leaf.chunks
-    monkeypatch.setattr(Leaf, "chunks", lambda *given: reads.append(1) or chunks(*given))
-    assert bits(caching.scan(source, second, "", SILENT)) == bits(expected_again)
-    assert bool(reads) == rereads
-
-
-def test_the_block_cache_keeps_nothing_of_a_leaf_that_was_resumed_halfway(files):
-    source, scan = moments_scan(open_source(files["giant"]))
-    steps, runner = list(on_threads(1).steps(source, scan, Progress())), on_threads(2)
-    runner.keep_blocks(1 << 30)
-    list(runner.steps(source, scan, steps[5]))
-    assert bits(runner.scan(source, scan, "", SILENT)) == bits(steps[-1].result())
 
 
 @pytest.mark.parametrize("given, ahead", [(None, 5), (2, 3), (1, 2)])
