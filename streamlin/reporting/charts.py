@@ -2,19 +2,22 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from statistics import NormalDist
 from typing import Any
 
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from streamlin.losses import probabilities
 from streamlin.metrics.curves import Curves, Scatter
 from streamlin.metrics.distribution import Ranking
 from streamlin.model.fitted import Fitted
+from streamlin.model.inference import CONFIDENCE
 from streamlin.reporting.typesetting import shortened, visible
 
 COLOURS = (
@@ -22,6 +25,9 @@ COLOURS = (
     "#17becf", "#8c564b", "#66a61e", "#e41a1c", "#222222", "#f59ac4",
 )  # fmt: skip
 GUIDE: dict[str, Any] = {"color": "#999999", "linestyle": "--", "linewidth": 1, "zorder": 1}
+ROWS_COLOUR = "#c3c9d1"
+# An interval reaches this many standard errors to each side.
+REACH = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 SIZE = (5.2, 3.9)
 _UNIT_RANGE = (-0.02, 1.02)
 _CURVE_STEPS = 400
@@ -111,8 +117,8 @@ def precision_recall(fitted: Fitted, curves: Curves, axes: Axes) -> None:
         false, true = _operating_points(ranking)
         recall, precision = true / true[-1], true / (true + false)
         chance = precision[-1]
-        gains = np.diff(recall, prepend=0) > 0
-        recall, precision = recall[gains], precision[gains]
+        rises = np.diff(recall, prepend=0) > 0
+        recall, precision = recall[rises], precision[rises]
         line = np.append(0, recall), np.append(precision[0], precision)
         marks += axes.step(*line, where="pre", color=_colour(curves, code), linewidth=1.4)
         labels.append(class_label(fitted, code))
@@ -129,6 +135,48 @@ def calibration(curves: Curves, axes: Axes) -> None:
     axes.plot([0, limit], [0, limit], **GUIDE)
     axes.plot(forecast, outcome, "o-", color=COLOURS[0], markersize=4.5, linewidth=1.4)
     axes.set(xlabel="Predicted probability", ylabel="Observed share")
+
+
+def _reached(groups: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    """Return the share of the rows before the first group of a gains table, and after each."""
+    rows = np.cumsum([0, *(group["rows"] for group in groups)])
+    return rows / rows[-1]
+
+
+def gains(groups: Sequence[Mapping[str, Any]], axes: Axes) -> None:
+    rate = sum(group["positives"] for group in groups) / sum(group["rows"] for group in groups)
+    axes.plot(_reached(groups), [0, *(group["captured"] for group in groups)], "o-", color=COLOURS[0], markersize=4.5)
+    axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.plot([0, rate, 1], [0, 1, 1], **GUIDE | {"linestyle": ":"})
+    axes.set(xlabel="Rows, from the highest score", ylabel="Positives captured", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def lift(groups: Sequence[Mapping[str, Any]], axes: Axes) -> None:
+    tenths = np.flatnonzero([group["rows"] for group in groups])
+    bars = axes.bar(tenths + 1, [groups[tenth]["lift"] for tenth in tenths], color=COLOURS[0], alpha=0.8)
+    axes.bar_label(bars, fmt="{:.2f}", padding=2, fontsize=8)
+    axes.axhline(1, **GUIDE)
+    axes.set(xlabel="Tenth of the rows, from the highest score", ylabel="Lift", xticks=tenths + 1)
+    axes.grid(False, axis="x")
+
+
+def separation(fitted: Fitted, ranking: Ranking, axes: Axes) -> None:
+    """Draw each class's distribution function, and the widest gap between them."""
+    runs = ranking.negatives.whole(), ranking.positives.whole()
+    scores = np.unique(np.concatenate([run.thinned(_CURVE_STEPS).values for run in runs]))
+    shares = [run.weight_below(np.nextafter(scores, np.inf), ties=False) / run.weights.sum() for run in runs]
+    across = probabilities(scores[None])[1] if fitted.has_probabilities else scores
+    marks: list[Any] = []
+    for below, colour in zip(shares, COLOURS[1::-1], strict=True):
+        marks += axes.step(np.append(across[0], across), np.append(0, below), where="post", color=colour, linewidth=1.4)
+    widest = int(np.abs(shares[0] - shares[1]).argmax())
+    axes.vlines(across[widest], shares[0][widest], shares[1][widest], color="#1c2430", linewidth=1.2)
+    middle = (across[widest], (shares[0][widest] + shares[1][widest]) / 2)
+    axes.annotate(f" KS, at {across[widest]:.3g}", middle, va="center")
+    axes.set(xlabel="Threshold" + " probability" * fitted.has_probabilities, ylabel="Share of the class at or below it")
+    axes.legend(marks, [f" {class_label(fitted, code)}" for code in (0, 1)], loc="lower right")
 
 
 def training(fitted: Fitted, axes: Axes) -> None:

@@ -10,9 +10,19 @@ from streamlin.metrics.sums import new_metrics
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import projector_of
-from streamlin.reporting.evaluation import class_rows, extent_of, largest, metric_rows
+from streamlin.reporting.evaluation import class_rows, extent_of, gains_rows, largest, metric_rows, segment_rows
 from streamlin.reporting.model_report import model_part
-from streamlin.reporting.page import HEADING_WIDTH, cells, image, panel, part, row, table, titled, write_page
+from streamlin.reporting.page import (
+    HEADING_WIDTH,
+    image,
+    panel,
+    part,
+    row,
+    table,
+    text_table,
+    titled,
+    write_page,
+)
 from streamlin.reporting.page import require_matplotlib as require_matplotlib
 from streamlin.reporting.text import title_of
 from streamlin.reporting.typesetting import amount, shortened, visible
@@ -22,6 +32,8 @@ from streamlin.wording import counted
 
 _CHARTED_CLASSES = 12
 _TABLED_CLASSES = 20
+_CALIBRATED_SEGMENTS, _NAMED_SEGMENTS, _TABLED_SEGMENTS = 12, 24, 60
+_SEGMENT_METRICS = {"auc": "AUC", "log_loss": "Log loss", "rmse": "RMSE"}
 # Up to this many classes, the confusion matrix and the table by class share a panel.
 _FEW_CLASSES = 5
 
@@ -48,7 +60,9 @@ def write_report(path: PathLike, fitted: Fitted, data: str, results: Mapping[str
     account = f"Evaluated on {data}: {extent_of(results)}. Trained on {counted(fitted.report.rows, 'row')}."
     warnings = [*results["warnings"], *(f"In training: {message}" for message in fitted.report.warnings)]
     figures = [(name, value, f"baseline {baseline}") for name, value, baseline in metric_rows(results)]
-    parts = [part(map(panel, _sections(fitted, results, state))), model_part(fitted)]
+    parts = [part(map(panel, _sections(fitted, results, state)))]
+    parts += [_segments_part(results)] if results.get("by") else []
+    parts.append(model_part(fitted))
     write_page(path, title_of(fitted), account, warnings, figures, parts)
 
 
@@ -78,6 +92,18 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
         if fitted.has_probabilities:
             note = f"{subject if binary else 'For the predicted class'}, in groups of about equal size."
             yield chart("Calibration", note, charts.calibration, curves)
+        if gains := gains_rows(results):
+            note = f"{subject}. The dashed line is chance, and the dotted one a perfect ranking."
+            yield chart("Gains", note, charts.gains, results["gains"])
+            yield chart(
+                "Lift",
+                f"{subject}: its share of each tenth over its share of all the rows.",
+                charts.lift,
+                results["gains"],
+            )
+            note = f"The widest gap between the two classes' distributions is {results['ks']:.4f}."
+            yield chart("Kolmogorov–Smirnov", note, charts.separation, fitted, curves.rankings[0])
+            yield titled("Gains table", f"{subject}, from the highest scores down.", text_table(gains))
         tables = [] if results["confusion"] is None else [_confusion(results)]
         tables.append(_by_class(results))
         yield from ["".join(tables)] if len(classes) <= _FEW_CLASSES else tables
@@ -87,6 +113,40 @@ def _sections(fitted: Fitted, results: Mapping[str, Any], state: Many) -> Iterat
     if len(fitted.report.curve) > 1:
         note = f"{counted(fitted.report.passes, 'pass')} of {fitted.report.solver}."
         yield chart("Training curve", note, charts.training, fitted)
+
+
+def _segments_part(results: Mapping[str, Any]) -> str:
+    from streamlin.reporting import segment_charts
+    from streamlin.reporting.charts import figure_svg
+
+    everything = results["by"]
+
+    def chart(title: str, note: str, most: int, draw: Callable[..., None]) -> str:
+        segments = [everything[place] for place in largest([each["rows"] for each in everything], most)]
+        svg = figure_svg(partial(draw, segments))
+        return panel(titled(title, note + omitted(most), image(title, svg)))
+
+    def omitted(most: int) -> str:
+        return f" Only the {most} largest of {len(everything):,} segments." if len(everything) > most else ""
+
+    classes = results.get("classes", ())
+    most = len(everything) if segment_charts.is_ordered(everything) else _NAMED_SEGMENTS
+    note = "The mean of the target, and of the predictions."
+    if classes:
+        note = f"The share of the class {visible(classes[1])}" if len(classes) == 2 else "The share predicted rightly"
+        note += ", with its 95% interval" * segment_charts.has_intervals(results)
+        note += "." if results["calibration"]["predicted"] is None else ", beside its mean predicted probability."
+    panels = [chart("Drift", note, most, partial(segment_charts.drift, results))]
+    for key, name in _SEGMENT_METRICS.items():
+        if results.get(key) is not None:
+            draw = partial(segment_charts.metric, results, key, name)
+            panels.append(chart(f"{name} by segment", "The dashed line is that of all the rows.", most, draw))
+    if len(classes) == 2 and results["calibration"]["predicted"] is not None:
+        note = "Each line has the tenths of one segment."
+        panels.append(chart("Calibration by segment", note, _CALIBRATED_SEGMENTS, segment_charts.calibration))
+    figures = text_table(segment_rows(results, _TABLED_SEGMENTS))
+    panels.append(panel(titled("Segments", omitted(_TABLED_SEGMENTS), figures), is_wide=True))
+    return part(panels, f"By {results['by_column']}", "Grey bars show each segment's rows.")
 
 
 def _note_on_omitted(classes: Sequence[Level]) -> str:
@@ -112,7 +172,7 @@ def _confusion(results: Mapping[str, Any]) -> str:
 
 
 def _by_class(results: Mapping[str, Any]) -> str:
-    head, *rows = class_rows(list(map(visible, results["classes"])), results, _TABLED_CLASSES)
+    rows = class_rows(list(map(visible, results["classes"])), results, _TABLED_CLASSES)
     note = "Precision: how often a prediction of the class is right. Recall: how much of it is found."
     note += _note_on_omitted(results["classes"])
-    return titled("By class", note, table(head, [row(label, cells(*texts)) for label, *texts in rows]))
+    return titled("By class", note, text_table(rows))

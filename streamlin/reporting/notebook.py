@@ -16,8 +16,8 @@ def notebook_html(fitted: Fitted) -> str:
     parts = [f"<p><b>{page.escaped(title_of(fitted))}</b><br>{page.escaped(account_of(fitted))}</p>"]
     parts += [_paragraph(f"Warning: {message}") for message in fitted.report.warnings]
     if holdout := fitted.report.holdout:
-        rows = [page.row(name, page.cells(*values)) for name, *values in metric_rows(holdout)]
-        parts += [_paragraph(f"Holdout: {extent_of(holdout)}."), page.table(["", "model", "baseline"], rows)]
+        rows = [("", "model", "baseline"), *metric_rows(holdout)]
+        parts += [_paragraph(f"Holdout: {extent_of(holdout)}."), page.text_table(rows)]
     parts += [ranking_table(fitted, shown, {}), _paragraph(ranking_note(fitted, shown, len(everything)))]
     # Without these classes, Jupyter would typeset what stands between two dollar signs as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

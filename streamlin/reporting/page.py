@@ -101,6 +101,11 @@ def table(head: Sequence[str], rows: Iterable[str], kind: str = "") -> str:
     return f'<table class="{kind}"><thead><tr>{top}</tr></thead><tbody>{"".join(rows)}</tbody></table>'
 
 
+def text_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the heading, and the first column names the others."""
+    return table(rows[0], [row(name, cells(*texts)) for name, *texts in rows[1:]])
+
+
 def row(name: Level, other_cells: str, anchor: str = "") -> str:
     label = f'<a href="#{anchor}">{escaped(name)}</a>' if anchor else escaped(name)
     return f"<tr><th>{label}</th>{other_cells}</tr>"

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from streamlin.reporting.axes import Axis, number_labels
@@ -73,6 +74,21 @@ def scale_of(axis: Axis) -> Scale:
     if np.diff(shares).max() > max(_WIDEST_STEP, _UNEVEN / (len(knots) - 1)):
         return Scale(axis, evenly, is_stretched=True)
     return Scale(axis, shares)
+
+
+def name_columns(axes: Axes, places: np.ndarray, labels: list[str], room: int) -> None:
+    """Levels without an order all need their names, which slant if they do not fit side by side."""
+    if len(labels) * (max(map(len, labels)) + 1) <= room:
+        axes.set_xticks(places, labels)
+    else:
+        axes.set_xticks(
+            places,
+            [shortened(label, 16) for label in labels],
+            rotation=45,
+            ha="right",
+            rotation_mode="anchor",
+            fontsize=8,
+        )
 
 
 def _round_values(knots: np.ndarray, count: int) -> np.ndarray:

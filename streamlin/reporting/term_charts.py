@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,12 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import FigureBase
 
 from streamlin.model.fitted import Fitted
-from streamlin.model.inference import CONFIDENCE
-from streamlin.reporting.charts import COLOURS, GUIDE, class_label, legend
+from streamlin.reporting.charts import COLOURS, GUIDE, REACH, ROWS_COLOUR, class_label, legend
 from streamlin.reporting.evaluation import largest
 from streamlin.reporting.profiles import Profile
-from streamlin.reporting.scales import Scale, scale_of
+from streamlin.reporting.scales import Scale, name_columns, scale_of
 from streamlin.reporting.typesetting import shortened
 
-# An interval reaches this many standard errors to each side.
-_REACH = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _SIZE = (5.2, 3.5)
 _WIDE, _MAP_HEIGHT = 10.8, 2.5
 _LEAST_HEIGHT, _LINE_HEIGHT = 1.2, 0.26
@@ -31,7 +27,7 @@ _TITLE_WIDTH = 40
 # The characters that fit along the axis of a chart, and of one heat map among several.
 _ROOM, _SMALL_ROOM = 64, 30
 _MAP_STEPS = 96
-_ROWS_COLOUR, _FAINT_INK = "#c3c9d1", "#566170"
+_FAINT_INK = "#566170"
 # A bar this many times taller than all the others is cut short and labelled, so that they can be seen.
 _SPIKE = 4.0
 # The colours of a map span the heights of this share of the rows, so that an empty corner does not wash out the rest.
@@ -122,7 +118,7 @@ class TermChart:
 
     def _reach(self, output: int) -> np.ndarray | None:
         errors = self.profile.errors
-        return None if errors is None else _REACH * errors[:, output]
+        return None if errors is None else REACH * errors[:, output]
 
     def _limits(self) -> tuple[float, float]:
         """Return the range of the score. An interval far wider than the term itself runs off the chart."""
@@ -130,7 +126,7 @@ class TermChart:
         low, high = min(np.nanmin(heights), 0), max(np.nanmax(heights), 0)
         least = 0.0 if self.profile.per_unit_of else self.least_span
         if errors is not None:
-            reach = np.minimum(_REACH * errors[:, self._outputs], max(high - low, least) / 2)
+            reach = np.minimum(REACH * errors[:, self._outputs], max(high - low, least) / 2)
             low, high = min(np.nanmin(heights - reach), 0), max(np.nanmax(heights + reach), 0)
         margin = max(0.06 * (high - low), (least - (high - low)) / 2) or 1.0
         return low - margin, high + margin
@@ -182,13 +178,13 @@ class TermChart:
             heights = profile.heights[:, self._outputs]
             axes.imshow(heights, cmap=_DIVERGING, norm=self._colours, aspect="auto")
             names = [class_label(self.fitted, output) for output in self._outputs]
-            _name_columns(axes, np.arange(len(names)), names, _SMALL_ROOM)
+            name_columns(axes, np.arange(len(names)), names, _SMALL_ROOM)
             axes.set_xlabel("class")
             axes.grid(False)
             self._draw_key(figure, strip)
         axes.set_yticks(lines, [labels[index] for index in order])
         axes.set_ylim(len(order) - 0.5, -0.5)
-        bars = strip.barh(lines, profile.shares[order], height=min(0.7, len(order) / 12), color=_ROWS_COLOUR)
+        bars = strip.barh(lines, profile.shares[order], height=min(0.7, len(order) / 12), color=ROWS_COLOUR)
         strip.bar_label(bars, list(map(_percent, profile.shares[order])), padding=2, fontsize=8, color=_FAINT_INK)
         strip.set_xlim(0, 1.6 * profile.shares.max())
         strip.set_axis_off()
@@ -223,12 +219,12 @@ class TermChart:
             axes.imshow(
                 surface, cmap=_DIVERGING, norm=norm, extent=extent, origin="lower", aspect="auto", interpolation="none"
             )
-            axes.patch.set(hatch="////", edgecolor=_ROWS_COLOUR)
+            axes.patch.set(hatch="////", edgecolor=ROWS_COLOUR)
             _draw_rows(axes, across, upwards, rows / shares.max(), 1 / columns)
             if across.axis.is_ordered:
                 axes.set_xticks(*across.ticks(room))
             else:
-                _name_columns(axes, across.places, across.labels(), room)
+                name_columns(axes, across.places, across.labels(), room)
             names = [f"{each.axis.title} = {each.labels()[level]}" for each, level in zip(further, levels, strict=True)]
             names += [f"class {class_label(self.fitted, output)}"] if heights.shape[-1] > 1 else []
             axes.set_title(shortened(", ".join(names), room), fontsize=9.5)
@@ -241,14 +237,6 @@ class TermChart:
             axes.set_ylabel(shortened(upwards.axis.title, _SMALL_ROOM))
             axes.set_ylim(extent[2:] if upwards.axis.is_ordered else extent[:1:-1])
         self._draw_key(figure, grid)
-
-
-def _name_columns(axes: Axes, places: np.ndarray, labels: list[str], room: int) -> None:
-    """Levels without an order all need their names, which slant if they do not fit side by side."""
-    if len(labels) * (max(map(len, labels)) + 1) <= room:
-        axes.set_xticks(places, labels)
-    else:
-        axes.set_xticks(places, [shortened(label, 16) for label in labels], rotation=45, ha="right", fontsize=8)
 
 
 def _draw_rows(axes: Axes, across: Scale, upwards: Scale, shares: np.ndarray, size: float) -> None:
@@ -265,7 +253,7 @@ def _draw_distribution(strip: Axes, scale: Scale, shares: np.ndarray) -> None:
     densities = shares / np.diff(edges)
     peak = int(densities.argmax())
     others = np.delete(densities, peak).max(initial=0)
-    strip.stairs(densities, edges, fill=True, color=_ROWS_COLOUR)
+    strip.stairs(densities, edges, fill=True, color=ROWS_COLOUR)
     if 0 < _SPIKE * others < densities[peak]:
         strip.set_ylim(0, 1.6 * others)
         strip.plot(edges[peak : peak + 2], [1.15 * others, 1.35 * others], color="white", linewidth=1.5)
