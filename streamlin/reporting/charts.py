@@ -172,11 +172,10 @@ def separation(fitted: Fitted, ranking: Ranking, axes: Axes) -> None:
     for below, colour in zip(shares, COLOURS[1::-1], strict=True):
         marks += axes.step(np.append(across[0], across), np.append(0, below), where="post", color=colour, linewidth=1.4)
     widest = int(np.abs(shares[0] - shares[1]).argmax())
-    axes.vlines(across[widest], shares[0][widest], shares[1][widest], color="#1c2430", linewidth=1.2)
-    middle = (across[widest], (shares[0][widest] + shares[1][widest]) / 2)
-    axes.annotate(f" KS, at {across[widest]:.3g}", middle, va="center")
+    marks += axes.plot([across[widest]] * 2, [below[widest] for below in shares], color="#1c2430", linewidth=1.2)
+    labels = [*(f" {class_label(fitted, code)}" for code in (0, 1)), f" widest gap, at {across[widest]:.3g}"]
     axes.set(xlabel="Threshold" + " probability" * fitted.has_probabilities, ylabel="Share of the class at or below it")
-    axes.legend(marks, [f" {class_label(fitted, code)}" for code in (0, 1)], loc="lower right")
+    axes.legend(marks, labels, loc="lower right")
 
 
 def training(fitted: Fitted, axes: Axes) -> None:

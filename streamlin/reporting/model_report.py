@@ -20,13 +20,11 @@ from streamlin.wording import counted
 
 DRAWN_TERMS = 60
 _FEATURES = 15
-# A ranking with more rows than this is taller than a chart, and so gets the page's whole width.
-_SHORT_RANKING = 16
 
 
 def account_of(fitted: Fitted) -> str:
     """Describe the fit, for a reader who has its title already."""
-    classes = [f"It tells apart {class_list(fitted)}."] if fitted.layout.classes else []
+    classes = [f"Target: {class_list(fitted)}."] if fitted.layout.classes else []
     return " ".join([*classes, *fit_sentences(fitted)])
 
 
@@ -53,10 +51,10 @@ def model_part(fitted: Fitted, top: int | None = DRAWN_TERMS) -> str:
                 anchor = "" if term.name in anchors else anchors.setdefault(term.name, f"term-{rank}")
                 profiles.append(profile)
                 charts.append(_chart(fitted, contribution, profile, everything[0].importance, anchor))
-    panels = [page.panel(_ranking(fitted, shown, len(everything), anchors), len(shown) > _SHORT_RANKING), *charts]
+    panels = [page.panel(_ranking(fitted, shown, len(everything), anchors), is_wide=True), *charts]
     if len(undrawn := _positions_outside(fitted, anchors)):
         title = "Largest other coefficients" if charts else "Largest coefficients"
-        panels.append(page.panel(_coefficients(fitted, undrawn, title)))
+        panels.append(page.panel(_coefficients(fitted, undrawn, title), is_wide=True))
     return page.part(panels, "The model", _how_to_read(fitted, profiles))
 
 

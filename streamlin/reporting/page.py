@@ -30,6 +30,7 @@ table { border-collapse: collapse; width: 100%; font-size: 13px; font-variant-nu
 th, td { padding: 3px 6px; text-align: right; white-space: nowrap } th { font-weight: 600 }
 thead th { color: #566170; border-bottom: 1px solid #e1e5ea }
 th:first-child { text-align: left; white-space: normal; min-width: 3em } tbody th { font-weight: 400 }
+thead th:first-child { white-space: nowrap }
 .matrix td { border: 2px solid #fff; padding: 5px 4px } .matrix td, .matrix th + th { text-align: center }
 .few { table-layout: fixed } .few th { white-space: normal } .few td { padding: 10px 4px }
 table + h2 { margin-top: 24px }

@@ -1,5 +1,6 @@
 """A term's profile as a chart: a curve or levels with intervals, or a heat map, over the rows' distribution."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,20 +12,20 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import FigureBase
 
 from streamlin.model.fitted import Fitted
-from streamlin.reporting.charts import COLOURS, GUIDE, REACH, ROWS_COLOUR, class_label, legend
+from streamlin.reporting.charts import COLOURS, GUIDE, REACH, ROWS_COLOUR, class_label
 from streamlin.reporting.evaluation import largest
 from streamlin.reporting.profiles import Profile
 from streamlin.reporting.scales import Scale, name_columns, scale_of
 from streamlin.reporting.typesetting import shortened
 
 _SIZE = (5.2, 3.5)
-_WIDE, _MAP_HEIGHT = 10.8, 2.5
+_WIDE, _PANEL_HEIGHT = 10.8, 2.5
 _LEAST_HEIGHT, _LINE_HEIGHT = 1.2, 0.26
 _MOST_CLASSES = _MOST_MAPS = 8
-_MAPS_IN_A_ROW = 4
+_PANELS_IN_A_ROW = 4
 _MOST_DOTS = 40
 _TITLE_WIDTH = 40
-# The characters that fit along the axis of a chart, and of one heat map among several.
+# The characters that fit along the axis of a chart, and of one panel among several.
 _ROOM, _SMALL_ROOM = 64, 30
 _MAP_STEPS = 96
 _FAINT_INK = "#566170"
@@ -71,17 +72,22 @@ class TermChart:
         return np.moveaxis(values, self._axis_order, range(len(self._axis_order)))
 
     @property
+    def _panels(self) -> int:
+        if len(self._scales) > 1:
+            return len(self._maps)
+        return len(self._outputs) if self._scales[0].axis.is_ordered else 1
+
+    @property
     def is_wide(self) -> bool:
-        return len(self._scales) > 1 and len(self._maps) > 2
+        return self._panels > 2
 
     @property
     def size(self) -> tuple[float, float]:
+        if self.is_wide:
+            return _WIDE, _PANEL_HEIGHT * _grid_shape(self._panels)[0] + 0.4
         if len(self._scales) == 1 and not self._scales[0].axis.is_ordered:
             return _SIZE[0], min(_SIZE[1], _LEAST_HEIGHT + _LINE_HEIGHT * len(self._scales[0].axis))
-        if not self.is_wide:
-            return _SIZE
-        rows = -(-len(self._maps) // _MAPS_IN_A_ROW)
-        return _WIDE, _MAP_HEIGHT * rows + 0.4
+        return _SIZE
 
     @property
     def _unit(self) -> str:
@@ -132,32 +138,38 @@ class TermChart:
         return low - margin, high + margin
 
     def _draw_along(self, figure: FigureBase) -> None:
-        scale = self._scales[0]
-        axes, strip = figure.subplots(2, sharex=True, height_ratios=[6, 1])
-        is_one = len(self._outputs) == 1
+        """Each class gets a panel of its own, with the others faintly behind it."""
+        scale, count = self._scales[0], len(self._outputs)
+        rows, columns = _grid_shape(count)
+        grid = figure.subplots(2 * rows, columns, squeeze=False, height_ratios=[6, 1] * rows)
+        room = _ROOM if count == 1 else _SMALL_ROOM
+        for place, (axes, strip) in enumerate(zip(grid[::2].flat, grid[1::2].flat, strict=True)):
+            if place >= count:
+                axes.set_axis_off()
+                strip.set_axis_off()
+                continue
+            output = self._outputs[place]
+            strip.sharex(axes)
+            if count > 1:
+                axes.plot(scale.places, self.profile.heights[:, self._outputs], color=ROWS_COLOUR, linewidth=0.6)
+                axes.set_title(f"class {class_label(self.fitted, output)}", fontsize=9.5)
+            self._draw_heights(axes, scale, output)
+            axes.set(ylabel="" if place % columns else self._unit, ylim=self._limits())
+            axes.spines["bottom"].set_visible(False)
+            axes.tick_params(bottom=False, labelbottom=False, labelleft=not place % columns)
+            _draw_distribution(strip, scale, self.profile.shares)
+            strip.set_xticks(*scale.ticks(room))
+            strip.set(xlabel=shortened(scale.axis.title, room), xlim=scale.edges[[0, -1]])
+
+    def _draw_heights(self, axes: Axes, scale: Scale, output: int) -> None:
+        heights, reach, colour = self.profile.heights[:, output], self._reach(output), COLOURS[0]
         has_dots = not scale.is_continuous and len(scale.places) <= _MOST_DOTS
-        marks: list[Any] = []
-        for output, colour in zip(self._outputs, COLOURS, strict=False):
-            heights, reach = self.profile.heights[:, output], self._reach(output)
-            line = "" if has_dots and is_one else "-"
-            style = f"o{line}" if has_dots else line
-            marks += axes.plot(scale.places, heights, style, color=colour, linewidth=1.6, markersize=4.5, zorder=3)
-            if reach is not None and line:
-                shade = 0.2 if is_one else 0.11
-                axes.fill_between(scale.places, heights - reach, heights + reach, color=colour, alpha=shade, lw=0)
-            elif reach is not None:
-                axes.vlines(scale.places, heights - reach, heights + reach, color=colour, alpha=0.55)
+        axes.plot(scale.places, heights, "o" if has_dots else "-", color=colour, lw=1.6, markersize=4.5, zorder=3)
+        if reach is not None and has_dots:
+            axes.vlines(scale.places, heights - reach, heights + reach, color=colour, alpha=0.55)
+        elif reach is not None:
+            axes.fill_between(scale.places, heights - reach, heights + reach, color=colour, alpha=0.2, linewidth=0)
         axes.axhline(0, **GUIDE)
-        axes.set(ylabel=self._unit, ylim=self._limits())
-        axes.spines["bottom"].set_visible(False)
-        axes.tick_params(bottom=False)
-        if not is_one:
-            legend(axes, marks, [class_label(self.fitted, output) for output in self._outputs])
-        _draw_distribution(strip, scale, self.profile.shares)
-        strip.set_xticks(*scale.ticks(_ROOM if is_one else _ROOM - 16))
-        strip.set_xlabel(shortened(scale.axis.title, _TITLE_WIDTH))
-        strip.margins(x=0.01)
-        axes.margins(x=0.01)
 
     def _draw_levels(self, figure: FigureBase) -> None:
         """One output gets dots in their order, and several get a map with a column for each class."""
@@ -206,8 +218,7 @@ class TermChart:
         across, upwards, *further = self._scales
         heights, shares = self._ordered(self.profile.heights), self._ordered(self.profile.shares)
         count = len(self._maps)
-        columns = min(count, _MAPS_IN_A_ROW)
-        grid = figure.subplots(-(-count // columns), columns, sharey=True, squeeze=False)
+        grid = figure.subplots(*_grid_shape(count), sharey=True, squeeze=False)
         norm = self._colours
         x, y = across.blending(_MAP_STEPS), upwards.blending(_MAP_STEPS)
         extent = (*across.edges[[0, -1]], *upwards.edges[[0, -1]])
@@ -220,7 +231,7 @@ class TermChart:
                 surface, cmap=_DIVERGING, norm=norm, extent=extent, origin="lower", aspect="auto", interpolation="none"
             )
             axes.patch.set(hatch="////", edgecolor=ROWS_COLOUR)
-            _draw_rows(axes, across, upwards, rows / shares.max(), 1 / columns)
+            _draw_rows(axes, across, upwards, rows / shares.max(), 1 / grid.shape[1])
             if across.axis.is_ordered:
                 axes.set_xticks(*across.ticks(room))
             else:
@@ -237,6 +248,11 @@ class TermChart:
             axes.set_ylabel(shortened(upwards.axis.title, _SMALL_ROOM))
             axes.set_ylim(extent[2:] if upwards.axis.is_ordered else extent[:1:-1])
         self._draw_key(figure, grid)
+
+
+def _grid_shape(panels: int) -> tuple[int, int]:
+    rows = math.ceil(panels / _PANELS_IN_A_ROW)
+    return rows, math.ceil(panels / rows)
 
 
 def _draw_rows(axes: Axes, across: Scale, upwards: Scale, shares: np.ndarray, size: float) -> None:

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from sklearn.metrics import average_precision_score, roc_auc_score
+from statsmodels.stats.proportion import proportion_confint
 
 import streamlin
 from streamlin import UsageError
 from streamlin.reporting import charts as report_charts
+from streamlin.reporting.segment_charts import wilson_interval
 from tests.model.building import made
+from tests.reporting.building import shop
 from tests.reporting.pages import Page
 
 
@@ -48,6 +51,45 @@ def test_the_curves_have_the_right_areas(table, churn, tmp_path, monkeypatch):
     forecast, outcome = lines["Predicted probability"]
     assert (forecast.mean(), outcome.mean()) == pytest.approx((p.mean(), y.mean()), abs=0.02)
     assert "Passes" in lines
+    reached, captured = lines["Rows, from the highest score"]
+    found = np.append(0, np.cumsum(y[np.argsort(-p)]))
+    np.testing.assert_allclose(captured, found[(reached * len(y)).round().astype(int)] / y.sum())
+    thresholds, below = lines["Threshold probability"][:, 1:]
+    np.testing.assert_allclose(below, (p[~y] <= thresholds[:, None] + 1e-12).mean(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("options", "by", "last"),
+    [
+        ({"target": "bought"}, "month(when)", "Calibration by segment"),
+        ({"target": "bought", "model": "least-squares"}, "region", "AUC by segment"),
+        ({"target": "tier", "model": "lda"}, "region", "Log loss by segment"),
+        ({"target": "spend", "model": "linear"}, "date(when)", "RMSE by segment"),
+    ],
+)
+def test_drift_is_drawn_by_segment(options, by, last, tmp_path, monkeypatch):
+    figures = []
+
+    def remember(draw):
+        figures.append(Figure())
+        draw(figures[-1])
+        return b"<svg/>"
+
+    monkeypatch.setattr(report_charts, "figure_svg", remember)
+    model = streamlin.fit(shop(), features="gain,visits", **options)
+    segments = model.evaluate(shop(), by=by, report=tmp_path / "r.html")["by"]
+    titles = Page(tmp_path / "r.html").titles
+    assert titles[titles.index("Segments") - 1] == last
+    drift = next(figure.axes[0] for figure in figures if figure.axes[0].get_ylabel() in ("Share", "Mean"))
+    dots = next(line for line in drift.lines if line.get_marker() == "o")
+    np.testing.assert_allclose(dots.get_ydata(), [each["calibration"]["observed"] for each in segments])
+
+
+def test_a_segments_interval_is_wilsons():
+    hits, rows = np.array([0, 3, 40]), np.array([5, 20, 40])
+    np.testing.assert_allclose(
+        wilson_interval(hits / rows, rows), proportion_confint(hits, rows, method="wilson"), atol=1e-12
+    )
 
 
 def test_each_model_gets_the_charts_that_it_has(table, spending, tmp_path):
