@@ -105,6 +105,12 @@ def test_transform():
     assert within @ within / (600 - 3) == pytest.approx(1)
 
 
+def test_show_draws_the_terms_that_fit_lists():
+    terms = answer("fit data.parquet --target churned --features age --terms curve(age)")["terms"]
+    assert answer("show data.streamlin --report model.html")["terms"] == terms
+    assert "<h2>curve(age)<" in Path("model.html").read_text(encoding="utf-8")
+
+
 def test_show_lists_as_many_features_as_asked(model):
     names = answer(f"show {model}")["features"]
     assert all(name in run(f"show {model} --all").stdout for name in names)
