@@ -14,6 +14,7 @@ from streamlin.exports.coefficients import Addend, levels_by_column, levels_by_f
 from streamlin.terms.levels import level_text
 from streamlin.terms.primitives import (
     OTHER,
+    Buckets,
     CalendarPart,
     Cells,
     Column,
@@ -77,8 +78,9 @@ class Codes:
         self._listed: dict[Factor, dict[Level, int]] = defaultdict(dict)
         self._cell_codings: dict[Cells, CellCoding] = {}
         for addend in addends:
-            if isinstance(addend.primitive, Lookup):
-                for factor, levels in levels_by_factor(addend.primitive.factor, list(_nonzero(addend))):
+            if isinstance(addend.primitive, Lookup | Buckets):
+                used = list(_nonzero(addend)) if addend.levels else []
+                for factor, levels in levels_by_factor(addend.primitive.factor, used):
                     codes = self._listed[factor]
                     for level in factor.kept if isinstance(factor, Pooled) else levels:
                         codes.setdefault(level, len(codes))

@@ -117,9 +117,3 @@ def levels_by_column(addends: Iterable[Addend]) -> dict[str, set[Level]]:
 
 def refusal(format_name: str, what: str, names: list[str], advice: str = "Use --to json.") -> UsageError:
     return UsageError(f"{format_name} cannot express {what}: {listed(names)}. {advice}")
-
-
-def refusal_of_hashing(format_name: str, fitted: Fitted) -> UsageError:
-    hashed = list(fitted.layout.bucket_ranges)
-    what = "hashed columns" if {column.name for column in fitted.layout.columns} >= set(hashed) else "hashed terms"
-    return refusal(format_name, what, hashed, "Use --to json, or fit without hashing.")

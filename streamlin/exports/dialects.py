@@ -42,15 +42,17 @@ def real(value: float) -> str:
     return text if "e" in text else f"{text}e0"
 
 
-def _run_length(cases: int) -> int:
-    """A CASE among runs of this length, and then one within the run, take the fewest steps."""
-    return max(math.isqrt(cases) + 1, _FEW_CASES)
-
-
 def _between(value: str, bounds: Sequence[str], results: Sequence[str]) -> str:
     """Return the result before the first of the rising bounds that exceeds the value, else the last; NULL for NULL."""
-    cases = [f"WHEN {value} < {bound} THEN {result}" for bound, result in zip(bounds, results[:-1], strict=True)]
-    return " ".join(["CASE", *cases, f"WHEN {value} IS NOT NULL THEN {results[-1]} END"])
+
+    def bisected(first: int, last: int) -> str:
+        if first == last:
+            return results[first]
+        middle = (first + last) // 2
+        below, above = bisected(first, middle), bisected(middle + 1, last)
+        return f"CASE WHEN {value} < {bounds[middle]} THEN {below} ELSE {above} END"
+
+    return f"CASE WHEN {value} IS NOT NULL THEN {bisected(0, len(bounds))} END"
 
 
 class Dialect(ABC):
@@ -61,6 +63,7 @@ class Dialect(ABC):
     array_brackets = "[]"
     fence = ""  # ends a subquery, so that the planner cannot paste its sums into each place that uses them
     most_columns = math.inf
+    lacks_utf8: str | None = None  # a condition under which `utf8` gives other bytes
 
     def name(self, name: str) -> str:
         if not name or "\0" in name:
@@ -133,13 +136,7 @@ class Dialect(ABC):
     def interval(self, value: str, edges: Sequence[float]) -> str:
         """Return how many of the rising edges are at most the value; NULL for NULL."""
         bounds = [self.key(float(edge)) for edge in edges]
-        counts = [str(count) for count in range(len(edges) + 1)]
-        length = _run_length(len(counts))
-        runs = [
-            _between(value, bounds[start : start + length - 1], counts[start : start + length])
-            for start in range(0, len(counts), length)
-        ]
-        return _between(value, bounds[length - 1 :: length], runs) if len(runs) > 1 else runs[0]
+        return _between(value, bounds, [str(count) for count in range(len(edges) + 1)])
 
     def product(self, left: str, right: str) -> str:
         return f"{left} * {right}"
@@ -149,6 +146,25 @@ class Dialect(ABC):
 
     def power(self, base: str, exponent: str) -> str:
         return f"power({base}, {exponent})"
+
+    def fold(self, count: str, item: Callable[[str], str], step: Callable[[str, str], str], start: str) -> str:
+        """Return the state after a step with each of the items numbered from 0 to just below `count`."""
+        return (
+            f"(WITH RECURSIVE steps(done, state, item) AS (SELECT 0, {start}, {item('0')} UNION ALL "
+            f"SELECT done + 1, {step('state', 'item')}, {item('(done + 1)')} FROM steps WHERE done < {count}) "
+            f"SELECT state FROM steps WHERE done = {count})"
+        )
+
+    @abstractmethod
+    def xor(self, left: str, right: str) -> str: ...
+
+    @abstractmethod
+    def utf8(self, text: str) -> tuple[str, str]:
+        """Return the text's bytes as `byte` takes them, followed by four zeros, and their number without those."""
+
+    @abstractmethod
+    def byte(self, content: str, index: str) -> str:
+        """Return the byte at an index from 0, as a BIGINT."""
 
     def seconds(self, value: str, column: Column) -> str:
         """Return a time as a double of seconds since 1970, in UTC if it had a zone in training."""
@@ -196,6 +212,20 @@ class DuckDB(Dialect):
     title = "DuckDB"
     double = "DOUBLE"
 
+    def fold(self, count: str, item: Callable[[str], str], step: Callable[[str, str], str], start: str) -> str:
+        """A correlated subquery would become a join, and lose the order of the rows."""
+        items = f"list_transform(range({count}), lambda done: {item('done')})"
+        return f"list_reduce({items}, lambda state, item: {step('state', 'item')}, {start})"
+
+    def xor(self, left: str, right: str) -> str:
+        return f"xor({left}, {right})"
+
+    def utf8(self, text: str) -> tuple[str, str]:
+        return f"hex({text}) || '00000000'", f"strlen({text})"
+
+    def byte(self, content: str, index: str) -> str:
+        return f"CAST('0x' || substr({content}, 2 * ({index}) + 1, 2) AS BIGINT)"
+
     def unreadable(self, value: str, column: Column) -> str | None:
         return f"len({value}) <> {column.width}" if column.kind == "vector" else None
 
@@ -233,6 +263,16 @@ class Postgres(Dialect):
         log_size = f"sign({exponent}) * LEAST(GREATEST(abs({exponent}), 1e-100), 1e100) * {self._log_size(base)}"
         return f"CASE WHEN {undefined} THEN NULL ELSE {self._in_range(super().power(base, exponent), log_size)} END"
 
+    def xor(self, left: str, right: str) -> str:
+        return f"({left} # {right})"
+
+    def utf8(self, text: str) -> tuple[str, str]:
+        content = f"convert_to({text}, 'UTF8')"
+        return f"{content} || decode('00000000', 'hex')", f"length({content})"
+
+    def byte(self, content: str, index: str) -> str:
+        return f"CAST(get_byte({content}, {index}) AS BIGINT)"
+
     def _log_size(self, value: str) -> str:
         return f"ln(abs(NULLIF({value}, 0)))"
 
@@ -257,6 +297,7 @@ class SQLite(Dialect):
     greatest = "max"
     fence = " LIMIT -1 OFFSET 0"
     most_columns = 2000
+    lacks_utf8 = "hex('a') <> '61'"
 
     def number(self, value: str) -> str:
         return f"CAST({value} AS REAL)"
@@ -281,15 +322,12 @@ class SQLite(Dialect):
         return f"json_extract({value}, '$[{index}]')"
 
     def entry(self, numbers: Sequence[float], index: str) -> str:
-        def chosen(place: str, results: Sequence[str]) -> str:
-            return f"CASE {place} {' '.join(f'WHEN {at} THEN {result}' for at, result in enumerate(results))} END"
-
-        literals = list(map(real, numbers))
-        length = _run_length(len(literals))
-        if len(literals) <= length:
-            return chosen(index, literals)
-        runs = [literals[start : start + length] for start in range(0, len(literals), length)]
-        return chosen(f"{index} / {length}", [chosen(f"{index} % {length}", run) for run in runs])
+        """It has no arrays, but finds a field of fixed width in a blob in one step."""
+        texts = list(map(str, numbers))
+        width = max(map(len, texts)) + 1
+        blob = f"CAST('{''.join(text.ljust(width) for text in texts)}' AS BLOB)"
+        size = f"length(CAST('{' ' * width}' AS BLOB))"  # twice the width in a database of UTF-16
+        return f"CAST(substr({blob}, {index} * {size} + 1, {size}) AS REAL)"
 
     def position(self, value: str, keys: Sequence[Level]) -> str:
         if not keys:
@@ -299,7 +337,7 @@ class SQLite(Dialect):
             places = in_both_precisions(places)
         # The order of other text depends on the database's encoding.
         has_order = all(key.isascii() for key in keys if isinstance(key, str))
-        length = _run_length(len(places)) if has_order else len(places)
+        length = _FEW_CASES if has_order else len(places)
         rising = sorted(places)
         cases = [f"WHEN {self.key(key)} THEN {places[key]}" for key in rising]
         runs = [
@@ -307,6 +345,16 @@ class SQLite(Dialect):
             for start in range(0, len(cases), length)
         ]
         return _between(value, list(map(self.key, rising[length::length])), runs)
+
+    def xor(self, left: str, right: str) -> str:
+        return f"(({left} | {right}) - ({left} & {right}))"
+
+    def utf8(self, text: str) -> tuple[str, str]:
+        return f"hex({text}) || '00000000'", f"length(CAST({text} AS BLOB))"
+
+    def byte(self, content: str, index: str) -> str:
+        high, low = (f"instr('123456789ABCDEF', substr({content}, 2 * ({index}) + {digit}, 1))" for digit in (1, 2))
+        return f"(16 * {high} + {low})"
 
     def seconds(self, value: str, column: Column) -> str:
         fraction = f"CAST('0' || substr({value}, 20) AS REAL)"

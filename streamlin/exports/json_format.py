@@ -4,13 +4,13 @@ Version 1 has only `columns`. Version 2 adds `terms`, and is written only for a 
 """
 
 import json
-import zlib
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, assert_never
 
 from streamlin.exports.coefficients import Addend, addends_of
 from streamlin.exports.comparisons import missing_numbers, tolerant_edges
+from streamlin.exports.hashing import seed_of
 from streamlin.model.fitted import Fitted
 from streamlin.read_options import Reading
 from streamlin.terms.primitives import (
@@ -79,7 +79,7 @@ def _as_column(term: str, addends: Sequence[Addend], fitted: Fitted) -> Entry | 
         case [Entries()]:
             return _sparse(column, addends[0], fitted)
         case [Buckets(Levels())] if len(addends[0].coef) == fitted.layout.buckets:
-            entry = _start(column, addends[0]) | {"kind": "hashed", "seed": _seed(column.name)}
+            entry = _start(column, addends[0]) | {"kind": "hashed", "seed": seed_of(column.name)}
             return entry | _na(reading.missing_texts)
         case [Lookup(_, Levels())]:
             return _category(column, addends[0], reading)
@@ -136,7 +136,7 @@ def _term(addend: Addend, fitted: Fitted) -> Entry:
             entry = {
                 "kind": "hashed",
                 "factor": _factor(factor, reading),
-                "seed": _seed(addend.term),
+                "seed": seed_of(addend.term),
                 "first_bucket": fitted.layout.bucket_ranges[addend.term].start - fitted.layout.buckets_start,
                 "bucket_count": len(addend.coef),
             }
@@ -153,7 +153,7 @@ def _factor(factor: Factor, reading: Reading) -> Entry:
     match factor:
         case Levels(column):
             na = [*reading.missing_texts, *missing_numbers(column, reading)]
-            return {"kind": "levels", "column": column.name, "seed": _seed(column.name)} | _na(na)
+            return {"kind": "levels", "column": column.name, "seed": seed_of(column.name)} | _na(na)
         case Pooled(levels, kept):
             return _factor(levels, reading) | {"kind": "pooled", "kept": kept}
         case CalendarPart(column, part):
@@ -192,7 +192,3 @@ def _table(addend: Addend) -> Entry:
 
 def _na(values: Sequence[float | str]) -> Entry:
     return {"na": list(values)} if values else {}
-
-
-def _seed(name: str) -> int:
-    return zlib.crc32(name.encode())

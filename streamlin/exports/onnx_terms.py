@@ -8,8 +8,9 @@ import numpy as np
 
 from streamlin.design.naming import distinct
 from streamlin.exports.codes import CYCLES, Codes, Corner
-from streamlin.exports.coefficients import Addend, addends_of, refusal, refusal_of_hashing
+from streamlin.exports.coefficients import Addend, addends_of, refusal
 from streamlin.exports.comparisons import in_both_precisions, missing_numbers, tolerant_edges
+from streamlin.exports.hashing import FINALISER, WORDS, seed_of
 from streamlin.exports.onnx_calendar import calendar_part, local_seconds
 from streamlin.exports.onnx_graph import Graph, Operand
 from streamlin.exports.zones import DAY
@@ -41,6 +42,8 @@ _OPERATORS = {
     ("+", 2): "Add", ("-", 2): "Sub", ("*", 2): "Mul", ("/", 2): "Div",
     ("-", 1): "Neg", ("log", 1): "Log", ("sqrt", 1): "Sqrt", ("abs", 1): "Abs",
 }  # fmt: skip
+
+_Weighted = tuple[str, tuple[str, ...]]  # an integer for each row, and the values that multiply its coefficient
 
 
 class _Coded(NamedTuple):
@@ -97,8 +100,8 @@ class OnnxTerms:
                     yield self._vector(column.name, addend)
                 case Lookup(_, factor):
                     yield self._looked_up(self._code(factor), self._codes.table(factor, addend), addend.missing)
-                case Buckets():
-                    raise refusal_of_hashing("ONNX", self._fitted)
+                case Buckets(factor):
+                    yield self._in_buckets(factor, addend)
                 case Entries(column):
                     yield graph("MatMul", column.name, addend.coef)
                 case _:
@@ -125,14 +128,56 @@ class OnnxTerms:
 
     def _looked_up(self, coded: _Coded, table: np.ndarray, missing: np.ndarray) -> str:
         graph = self._graph
+        codes = [(graph("Add", coded.code, offset) if offset else coded.code, by) for offset, by in coded.corners]
+        return self._total(codes, coded.gaps, table, missing)
+
+    def _in_buckets(self, factor: Levels | Cells, addend: Addend) -> str:
+        graph = self._graph
+        hashes: list[_Weighted] = [(graph.named(seed_of(addend.term)), ())]
+        factors = [self._level_number(each) for each in (factor.factors if isinstance(factor, Cells) else [factor])]
+        for coded in factors:
+            hashes = [
+                (self._mixed(word, graph("Add", coded.code, corner.offset)), weights + corner.weights)
+                for word, weights in hashes
+                for corner in coded.corners
+            ]
+        buckets = [(graph("Mod", word, len(addend.coef)), weights) for word, weights in hashes]
+        return self._total(buckets, graph.fold("Or", [coded.gaps for coded in factors]), addend.coef, addend.missing)
+
+    def _level_number(self, factor: Factor) -> _Coded:
+        """Return the word that stands for a factor's level in the hash of a cell."""
+        graph = self._graph
+        match factor:
+            case Levels(column):  # No standard operator reads the bytes of a string.
+                advice = "Use --to sql or --to json, or fit with category(x, min_rows=50) as a term or factor."
+                raise refusal("ONNX", "hashed columns", [column.name], advice)
+            case CalendarPart(column, part):
+                level = calendar_part(graph, self._clock(column), part)
+                return _Coded(graph("Mod", level, WORDS), graph("IsNaN", column.name))
+            case Pooled() | Intervals() | Hats() | Slope() | Cells():
+                return self._code(factor)
+            case _:
+                assert_never(factor)
+
+    def _mixed(self, state: str, word: str) -> str:
+        """Return MurmurHash3's finaliser of the XOR of two words."""
+        graph = self._graph
+        state = graph("BitwiseXor", state, word)
+        for shift, multiplier in FINALISER:
+            state = graph("BitwiseXor", state, graph("Div", state, 1 << shift))
+            state = graph("Mod", graph("Mul", state, multiplier), WORDS)
+        return state
+
+    def _total(self, codes: Sequence[_Weighted], gaps: str, table: np.ndarray, missing: np.ndarray) -> str:
+        graph = self._graph
         coef = graph.named(table)
         corners = []
-        for offset, weights in coded.corners:
-            found = graph("Gather", coef, graph("Add", coded.code, offset) if offset else coded.code)
+        for code, weights in codes:
+            found = graph("Gather", coef, code)
             if weights:
                 found = graph("Mul", found, graph.column(graph.fold("Mul", weights)))
             corners.append(found)
-        return graph("Where", graph.column(coded.gaps), missing, graph.fold("Add", corners))
+        return graph("Where", graph.column(gaps), missing, graph.fold("Add", corners))
 
     def _value(self, expression: Expression) -> Operand:
         if expression not in self._values:

@@ -8,9 +8,11 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from streamlin.exports.codes import CYCLES, Codes, Corner
-from streamlin.exports.coefficients import Addend, addends_of, refusal, refusal_of_hashing
+from streamlin.exports.coefficients import Addend, addends_of, refusal
 from streamlin.exports.comparisons import missing_numbers, tolerant_edges
 from streamlin.exports.dialects import Dialect, call, chain, real
+from streamlin.exports.hashing import LEVEL_HASHES, WORDS, seed_of
+from streamlin.exports.sql_hashing import SqlHashing
 from streamlin.exports.sql_stages import Stages, Summand
 from streamlin.exports.zones import DAY
 from streamlin.model.fitted import Fitted
@@ -40,12 +42,19 @@ from streamlin.terms.primitives import (
 # PostgreSQL raises an error where a product underflows, so weights that could change no score are taken as 0.
 _LEAST_SHARE = 1e-20
 _LEAST_SLOPE = 1e-150
+# Each hashed term spells out its buckets, and a query with more numbers than this is too long to be of use.
+_MOST_BUCKETS = 1 << 22
 
 
 class _Coded(NamedTuple):
     code: str
     corners: Sequence[Corner] = (Corner(0),)
     slopes: Sequence[str] = ()  # the numbers that multiply every corner
+
+
+class _Hash(NamedTuple):
+    word: str
+    weights: tuple[str, ...] = ()
 
 
 class SqlTerms:
@@ -57,9 +66,23 @@ class SqlTerms:
         self._addends = addends_of(fitted)
         self._codes = Codes(self._addends, "SQL")
         self._coded: dict[Factor, _Coded] = {}
+        self._hashing = SqlHashing(dialect, stages.share)
+        self._unhashable: list[str] = []  # conditions under which a row's level cannot be hashed
 
     def summands(self) -> list[Summand]:
-        return [Summand(addend.term, self._by_score(addend)) for addend in self._addends]
+        sizes = {
+            addend.term: addend.coef.size * len(self._hashed(addend.term, addend.primitive.factor)[0])
+            for addend in self._addends
+            if isinstance(addend.primitive, Buckets)
+        }
+        if sum(sizes.values()) > _MOST_BUCKETS:
+            what = f"hashed terms that need {sum(sizes.values()):,} numbers, when the limit is {_MOST_BUCKETS:,}"
+            raise refusal("SQL", what, list(sizes), "Use --to json, or fit with fewer --hash-bits.")
+        summands = [Summand(addend.term, self._by_score(addend)) for addend in self._addends]
+        if self._unhashable:
+            void = f"CASE WHEN {chain(' OR ', list(dict.fromkeys(self._unhashable)))} THEN NULL ELSE 0 END"
+            summands.append(Summand(next(iter(sizes)), [self._share(void)] * self._fitted.theta.shape[1]))
+        return summands
 
     def faults(self) -> list[str]:
         """Return conditions for a row that `predict` would refuse."""
@@ -87,8 +110,9 @@ class SqlTerms:
                 coded = self._code(factor)
                 table = self._codes.table(factor, addend)
                 return [self._looked_up(coded, table[:, score], addend.missing[score]) for score in scores]
-            case Buckets():
-                raise refusal_of_hashing("SQL", self._fitted)
+            case Buckets(factor):
+                hashes, slopes = self._hashed(addend.term, factor)
+                return [self._in_buckets(hashes, slopes, addend.coef[:, s], addend.missing[s]) for s in scores]
             case Entries(column):
                 raise refusal("SQL", "sparse columns", [column.name], "Use --to json or --to onnx.")
             case _:
@@ -103,9 +127,19 @@ class SqlTerms:
             " * ".join([*weights, self._dialect.entry(coef[offset : offset + length].tolist(), coded.code)])
             for offset, weights in coded.corners
         ]
+        return self._total(corners, coded.slopes, missing)
+
+    def _in_buckets(self, hashes: Sequence[_Hash], slopes: Sequence[str], coef: np.ndarray, missing: float) -> str:
+        corners = [
+            " * ".join([*weights, self._dialect.entry(coef.tolist(), f"({word} % {len(coef)})")])
+            for word, weights in hashes
+        ]
+        return self._total(corners, slopes, missing)
+
+    def _total(self, corners: Sequence[str], slopes: Sequence[str], missing: float) -> str:
         total = chain("\n      + ", corners)
-        if coded.slopes:
-            slope = reduce(lambda left, right: self._share(self._dialect.product(left, right)), coded.slopes)
+        if slopes:
+            slope = reduce(lambda left, right: self._share(self._dialect.product(left, right)), slopes)
             total = f"CASE WHEN abs({slope}) < {real(_LEAST_SLOPE)} THEN 0 ELSE {slope} END * {total}"
         return f"COALESCE({total}, {real(missing)})"
 
@@ -173,7 +207,7 @@ class SqlTerms:
             case Levels(column) | Pooled(Levels(column)):
                 return _Coded(dialect.position(self._level(column), self._codes.typed_levels(factor, column)))
             case CalendarPart(column, part):
-                level = f"CAST({dialect.calendar(self._column(column.name), column)[part]} AS INTEGER)"
+                level = self._calendar_part(column, part)
                 if part in CYCLES:
                     return _Coded(level)
                 return _Coded(dialect.position(self._share(level), self._codes.listed(factor)))
@@ -188,6 +222,9 @@ class SqlTerms:
                 return self._cells(factor)
             case _:
                 assert_never(factor)
+
+    def _calendar_part(self, column: Column, part: str) -> str:
+        return f"CAST({self._dialect.calendar(self._column(column.name), column)[part]} AS INTEGER)"
 
     def _level(self, column: Column) -> str:
         value = self._column(column.name)
@@ -227,6 +264,59 @@ class SqlTerms:
             places.append(f"{grid} * {coding.grid_size}")
         corners = coding.corners([factor.corners for factor in factors])
         return _Coded(" + ".join(places), corners, [slope for factor in factors for slope in factor.slopes])
+
+    def _hashed(self, term: str, factor: Levels | Cells) -> tuple[list[_Hash], list[str]]:
+        """Return the hash of each corner, and the numbers that multiply them all."""
+        if isinstance(factor, Levels):
+            return [_Hash(self._level_hash(factor.column))], []
+        hashes = [_Hash(f"CAST({seed_of(term)} AS BIGINT)")]
+        slopes: list[str] = []
+        for each in factor.factors:
+            coded = self._level_number(each)
+            slopes += coded.slopes
+            hashes = [
+                _Hash(self._hashing.mixed(word, f"({coded.code} + {corner.offset})"), weights + corner.weights)
+                for word, weights in hashes
+                for corner in coded.corners
+            ]
+        return hashes, slopes
+
+    def _level_number(self, factor: Factor) -> _Coded:
+        """Return the word that stands for a factor's level in the hash of a cell."""
+        match factor:
+            case Levels(column):
+                return _Coded(f"{self._level_hash(column)} % {LEVEL_HASHES}")
+            case CalendarPart(column, part):
+                return _Coded(self._share(f"CAST({self._calendar_part(column, part)} AS BIGINT) & {WORDS - 1}"))
+            case Pooled() | Intervals() | Hats() | Slope() | Cells():
+                return self._code(factor)
+            case _:
+                assert_never(factor)
+
+    def _level_hash(self, column: Column) -> str:
+        text = self._dialect.text_level(self._column(column.name))
+        match column.levels_are:
+            case "text":
+                pass
+            case "bool":
+                text = f"CASE {self._number(column)} WHEN 1 THEN 'true' WHEN 0 THEN 'false' END"
+            case "number":
+                text = self._whole_number_text(self._share(text))
+            case _:
+                assert_never(column.levels_are)
+        text = self._share(self._unless_among(text, self._fitted.design.reading.missing_texts))
+        if column.levels_are == "number":  # Each database spells a fraction, and an exponent, in its own way.
+            self._unhashable += [f"lower({text}) LIKE '{pattern}'" for pattern in ("%.%", "%e+%", "%e-%", "+%")]
+        if self._dialect.lacks_utf8:
+            self._unhashable.append(self._dialect.lacks_utf8)
+        return self._hashing.of_text(text, seed_of(column.name))
+
+    def _whole_number_text(self, text: str) -> str:
+        """A column of floats or decimals spells 7 as 7.0, and may have NaN and a negative zero."""
+        is_whole = f"rtrim(ltrim({text}, '-0123456789'), '0') = '.'"
+        digits = f"CASE WHEN {is_whole} THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
+        short = self._share(digits)
+        return f"CASE lower({short}) WHEN 'nan' THEN NULL WHEN '-0' THEN '0' ELSE {short} END"
 
 
 def _centred(number: str, centre: float, coef: float, missing: float) -> str | None:

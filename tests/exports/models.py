@@ -17,9 +17,13 @@ from tests.terms.building import terms_of
 CALENDAR = {"month": range(1, 13), "weekday": range(7), "hour": range(24)}
 
 
-def made_up(columns, keys=(), classes=(False, True), model="logistic", centre=0.5, scale=1.0, **design):
+def made_up(columns, keys=(), **options):
+    return of_terms(terms_of(columns), keys, **options)
+
+
+def of_terms(terms, keys=(), classes=(False, True), model="logistic", centre=0.5, scale=1.0, **design):
     """Random coefficients of about `scale`."""
-    design = Design(terms=terms_of(columns), target="y", **design)
+    design = Design(terms=tuple(terms), target="y", **design)
     layout = design.empty_layout().extended(keys, classes).sorted()
     theta = scale * np.random.default_rng(0).normal(size=(layout.width, len(classes) if len(classes) > 2 else 1))
     fitted = Fitted(

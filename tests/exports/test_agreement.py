@@ -152,8 +152,6 @@ def test_times_are_read_in_their_own_zone(runtime, zone):
     if runtime.name == "sqlite" and zone not in (None, "UTC"):
         with pytest.raises(streamlin.UsageError, match=r"SQLite cannot express the time zone .*: 't'"):
             runtime.export(model)
-    elif runtime.name == "json" and zone and zone[0] in "+-":
-        assert json.loads(runtime.export(model))["columns"][0]["zone"] == zone
     else:
         runtime.assert_matches_predict(model, table)
 
@@ -183,18 +181,6 @@ def test_more_classes_than_an_expression_may_be_deep(runtime):
     runtime.assert_matches_predict(model, pa.table({"x": [-3.0, 0.0, 500.0]}))
 
 
-def test_hashed_columns_in_json():
-    columns = [Column("page", "hashed"), Column("søk", "hashed")]
-    model = made_up(columns, [("page", "missing", None)], classes=(0, 1, 2), hash_bits=6)
-    table = pa.table({"page": [*AWKWARD, None], "søk": [None, *AWKWARD]})
-    exported, added = json.loads(model.export("json")), manual_functions()["added_by_hash"]
-    scores = [
-        np.sum([exported["base"], *(added(exported, c, row[c["name"]]) for c in exported["columns"])], axis=0)
-        for row in table.to_pylist()
-    ]
-    np.testing.assert_allclose(scores, model.decision_function(table), atol=1e-12)
-
-
 @pytest.mark.parametrize("first_index", [0, 1])
 def test_sparse_input_in_json_and_onnx(tmp_path, first_index):
     matrix = sparse.random(60, 8, density=0.4, format="csr", random_state=0)
@@ -204,8 +190,8 @@ def test_sparse_input_in_json_and_onnx(tmp_path, first_index):
     model = streamlin.fit(path, model="least-squares")
     expected = model.decision_function(path)
 
-    exported, added = json.loads(model.export("json")), manual_functions()["added_by_sparse"]
-    scores = [np.add(exported["base"], added(exported["columns"][0], row | {99: 1.0})) for row in rows]
+    exported, score = json.loads(model.export("json")), manual_functions()["scores"]
+    scores = [score(exported, {exported["columns"][0]["name"]: row | {99: 1.0}}) for row in rows]
     np.testing.assert_allclose(scores, expected, atol=1e-6)
     session = onnxruntime.InferenceSession(model.export("onnx"))
     (scores,) = session.run(["scores"], {session.get_inputs()[0].name: matrix.toarray()})

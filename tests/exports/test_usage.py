@@ -112,7 +112,7 @@ HASHED = made_up([X, Column("page", "hashed")], hash_bits=4)
 @pytest.mark.parametrize(
     ("model", "to", "dialect", "message"),
     [
-        (HASHED, "sql", None, "SQL cannot express hashed columns: 'page'"),
+        (made_up([Column("page", "hashed")], classes=range(17), hash_bits=18), "sql", None, "'page'.*--hash-bits"),
         (HASHED, "onnx", None, "ONNX cannot express hashed columns: 'page'"),
         (made_up([Column("f", "sparse", 3)]), "sql", None, "SQL cannot express sparse columns: 'f'"),
         (of_levels([0.5, "n/a"], "number"), "sql", None, "mix words with fractions or bools: 'c'"),
