@@ -167,7 +167,7 @@ class Codes:
 
 def _nonzero(addend: Addend) -> dict[Level, np.ndarray]:
     """A level that adds nothing is as good as unseen, so a model under L1 gets a short export."""
-    return {addend.levels[row]: addend.coef[row] for row in np.flatnonzero(addend.coef.any(axis=1))}
+    return {addend.levels[row]: addend.coef[row] for row in np.flatnonzero(addend.coef.any(axis=1)).tolist()}
 
 
 def _strides(sizes: dict[int, int]) -> dict[int, int]:

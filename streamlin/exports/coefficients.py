@@ -9,12 +9,14 @@ from typing import assert_never
 
 import numpy as np
 
+from streamlin.design.layout import Group
 from streamlin.errors import UsageError
 from streamlin.model.fitted import Fitted
 from streamlin.terms.base import MISSING, Term
 from streamlin.terms.primitives import (
     Buckets,
     Cells,
+    Column,
     Elements,
     Entries,
     Factor,
@@ -65,7 +67,7 @@ def _of_term(fitted: Fitted, term: Term) -> Iterator[Addend]:
 
 def _addend(fitted: Fitted, term: str, primitive: Primitive) -> Addend:
     layout, theta = fitted.layout, fitted.theta
-    indicators = layout.groups.get((term, MISSING), {})
+    indicators = layout.groups.get((term, MISSING), Group())
 
     def missing(element: int | None = None) -> np.ndarray:
         return theta[indicators[element]] if element in indicators else np.zeros(theta.shape[1])
@@ -82,7 +84,7 @@ def _addend(fitted: Fitted, term: str, primitive: Primitive) -> Addend:
         case Elements(column):
             return dense(column.width)
         case Lookup(part):
-            group = layout.groups.get((term, part), {})
+            group = layout.groups.get((term, part), Group())
             return Addend(term, primitive, theta[list(group.values())], missing(), list(group))
         case Buckets():
             buckets = layout.bucket_ranges[term]
@@ -92,6 +94,22 @@ def _addend(fitted: Fitted, term: str, primitive: Primitive) -> Addend:
             return Addend(term, primitive, entries, missing())
         case _:
             assert_never(primitive)
+
+
+def offset_column(fitted: Fitted) -> Column | None:
+    """Return the column that is added to the score as it is. A row that lacks it has no score."""
+    if (name := fitted.design.offset) is None:
+        return None
+    is_bool = any("bool" in (each.kind, each.levels_are) for each in fitted.layout.columns if each.name == name)
+    return Column(name, "bool" if is_bool else "number")
+
+
+def input_columns(fitted: Fitted) -> list[Column]:
+    """Return the columns that a score needs, each once."""
+    columns = {column.name: column for column in fitted.layout.columns}
+    if offset := offset_column(fitted):
+        columns.setdefault(offset.name, offset)
+    return list(columns.values())
 
 
 def levels_by_factor(factor: Factor, levels: Sequence[Level]) -> Iterator[tuple[Factor, Sequence[Level]]]:

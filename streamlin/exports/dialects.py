@@ -60,7 +60,7 @@ class Dialect(ABC):
     double = "DOUBLE PRECISION"
     character = "chr"
     greatest = "GREATEST"
-    array_brackets = "[]"
+    array_brackets = ("[", "]")
     fence = ""  # ends a subquery, so that the planner cannot paste its sums into each place that uses them
     most_columns = math.inf
     lacks_utf8: str | None = None  # a condition under which `utf8` gives other bytes
@@ -236,7 +236,7 @@ class Postgres(Dialect):
     title = "PostgreSQL"
     fence = " OFFSET 0"
     most_columns = 1664
-    array_brackets = "{}"
+    array_brackets = ("{", "}")
 
     def stored(self, name: str) -> bytes:
         return name.encode()[:63].decode(errors="ignore").encode()

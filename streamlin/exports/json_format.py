@@ -1,6 +1,6 @@
 """The model as one JSON object. docs/exports.md defines it; a change of meaning needs a new version.
 
-Version 1 has only `columns`. Version 2 adds `terms`, and is written only for a model that needs them.
+Version 1 has only `columns`. Version 2 adds `terms` and `offset`, and is written only for a model that needs them.
 """
 
 import json
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, assert_never
 
-from streamlin.exports.coefficients import Addend, addends_of
+from streamlin.exports.coefficients import Addend, addends_of, offset_column
 from streamlin.exports.comparisons import missing_numbers, tolerant_edges
 from streamlin.exports.hashing import seed_of
 from streamlin.model.fitted import Fitted
@@ -48,10 +48,11 @@ def to_json(fitted: Fitted) -> str:
             columns.append(entry)
         else:
             terms += [_term(addend, fitted) for addend in addends]
+    offset = offset_column(fitted)
     output = "probabilities" if fitted.has_probabilities else "number" if fitted.design.numeric_target else "scores"
     description = {
         "format": "streamlin-scorer",
-        "version": 2 if terms else 1,
+        "version": 2 if terms or offset else 1,
         "model": fitted.options.model,
         "target": str(fitted.design.target),
         "classes": list(layout.classes),
@@ -61,6 +62,8 @@ def to_json(fitted: Fitted) -> str:
     }
     if terms:
         description["terms"] = terms
+    if offset:
+        description["offset"] = _expression(offset, fitted.design.reading)
     if layout.buckets:
         description["buckets"] = fitted.theta[layout.buckets_start : layout.sparse_start].tolist()
     return json.dumps(description, allow_nan=False) + "\n"
@@ -152,7 +155,7 @@ def _term(addend: Addend, fitted: Fitted) -> Entry:
 def _factor(factor: Factor, reading: Reading) -> Entry:
     match factor:
         case Levels(column):
-            na = [*reading.missing_texts, *missing_numbers(column, reading)]
+            na: list[float | str] = [*reading.missing_texts, *missing_numbers(column, reading)]
             return {"kind": "levels", "column": column.name, "seed": seed_of(column.name)} | _na(na)
         case Pooled(levels, kept):
             return _factor(levels, reading) | {"kind": "pooled", "kept": kept}

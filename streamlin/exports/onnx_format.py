@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from streamlin.errors import LimitError
-from streamlin.exports.coefficients import refusal
+from streamlin.exports.coefficients import input_columns, refusal
 from streamlin.exports.onnx_graph import Graph
 from streamlin.exports.onnx_terms import OnnxTerms
 from streamlin.model.fitted import Fitted
@@ -16,7 +16,7 @@ _MOST_BYTES = 1_900_000_000
 
 
 def to_onnx(fitted: Fitted) -> bytes:
-    names = [column.name for column in fitted.layout.columns]
+    names = [column.name for column in input_columns(fitted)]
     if "" in names:
         raise refusal("ONNX", "a column without a name", [""])
     if fitted.theta.nbytes > _MOST_BYTES:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlin.design.naming import distinct
 from streamlin.exports.codes import CYCLES, Codes, Corner
-from streamlin.exports.coefficients import Addend, addends_of, refusal
+from streamlin.exports.coefficients import Addend, addends_of, input_columns, offset_column, refusal
 from streamlin.exports.comparisons import in_both_precisions, missing_numbers, tolerant_edges
 from streamlin.exports.hashing import FINALISER, WORDS, seed_of
 from streamlin.exports.onnx_calendar import calendar_part, local_seconds
@@ -58,7 +58,7 @@ class OnnxTerms:
         self._graph = graph
         self._addends = addends_of(fitted)
         self._codes = Codes(self._addends, "ONNX")
-        self._columns = {column.name: column for column in fitted.layout.columns}
+        self._columns = {column.name: column for column in input_columns(fitted)}
         self._values: dict[Expression, Operand] = {}
         self._clocks: dict[Column, str] = {}
         self._coded: dict[Factor, _Coded] = {}
@@ -69,7 +69,7 @@ class OnnxTerms:
     def declare_inputs(self) -> None:
         """A column that is both levels and something else is declared as the latter."""
         layout = self._fitted.layout
-        for column in layout.columns:
+        for column in self._columns.values():
             declare = partial(self._graph.input, column.name)
             match column.kind:
                 case "category" if self._codes.level_type(column) == "text":
@@ -111,6 +111,11 @@ class OnnxTerms:
             coef = np.vstack([addend.coef for addend in dense])
             present, gaps = self._centred_product(graph("Concat", *values, axis=1), centre, coef)
             yield graph("Add", present, graph("MatMul", gaps, np.vstack([addend.missing for addend in dense])))
+        if offset := offset_column(self._fitted):
+            declared = self._columns[offset.name]
+            if declared.kind == "category" and self._codes.level_type(declared) == "text":
+                raise refusal("ONNX", "an offset that is also a category of text", [offset.name])
+            yield graph.column(self._value(offset))
 
     def _centred_product(self, values: str, centre: np.ndarray, coef: np.ndarray) -> tuple[str, str]:
         """Return what the values that are present add, and 1 for each that is not."""

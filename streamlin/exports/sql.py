@@ -7,7 +7,7 @@ import csv
 from collections.abc import Callable, Sequence
 
 from streamlin.errors import UsageError
-from streamlin.exports.coefficients import refusal
+from streamlin.exports.coefficients import input_columns, refusal
 from streamlin.exports.dialects import Dialect, call, chain, real
 from streamlin.exports.sql_stages import Stages, select
 from streamlin.exports.sql_terms import SqlTerms
@@ -20,7 +20,7 @@ _LOWEST_EXPONENT = -700
 
 def to_sql(fitted: Fitted, dialect: Dialect, table: str, keep: Sequence[str]) -> str:
     outputs = [*keep, *output_names(fitted)]
-    _refuse_twins([column.name for column in fitted.layout.columns], dialect.identity, dialect)
+    _refuse_twins([column.name for column in input_columns(fitted)], dialect.identity, dialect)
     _refuse_twins(outputs, dialect.stored, dialect)
     if len(outputs) > dialect.most_columns:
         raise UsageError(
@@ -93,7 +93,5 @@ def _scores(fitted: Fitted, dialect: Dialect, table: str, kept: dict[str, str], 
     terms = SqlTerms(fitted, dialect, stages)
     summands = terms.summands()
     bases = [f"CAST({real(base)} AS {dialect.double})" for base in fitted.theta[0]]
-    if faults := terms.faults():
-        bases = [f"CASE WHEN {chain(' OR ', faults)} THEN NULL ELSE {base} END" for base in bases]
     columns = {alias: stages.column(name) for alias, name in kept.items()}
-    return stages.query(table, columns, dict(zip(scores, bases, strict=True)), summands)
+    return stages.query(table, columns, dict(zip(scores, bases, strict=True)), summands, terms.faults())

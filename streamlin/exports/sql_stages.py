@@ -64,13 +64,19 @@ class Stages:
             self._depth[name] = 1 + max((self._depth.get(used, -1) for used in _names_in([sql])), default=-1)
         return _reference(self._names[sql])
 
-    def query(self, table: str, kept: Stage, bases: Stage, summands: Sequence[Summand]) -> str:
-        """Return a query of `table` for the kept values, and then for each base plus its summands."""
-        direct = []
-        staged = []
+    def query(self, table: str, kept: Stage, bases: Stage, summands: Sequence[Summand], faults: Sequence[str]) -> str:
+        """Return a query of `table` for the kept values, and then for each base plus its summands.
+
+        `faults` are conditions on the table's columns. A row that meets any has NULL for its sums.
+        """
+        direct: list[Summand] = []
+        staged: list[Summand] = []
         for summand in summands:
             (direct if _names_in(summand.by_score) <= self._columns.keys() else staged).append(summand)
-        stages = [self._columns | _sums(bases, direct)]
+        sums = _sums(bases, direct)
+        if faults:
+            sums = {score: f"CASE WHEN {chain(' OR ', faults)} THEN NULL ELSE {sql} END" for score, sql in sums.items()}
+        stages = [self._columns | sums]
         running = {score: _reference(score) for score in bases}
         for batch, values in self._batches(staged, _names_in(kept.values()), len(bases)):
             by_depth: dict[int, Stage] = {}

@@ -8,7 +8,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from streamlin.exports.codes import CYCLES, Codes, Corner
-from streamlin.exports.coefficients import Addend, addends_of, refusal
+from streamlin.exports.coefficients import Addend, addends_of, input_columns, offset_column, refusal
 from streamlin.exports.comparisons import missing_numbers, tolerant_edges
 from streamlin.exports.dialects import Dialect, call, chain, real
 from streamlin.exports.hashing import LEVEL_HASHES, WORDS, seed_of
@@ -70,6 +70,16 @@ class SqlTerms:
         self._unhashable: list[str] = []  # conditions under which a row's level cannot be hashed
 
     def summands(self) -> list[Summand]:
+        self._check_buckets()
+        summands = [Summand(addend.term, self._by_score(addend)) for addend in self._addends]
+        if self._unhashable:
+            void = f"CASE WHEN {chain(' OR ', list(dict.fromkeys(self._unhashable)))} THEN NULL ELSE 0 END"
+            summands.append(Summand("hashing", [self._share(void)] * self._fitted.theta.shape[1]))
+        if offset := offset_column(self._fitted):
+            summands.append(Summand(offset.name, [self._number(offset)]))
+        return summands
+
+    def _check_buckets(self) -> None:
         sizes = {
             addend.term: addend.coef.size * len(self._hashed(addend.term, addend.primitive.factor)[0])
             for addend in self._addends
@@ -78,16 +88,11 @@ class SqlTerms:
         if sum(sizes.values()) > _MOST_BUCKETS:
             what = f"hashed terms that need {sum(sizes.values()):,} numbers, when the limit is {_MOST_BUCKETS:,}"
             raise refusal("SQL", what, list(sizes), "Use --to json, or fit with fewer --hash-bits.")
-        summands = [Summand(addend.term, self._by_score(addend)) for addend in self._addends]
-        if self._unhashable:
-            void = f"CASE WHEN {chain(' OR ', list(dict.fromkeys(self._unhashable)))} THEN NULL ELSE 0 END"
-            summands.append(Summand(next(iter(sizes)), [self._share(void)] * self._fitted.theta.shape[1]))
-        return summands
 
     def faults(self) -> list[str]:
         """Return conditions for a row that `predict` would refuse."""
         faults = []
-        for column in self._fitted.layout.columns:
+        for column in input_columns(self._fitted):
             holds_numbers = column.kind == "category" and self._codes.level_type(column) == "number"
             read_as = replace(column, kind="number") if holds_numbers else column
             if fault := self._dialect.unreadable(self._column(column.name), read_as):

@@ -138,15 +138,15 @@ def test_more_shared_values_than_a_query_may_have_columns(database):
 
 def hashed_rows():
     texts = [*AWKWARD, *("abcdefghi"[:length] for length in range(10)), None]
-    rows = len(texts)
+    rows, place = len(texts), np.arange(len(texts))
     random = np.random.default_rng(0)
     return pa.table({
         "c": texts,
-        "n": pa.array(random.integers(-(2**62), 2**62, rows) >> random.integers(0, 62, rows), mask=np.arange(rows) == 3),
+        "n": pa.array(random.integers(-(2**62), 2**62, rows) >> random.integers(0, 62, rows), mask=place == 3),
         "b": ([True, False, None] * rows)[:rows],
-        "x": pa.array(random.normal(size=rows), mask=np.arange(rows) == 5),
+        "x": pa.array(random.normal(size=rows), mask=place == 5),
         "z": random.normal(size=rows),
-        "d": pa.array(random.integers(-900, 900, rows).astype("datetime64[D]"), mask=np.arange(rows) == 7),
+        "d": pa.array(random.integers(-900, 900, rows).astype("datetime64[D]"), mask=place == 7),
     })  # fmt: skip
 
 
@@ -156,7 +156,7 @@ def of_hashed(text, **options):
 
 @pytest.mark.parametrize(("classes", "separate"), [((0, 1), False), ((0, 1, 2), True)])
 def test_hashed_products_of_numbered_levels(runtime, classes, separate):
-    text = "curve(x, -1, 0, 1):curve(z, -1, 1), category(c, 'Oslo', 'abc'):date(d):x, bins(z, 0):weekday(d)"
+    text = "curve(x, -1, 0, 1):curve(z, -1, 1), category(c, 'Oslo', '', '<missing>'):date(d):x, bins(z, 0):weekday(d)"
     runtime.assert_matches_predict(of_hashed(text, classes=classes, separate_buckets=separate), hashed_rows())
 
 
@@ -181,6 +181,21 @@ def test_sqlite_in_utf16_reads_coefficients_and_gives_no_hash():
         _, *probabilities = database.execute(curve.export("sql", dialect="sqlite")).fetchone()
         assert probabilities == pytest.approx(curve.predict_proba(pa.table({"x": [1.25]}))[0])
         assert database.execute(hashed.export("sql", dialect="sqlite")).fetchone() == (None, None, None)
+
+
+@pytest.mark.parametrize(("model", "target"), [("logistic", "bool"), ("linear", "amount")])
+def test_an_offset(runtime, model, target):
+    data = every_kind(0, ["Oslo", "Lima"])
+    with_offset = streamlin.fit(data, target=target, model=model, features=["number", "city"], offset="complete")
+    runtime.assert_matches_predict(with_offset, data[:50])
+    assert json.loads(with_offset.export("json"))["version"] == 2
+
+
+def test_an_offset_that_a_term_reads_too(runtime):
+    model = of_grids(parsed("curve(x, 0, 1, 2)"), offset="x", reading=Reading(na=("-9",), missing_numbers=(-9.0,)))
+    runtime.assert_matches_predict(model, pa.table({"x": [-1, 0.5, 3]}))
+    *_, probabilities = runtime.run(runtime.export(model), pa.table({"x": [1, None, np.nan, -9]})).values()
+    assert np.isnan(np.array(probabilities, float)).tolist() == [False, True, True, True]
 
 
 def test_a_table_named_like_a_stage(database):
