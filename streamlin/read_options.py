@@ -73,6 +73,8 @@ class ReadOptions:
     skip_bad_rows: bool = field(default=False, repr=False)
     # This is no option: it is how the model that will score the data read its own.
     trained: Reading = field(default=Reading(), repr=False, compare=False)
+    # Nor is this: the rows of a pipe are wanted as they arrive, even in small batches.
+    live: bool = field(default=False, repr=False, compare=False)
 
     def given(self) -> list[str]:
         """The names of the options that are not at their defaults."""

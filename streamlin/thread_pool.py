@@ -56,14 +56,23 @@ class ThreadPool:
         return future
 
     def futures(
-        self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        ahead: int | None = None,
+        ready: Callable[[], bool] | None = None,
     ) -> Iterator[Future[Result]]:
-        """Yield a future for each item, while `ahead` later ones are under way: by default, one for each thread."""
+        """Yield a future for each item, while `ahead` later ones are under way: by default, one for each thread.
+
+        `ready` tells whether the next item can be had without a wait. No future is held back during one.
+        """
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:
                 pending.append(self.submit(partial(function, item)))
                 if len(pending) > (ahead or self._threads):
+                    yield pending.popleft()
+                while pending and ready is not None and not ready():
                     yield pending.popleft()
         except Exception as error:  # an earlier item's own error must come first
             pending.append(Future())
@@ -72,12 +81,16 @@ class ThreadPool:
             yield pending.popleft()
 
     def map(
-        self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        ahead: int | None = None,
+        ready: Callable[[], bool] | None = None,
     ) -> Iterator[Result]:
         """A pool of one thread leaves the work to the caller."""
         if self._threads == 1:
             return map(function, items)
-        return (future.result() for future in self.futures(function, items, ahead))
+        return (future.result() for future in self.futures(function, items, ahead, ready))
 
     def results(self, futures: Sequence[Future[Result]]) -> list[Result]:
         """Do tasks while waiting for these. The tasks that they come after must be done."""

@@ -115,26 +115,50 @@ class Model:
         return self._gathered("transform", data, options, projector_of(self._fitted, components), np.transpose)
 
     def predict_batches(
-        self, data: Any, keep: str | Sequence[str] = (), *, threshold: float | None = None, **options: Any
+        self,
+        data: Any,
+        keep: str | Sequence[str] = (),
+        *,
+        threshold: float | None = None,
+        top: int | None = None,
+        explain: int | None = None,
+        **options: Any,
     ) -> Iterator[pa.RecordBatch]:
-        """The output of `streamlin predict` as Arrow batches, in order and in flat memory."""
+        """The output of `streamlin predict` as Arrow batches, in order and in flat memory.
+
+        `top` gives only so many classes, the likeliest first. `explain` adds so many reasons for each score.
+        """
+        from streamlin.scoring.top import checked_top
+
         try:
             kept = column_names(keep or ())
         except ValueError:
             raise UsageError(f"keep must be column names, not {keep!r}.") from None
         return self._batches(
-            data, kept, scorer_of(self._fitted, threshold), *_parsed("predict_batches", options, self._fitted)
+            data,
+            kept,
+            scorer_of(self._fitted, threshold),
+            checked_top(self._fitted, top),
+            explain,
+            *_parsed("predict_batches", options, self._fitted),
         )
 
     def _batches(
-        self, data: Any, keep: Sequence[str], scorer: Scorer, run: RunOptions, read: ReadOptions
+        self,
+        data: Any,
+        keep: Sequence[str],
+        scorer: Scorer,
+        top: int | None,
+        explain: int | None,
+        run: RunOptions,
+        read: ReadOptions,
     ) -> Iterator[pa.RecordBatch]:
         from streamlin.scoring.columns import OutputColumns
         from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored
 
         with _opened(data, None, read, stacklevel=4) as (source, listener), cluster_for(run, source) as cluster:
-            scoring, source = Scoring.of(self._fitted, scorer, source, keep)
-            columns = OutputColumns.of_predictions(self._fitted, scoring, source)
+            scoring, source = Scoring.of(self._fitted, scorer, source, keep, explain=explain)
+            columns = OutputColumns.of_predictions(self._fitted, scoring, source, top)
             yield from ProgressRelay("Predicting", listener, self._fitted).follow(
                 scored(scoring, columns, source, run, cluster), source
             )

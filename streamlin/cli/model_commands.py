@@ -38,18 +38,27 @@ def _write_rows(
     output = None if output == "-" else output
     if output is not None and (not output or os.path.isfile(output)):
         check_writable(output, [model_file])
+    # A file appears only once it is whole, but whoever reads a pipe may be waiting for each answer.
+    live = output is None or (os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output))
     # A bar would be drawn over rows that go to the same terminal, also by way of `head`.
-    with open_data(data, keywords, fitted) as source, Reporter(bar=output is not None or stdout_is_file()) as reporter:
+    with (
+        open_data(data, keywords, fitted, live) as source,
+        Reporter(bar=output is not None or stdout_is_file()) as reporter,
+    ):
         rows = write(fitted, source, run, reporter, output, keep=column_names(keep or ""), **keywords)
     if output is not None:
         say(f"Wrote {counted(rows, 'row')} to {output}")
 
 
 @command(
-    MODEL, DATA, *_ROWS_OUT, _THRESHOLD, *_SCANNING,
+    MODEL, DATA, *_ROWS_OUT, _THRESHOLD,
+    option("--top", "K", "Write only the K likeliest classes, as class_1, p_1, ...", type=int),
+    option("--explain", "N", "Add the N terms that move each score most, as reason_1, effect_1, ...", type=int),
+    *_SCANNING,
     examples="""
     streamlin predict data.streamlin new.parquet --keep id -o scores.parquet
     streamlin predict data.streamlin new.csv --threshold 0.3 | head
+    streamlin predict data.streamlin new.csv --keep id --explain 3
     """,
 )  # fmt: skip
 def predict(**keywords: Any) -> None:

@@ -35,13 +35,15 @@ def default_model_file(location: str) -> str:
 
 
 @contextmanager
-def open_data(data: Sequence[str], keywords: dict[str, Any], model: "Fitted | None" = None) -> Iterator["Source"]:
+def open_data(
+    data: Sequence[str], keywords: dict[str, Any], model: "Fitted | None" = None, live: bool = False
+) -> Iterator["Source"]:
     """Open the data with the reading options, which are removed from `keywords`. `model` will score the data."""
     from streamlin.sources import open_source
 
     read = take(ReadOptions, keywords)
     if model is not None:
-        read = replace(read, trained=model.design.reading)
+        read = replace(read, trained=model.design.reading, live=live and len(data) == 1)
     with open_source(list(data), read=read) as source:
         yield source
 

@@ -128,8 +128,8 @@ def known_rows(scorer: Scorer, block: Block) -> tuple[slice | np.ndarray, np.nda
 
 
 def class_scores(scores: np.ndarray) -> np.ndarray:
-    """Return a row of scores for each class, also where two classes have one between them."""
-    return np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+    """Return a row of scores for each class, also where two classes have one, which is towards the second."""
+    return np.vstack([-scores, scores]) if len(scores) == 1 else scores
 
 
 def _places(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

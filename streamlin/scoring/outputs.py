@@ -26,6 +26,7 @@ from streamlin.runners.scan import pieces
 from streamlin.runners.threads import ThreadRunner
 from streamlin.scoring.columns import OutputColumns
 from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored
+from streamlin.scoring.top import checked_top
 from streamlin.scoring.writers import check_folder, part_name, replacing_folder, write_arrow, write_parquet
 from streamlin.sources import Source, Split
 
@@ -46,11 +47,14 @@ def write_predictions(
     *,
     keep: Sequence[str] = (),
     threshold: float | None = None,
+    top: int | None = None,
+    explain: int | None = None,
 ) -> int:
     """Write to the file or folder `output`, or as CSV to standard output. Return the number of rows."""
     scorer = scorer_of(fitted, threshold)
-    columns = partial(OutputColumns.of_predictions, fitted)
-    return _write(fitted, scorer, columns, source, run, ProgressRelay("Predicting", listener, fitted), output, keep)
+    columns = partial(OutputColumns.of_predictions, fitted, top=checked_top(fitted, top))
+    relay = ProgressRelay("Predicting", listener, fitted)
+    return _write(fitted, scorer, columns, source, run, relay, output, keep, explain)
 
 
 def write_coordinates(
@@ -78,10 +82,11 @@ def _write(
     relay: ProgressRelay,
     output: str | None,
     keep: Sequence[str],
+    explain: int | None = None,
 ) -> int:
     with cluster_for(run, source) as cluster:
         kind = _kind(output, source, remote=cluster is not None)
-        scoring, source = Scoring.of(fitted, scorer, source, keep, as_written=kind in _DELIMITERS)
+        scoring, source = Scoring.of(fitted, scorer, source, keep, as_written=kind in _DELIMITERS, explain=explain)
         columns = columns_of(scoring, source)
 
         @contextmanager

@@ -26,7 +26,9 @@ from streamlin.runners.budget import Budget, Needs
 from streamlin.runners.heap import giving_back
 from streamlin.runners.opening import open_runner
 from streamlin.runners.stream import pieces
+from streamlin.scoring.reasons import Explainer
 from streamlin.sources import Source, Split
+from streamlin.sources.live import live_pipe_of
 from streamlin.thread_pool import ThreadPool
 
 # A task holds its results until their turn comes. A split with more than this goes a batch at a time.
@@ -36,7 +38,8 @@ _PLAIN_CELLS, _PLAIN_SIZE = 1 << 18, 1e100
 _VALUE_BYTES, _KEPT_BYTES = 8, 32
 
 Result = TypeVar("Result")
-# What a caller makes of a batch's scores and kept columns. It runs in the task, so it must pickle.
+# What a caller makes of a batch's scores and further columns: those kept, then any reasons.
+# It runs in the task, so it must pickle.
 Finish = Callable[[np.ndarray, list[pa.Array]], Result]
 
 
@@ -46,12 +49,20 @@ class Scoring:
 
     encoder: Encoder
     scorer: Scorer
+    explainer: Explainer | None = None
 
     @classmethod
     def of(
-        cls, fitted: Fitted, scorer: Scorer, source: Source, keep: Sequence[str] = (), as_written: bool = False
+        cls,
+        fitted: Fitted,
+        scorer: Scorer,
+        source: Source,
+        keep: Sequence[str] = (),
+        as_written: bool = False,
+        explain: int | None = None,
     ) -> tuple["Scoring", Source]:
         """Also gives the source as the model reads it. `as_written` keeps a text file's cells as text."""
+        explainer = None if explain is None else Explainer.of(fitted, explain)
         encoder = Encoder(
             design=fitted.design,
             layout=fitted.layout,
@@ -67,18 +78,21 @@ class Scoring:
         else:
             floats = [name for name in copied if source.schema.field(name).type == pa.float64()]
             source = with_codes_as_text(source, floats, are_long_ids)
-        return cls(encoder, scorer), source
+        return cls(encoder, scorer, explainer), source
 
     @property
     def row_bytes(self) -> int:
-        return _VALUE_BYTES * (self.scorer.theta.shape[1] + 2) + _KEPT_BYTES * len(self.encoder.carried)
+        further = len(self.encoder.carried) + (self.explainer.count if self.explainer else 0)
+        return _VALUE_BYTES * (self.scorer.theta.shape[1] + 2) + _KEPT_BYTES * further
 
     def each(self, finish: Finish[Result], found: Iterable[Piece]) -> Iterator[tuple[Result, Tally]]:
         for piece in found:
             block, tally = self.encoder.encode(piece)
             if block is not None:
+                scores = self.scorer.scores(block)
                 kept = [piece.batch.column(name) for name in self.encoder.carried]
-                yield finish(self.scorer.scores(block), kept), tally
+                reasons = self.explainer.columns(block, scores) if self.explainer else []
+                yield finish(scores, kept + reasons), tally
 
     def of_splits(self, finish: Finish[Result], splits: Sequence[Split]) -> list[tuple[Result, Tally]]:
         return list(self.each(finish, pieces(splits, self.encoder)))
@@ -102,10 +116,12 @@ class Scoring:
         held = min(_TASK_BYTES, self.row_bytes * max(largest, self.encoder.batch_rows))
         needs = Needs.of(source, self.encoder)
         budget.reserve(replace(needs, reading=needs.reading + 2 * held))
-        # Working ahead would hold back the answers to a live feed until more of it came.
-        live = not (source.repeatable or source.parsed)
-        with giving_back(), ThreadPool(1 if live else budget.threads) as pool:
-            for results in pool.map(lambda task: list(self.each(finish, pool.stoppable(task))), self._tasks(source)):
+        # Working ahead would hold back the answers to a stream until more of it came. A live pipe says when it would.
+        in_step = not (source.repeatable or source.parsed)
+        ready = live.keeps_coming if (live := live_pipe_of(source)) else None
+        with giving_back(), ThreadPool(1 if in_step else budget.threads) as pool:
+            tasks = self._tasks(source)
+            for results in pool.map(lambda task: list(self.each(finish, pool.stoppable(task))), tasks, ready=ready):
                 yield from results
 
     def _tasks(self, source: Source) -> Iterator[Iterable[Piece]]:
@@ -180,5 +196,6 @@ class ProgressRelay:
                 yield result
         source.check_unchanged()
         times, unseen = time_warnings(self.fitted.design, source), unseen_warnings([self.fitted], self.tally)
-        for warning in (*bad_row_warnings(self.tally.bad_rows), *times, *unseen):
+        bad_rows = self.tally.bad_rows + (live.last_bad_rows if (live := live_pipe_of(source)) else 0)
+        for warning in (*bad_row_warnings(bad_rows), *times, *unseen):
             self.listener.warn(warning)

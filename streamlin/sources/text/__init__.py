@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamlin.errors import DataError, UsageError
 from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Source
+from streamlin.sources.live import LivePipe
 from streamlin.sources.text.dates import check_date_format
 from streamlin.sources.text.delimited import DelimitedSource, Preview
 from streamlin.sources.text.dialect import Dialect, find_delimiter
@@ -33,6 +34,7 @@ def open_text(
     read: ReadOptions,
     *,
     once: bool = False,
+    live: LivePipe | None = None,
 ) -> Source:
     """Open one text file as a source of one split.
 
@@ -41,7 +43,7 @@ def open_text(
     """
     read = _checked(read)
     try:
-        return _opened(Feed(opener, origin, read.encoding, read.skip_rows, once), format, read)
+        return _opened(Feed(opener, origin, read.encoding, read.skip_rows, once, live), format, read)
     except DataError as error:
         if hint := read.trained.hint():
             raise DataError(f"{error}{hint}") from error

@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from streamlin.errors import DataError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.read_options import CELL_OPTIONS, FILE_OPTIONS, Reading, ReadOptions
 from streamlin.sources.base import BAD_ROWS, INDEX_KEY, ColumnError, Kind, Source
+from streamlin.sources.live import LivePipe
 from streamlin.sources.text import dates, header
 from streamlin.sources.text.cells import BadCell, ColumnFormat, Spelling, numbers_among
 from streamlin.sources.text.compute import joined, matches
@@ -29,7 +29,7 @@ from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
 # How far to look for the first values of a column that begins empty. A stream must keep all that it shows.
 _SEARCH_BYTES = 256 << 20
 _STREAM_SEARCH_BYTES = 32 << 20
-_PREVIEW_LINES = 50
+_PREVIEW_LINES = 51
 _PREVIEW_BYTES = 8 << 20
 
 
@@ -48,7 +48,7 @@ class DelimitedSplit(TextSplit):
             raise DataError(self.header_ambiguity)
         with closing(self._batches([name for name in columns if name != BAD_ROWS], peek)) as found:
             if BAD_ROWS in columns:
-                yield from (batch.select(columns) for batch in _with_counts(found))
+                yield from (batch.select(columns) for batch in _with_counts(found, self.feed.live))
             else:
                 yield from (batch for batch, _ in found)
 
@@ -59,7 +59,7 @@ class DelimitedSplit(TextSplit):
         rows = 0
         jobs = (partial(self._convert, segment, list(wanted.values())) for segment in self.segments(peek=peek))
         try:
-            for arrays, bad_rows in (job() for job in jobs) if peek else run_ahead(jobs):
+            for arrays, bad_rows in (job() for job in jobs) if peek else run_ahead(jobs, self.feed):
                 for place, (name, column) in enumerate(wanted.items()):
                     if arrays[place].type == column.type:
                         continue
@@ -82,7 +82,7 @@ class DelimitedSplit(TextSplit):
         before_header = self.has_header
         names = b""
         # Each column costs a fixed time in each segment, so wide tables take longer segments.
-        segments = _merged(self.feed.segments(peek=peek), min(1 + len(self.columns) // 256, 8))
+        segments = _merged(self.feed.segments(peek=peek), min(1 + len(self.columns) // 256, 8), self.feed.live)
         for segment in self.dialect.whole_records(segments):
             if before_header:
                 end = self.dialect.end_of_first_row(segment.data)
@@ -143,10 +143,13 @@ class Preview:
     @classmethod
     def take(cls, feed: Feed, read: ReadOptions, dialect: Dialect) -> "Preview":
         top = Segment(b"", 0)
+        lines = _PREVIEW_LINES
+        if feed.live:  # It waits only for the first row.
+            lines = 0 if read.header is False or (read.header is None and read.trained.unnamed_columns) else 1
         with closing(feed.segments(peek=True)) as segments:
             for segment in dialect.whole_records(segments):
                 top = Segment(top.data + segment.data, top.line) if top.data.strip() else segment
-                if len(top.data) > _PREVIEW_BYTES or count_lines(top.data.strip()) > _PREVIEW_LINES:
+                if len(top.data) > _PREVIEW_BYTES or (top.data.strip() and count_lines(top.data.strip()) >= lines):
                     break
         known_header = read.trained.header if read.header is None else read.header
         top, width, cells_per_row = header.measure(dialect, top, bool(known_header))
@@ -207,7 +210,9 @@ class Preview:
     ) -> DelimitedSplit:
         names = list(split.columns)
         unsettled = [place for place, name in enumerate(names) if kinds.get(name) in (None, "time")]
-        seen_all = self._find_late_values(split, profiles, unsettled)
+        # A live feed waits only for the first value of a time that is needed, which tells whether it has a zone.
+        awaited = [place for place in unsettled if names[place] in kinds or not self.feed.live]
+        seen_all = self._find_late_values(split, profiles, awaited) and awaited == unsettled
         columns = {}
         for place, (name, profile) in enumerate(zip(names, profiles, strict=True)):
             given = kinds.get(name)
@@ -246,8 +251,11 @@ class Preview:
         return True
 
 
-def _with_counts(found: Iterator[tuple[pa.RecordBatch, int]]) -> Iterator[pa.RecordBatch]:
-    """Add the column BAD_ROWS. Each batch waits for the next, since the last may have no row to hold a count."""
+def _with_counts(found: Iterator[tuple[pa.RecordBatch, int]], live: LivePipe | None) -> Iterator[pa.RecordBatch]:
+    """Add the column BAD_ROWS. Each batch waits for the next, since the last may have no row to hold a count.
+
+    A live pipe's batches cannot wait, so the pipe itself holds what is left to count.
+    """
 
     def counting(batch: pa.RecordBatch, bad_rows: int) -> pa.RecordBatch:
         counts = np.zeros(batch.num_rows, np.int64)
@@ -263,12 +271,20 @@ def _with_counts(found: Iterator[tuple[pa.RecordBatch, int]]) -> Iterator[pa.Rec
                 uncounted = 0
             held = batch
         uncounted += bad_rows
+        if live and held is not None:
+            yield counting(held, uncounted)
+            held, uncounted = None, 0
+    if live:
+        live.last_bad_rows = uncounted
     if held is not None:
         yield counting(held, uncounted)
 
 
-def _merged(segments: Iterator[Segment], count: int) -> Iterator[Segment]:
-    while group := list(islice(segments, count)):
+def _merged(segments: Iterator[Segment], count: int, live: LivePipe | None) -> Iterator[Segment]:
+    for first in segments:
+        group = [first]
+        while len(group) < count and (live is None or live.keeps_coming()) and (more := next(segments, None)):
+            group.append(more)
         yield Segment(b"".join(segment.data for segment in group), group[0].line)
 
 

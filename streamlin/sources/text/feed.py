@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_LINE_BYTES
+from streamlin.sources.live import LivePipe
 
 SEGMENT_BYTES = 1 << 20
 # Types are judged on the first segment. It is smaller, so that opening many files stays quick.
@@ -52,6 +53,13 @@ def decoded(segment: Segment, origin: str) -> str:
         raise DataError(f"{origin}, line {line}: this is not UTF-8 text; {_ENCODING_ADVICE}.") from None
 
 
+def _buffers(stream: pa.NativeFile) -> Iterator[bytes]:
+    size = FIRST_SEGMENT_BYTES
+    while buffer := stream.read(size):
+        yield buffer
+        size = SEGMENT_BYTES
+
+
 @dataclass
 class Feed:
     """The text of a file or, with `once`, of a stream that cannot be rewound."""
@@ -61,6 +69,7 @@ class Feed:
     encoding: str | None
     skip_rows: int
     once: bool
+    live: LivePipe | None = None  # what `opener` reads, if its lines are wanted as they arrive
 
     def __post_init__(self) -> None:
         self._stream: Generator[bytes] | None = None
@@ -105,11 +114,11 @@ class Feed:
     def _read(self) -> Generator[bytes]:
         try:
             with self.opener() as raw:
-                stream = pa.transcoding_input_stream(raw, self.encoding or "utf-8", "utf-8")
-                size = FIRST_SEGMENT_BYTES
-                while buffer := stream.read(size):
-                    yield buffer
-                    size = SEGMENT_BYTES
+                if self.live and self.encoding:
+                    # Arrow's transcoder waits until it can fill a read.
+                    yield from map(str.encode, codecs.iterdecode(_buffers(raw), self.encoding))
+                else:
+                    yield from _buffers(pa.transcoding_input_stream(raw, self.encoding or "utf-8", "utf-8"))
         except UnicodeError:
             raise DataError(f"{self.origin} is not {self.encoding} text; {_ENCODING_ADVICE}.") from None
         except (OSError, EOFError, pa.ArrowInvalid) as error:

@@ -117,7 +117,7 @@ class LibsvmSplit(TextSplit):
     def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
         label_type = self.schema.field(LABEL).type
         jobs = (partial(parse_segment, segment, self.origin) for segment in self.feed.segments(peek=peek))
-        for labels, features in (job() for job in jobs) if peek else run_ahead(jobs):
+        for labels, features in (job() for job in jobs) if peek else run_ahead(jobs, self.feed):
             if try_cast(labels, label_type) is None:
                 label_type = pa.float64()
             arrays = [labels.cast(label_type), features]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import BAD_ROWS, Source, Split
+from streamlin.sources.live import LivePipe
 from streamlin.sources.text.feed import Feed, shown
 from streamlin.thread_pool import ThreadPool
 
@@ -19,10 +20,14 @@ T = TypeVar("T")
 _BLOCKS_AHEAD = 4
 
 
-def run_ahead(jobs: Iterable[Callable[[], T]]) -> Generator[T]:
-    """The results of `jobs` in order, worked out on threads. Errors come in order too."""
+def run_ahead(jobs: Iterable[Callable[[], T]], feed: Feed | None = None) -> Generator[T]:
+    """The results of `jobs` in order, worked out on threads. Errors come in order too.
+
+    If the jobs come from a live `feed`, no result waits for text that has yet to arrive.
+    """
+    ready = feed.live.keeps_coming if feed and feed.live else None
     with ThreadPool(min(_BLOCKS_AHEAD, pa.cpu_count())) as pool:
-        for future in pool.futures(lambda job: job(), jobs, _BLOCKS_AHEAD):
+        for future in pool.futures(lambda job: job(), jobs, _BLOCKS_AHEAD, ready):
             yield future.result()
 
 
@@ -30,6 +35,10 @@ def run_ahead(jobs: Iterable[Callable[[], T]]) -> Generator[T]:
 class TextSplit(Split):
     feed: Feed
     schema: pa.Schema
+
+    @property
+    def live(self) -> LivePipe | None:
+        return self.feed.live
 
     @abstractmethod
     def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:

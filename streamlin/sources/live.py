@@ -1,0 +1,87 @@
+"""A pipe whose reader answers as the rows arrive, and so cannot wait for a whole segment of them."""
+
+import io
+import os
+import select
+import time
+from typing import Any, Self
+
+from streamlin.sources.base import Source
+from streamlin.sources.wrapper import WrappedSplit
+
+# A read gives what it has after this long, or sooner if the writer pauses.
+_LONGEST_WAIT, _PAUSE = 0.25, 0.02
+_FULL_BYTES = 1 << 20
+
+
+class LivePipe(io.RawIOBase):
+    """A fast writer fills every read, so it is read in the same segments as a file."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._held = bytearray()
+        self._ended = False
+        self._gathered = False  # since the last read
+        # Bad rows after the last good one, which no batch was left to count.
+        self.last_bad_rows = 0
+
+    @classmethod
+    def of(cls, stream: Any) -> Self | None:
+        """Return None for a stream that the system cannot watch."""
+        try:
+            stream.fileno()
+        except (OSError, AttributeError):
+            return None
+        return cls(stream) if os.name == "posix" else None
+
+    def readable(self) -> bool:
+        return True
+
+    def peek(self, size: int) -> bytes:
+        """The first rows decide the types of the columns, so they get the longest wait."""
+        self._take()
+        self._gather(_LONGEST_WAIT)
+        return bytes(self._held[:size])
+
+    def read(self, size: int | None = -1) -> bytes:
+        if not self._held:
+            self._take()
+            self._gathered = False
+        self._gather(_PAUSE)
+        self._gathered = False
+        return self.read1(len(self._held) if size is None or size < 0 else size)
+
+    def read1(self, size: int) -> bytes:
+        """Return what there is without waiting for more, for a format that knows how much it needs."""
+        if not self._held:
+            self._take()
+        data = bytes(memoryview(self._held)[:size])
+        del self._held[:size]
+        return data
+
+    def keeps_coming(self) -> bool:
+        """Whether the next read is full already. If not, what is under way should be finished before it."""
+        self._gather(_PAUSE)
+        return len(self._held) >= _FULL_BYTES or self._ended
+
+    def _gather(self, pause: float) -> None:
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while not (self._gathered or self._ended) and len(self._held) < _FULL_BYTES:
+            left = deadline - time.monotonic()
+            if left <= 0 or not select.select([self._stream], [], [], min(pause, left))[0]:
+                break
+            self._take()
+        self._gathered = True
+
+    def _take(self) -> None:
+        if not self._ended:
+            piece = self._stream.read1(1 << 16)
+            self._held += piece
+            self._ended = not piece
+
+
+def live_pipe_of(source: Source) -> LivePipe | None:
+    split = None if source.repeatable else source.splits[0]
+    while isinstance(split, WrappedSplit):
+        split = split.inner
+    return getattr(split, "live", None)
