@@ -43,6 +43,7 @@ CASES = [
     Case("hash", "city", {"hash": "code", "hash_bits": 3}),
     Case("hash_bits", 2, {"hash": "city", "hash_bits": 3}),
     Case("hash_bits", 2, {"exclude": "city"}, refused=METHODS),
+    Case("terms", "a * b"),
     Case("alpha", 0.1, refused=("lda",)),
     Case("alpha", "auto", refused=("lda", *ONLINE)),
     Case("alpha", 0, {}, ("lda",), ("least-squares", "linear", "perceptron"), because="it is their default"),

@@ -32,7 +32,7 @@ from streamlin.options import FitOptions, flag, refuse_leftovers, take
 from streamlin.read_options import ReadOptions
 from streamlin.runners.base import one_blas_thread
 from streamlin.runners.budget import usable_memory
-from streamlin.runners.mixing import Mixer, Plan
+from streamlin.runners.mixing import Mixer, MixingOrder
 from streamlin.sources import Source, is_index, open_source
 from streamlin.states.moments import Moments
 from streamlin.terms.base import Term
@@ -255,8 +255,8 @@ def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
     encoder, source = _bound(learnt, source, weighted)
     warnings = tuple(dict.fromkeys((*learnt.warnings, *time_warnings(encoder.design, source))))
     mixed = isinstance(state, Online) and learnt.options.shuffle
-    plan = Plan.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
-    with closing(Mixer(plan, encoder)) as mixer:
+    order = MixingOrder.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
+    with closing(Mixer(order, encoder)) as mixer:
         for buffer in mixer:
             if not buffer.last and state is before.state:
                 state = deepcopy(state)

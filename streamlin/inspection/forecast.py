@@ -18,7 +18,7 @@ from streamlin.learners.job import check_trainable
 from streamlin.learners.planning import plan_fit
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners.budget import Budget, Needs
-from streamlin.runners.scan import encoded
+from streamlin.runners.stream import encoded
 from streamlin.terms.primitives import Level
 
 

@@ -58,8 +58,17 @@ class Job:
         copy = self.cleanup.enter_context(spool(self.source, self.encoder.inputs, self.listener.advance))
         return replace(self, source=copy)
 
-    def make_repeatable(self) -> None:
-        self.source = self.repeatable().source
+    @property
+    def rereads(self) -> bool:
+        """Whether the fit reads rows again or out of their order, and so works on the result of `repeatable`."""
+        options, source = self.options, self.source
+        if self.design.holdout is not None or options.class_weight or (options.passes or 1) > 1:
+            return True
+        if self.design.reading.skip_bad_rows and not source.repeatable:
+            return True
+        if options.method.is_online:
+            return options.shuffle and source.parsed and source.repeatable
+        return not options.method.is_one_pass
 
 
 def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[Level]) -> None:

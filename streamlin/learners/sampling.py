@@ -9,7 +9,7 @@ from streamlin.blocks.block import Block
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder, Piece
-from streamlin.runners.scan import encoded, pieces
+from streamlin.runners.stream import encoded, pieces
 from streamlin.sources import Source
 
 # Values by column, all of one length, with NaN for a missing one.

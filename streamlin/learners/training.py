@@ -110,10 +110,7 @@ def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
     job = replace(job, encoder=encoder, warnings=[warning for warning in job.warnings if warning in roles.warnings])
     for warning in roles.warnings:
         job.warn(warning)
-    counts_in_stream = job.design.reading.skip_bad_rows and not job.source.repeatable
-    if job.design.holdout is not None or job.options.class_weight or counts_in_stream:
-        return job.repeatable()
-    return job
+    return job.repeatable() if job.rereads else job
 
 
 def _terms_to_hash(job: Job, error: TooManyLevels | TooWide, screen_columns: bool) -> list[str]:

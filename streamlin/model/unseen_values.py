@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from streamlin.encoding.tally import Tally
+from streamlin.encoding.tally import Tally, undefined_warnings
 from streamlin.model.fitted import Fitted
 from streamlin.terms.base import MISSING
 from streamlin.terms.levels import level_order
@@ -10,12 +10,13 @@ from streamlin.wording import counted
 
 
 def unseen_warnings(models: Sequence[Fitted], tally: Tally, where: str = "") -> list[str]:
-    """Warn of the values that `tally` counted as unseen while these models scored the rows."""
+    """Warn of the values that `tally` counted as unseen or undefined while these models scored the rows."""
     messages = [
         f"Column {name!r} has {counted(count, 'value')}{where} never seen in training. {_how_scored(models, name)}"
         for name, count in sorted(tally.unseen.items())
         if count
     ]
+    messages += undefined_warnings(tally, where)
     return messages + [
         f"Column {name!r} has {counted(count, 'null')}{where}, and had none in training. {_how_scored(models, name)}"
         for name, count in sorted(tally.unseen_nulls.items())

@@ -227,6 +227,3 @@ class Mixer:
             tuple(stratum.place for stratum in strata),
             self._last,
         )
-
-
-Plan = MixingOrder

@@ -10,9 +10,7 @@ from typing import Any
 
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.tally import Tally
-from streamlin.runners.stream import Chunk
-from streamlin.runners.stream import encoded as encoded
-from streamlin.runners.stream import pieces as pieces
+from streamlin.runners.stream import Chunk, encoded, pieces
 from streamlin.sources import Split
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from streamlin.states.base import State, continues

@@ -22,7 +22,7 @@ from streamlin.model.scoring import projector_of, scorer_of
 from streamlin.options import RunOptions
 from streamlin.runners.base import Runner
 from streamlin.runners.budget import Budget
-from streamlin.runners.scan import pieces
+from streamlin.runners.stream import pieces
 from streamlin.runners.threads import ThreadRunner
 from streamlin.scoring.columns import OutputColumns
 from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, scored

@@ -68,7 +68,7 @@ def test_levels_are_exact_up_to_the_limit():
     texts, y = crowded(MAX_LEVELS, 0)
     model = fit("lbfgs", pa.table({"c": texts, "y": y}))
     assert model.feature_names_ == [f"c={text}" for text in sorted(set(texts))]
-    assert not said(model)
+    assert "Hashed" not in said(model)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,9 @@ def test_a_category_past_the_limit_is_hashed_aloud(place, method, tmp_path):
 @each(MATRIX_METHODS)
 def test_levels_within_the_limit_that_overflow_a_matrix_are_refused(method):
     texts, y = crowded(MAX_LEVELS, 0)
-    with pytest.raises(LimitError, match=r"^This method holds square matrices.*--hash-bits\)\.$"):
+    with pytest.raises(
+        LimitError, match=r"^This method holds square matrices.*--hash-bits\)\. For classes, use --model"
+    ):
         fit(method, pa.table({"c": texts, "y": y}))
 
 

@@ -17,7 +17,7 @@ def hats(values, knots):
 FORMULAS = {
     "log(income), x / age, clip(x, -1, 1) ** 2": "np.log(income) + I(x / age) + I(np.clip(x, -1, 1) ** 2)",
     "sqrt(age), log1p(income), abs(x), x, x:age": "np.sqrt(age) + np.log1p(income) + np.abs(x) + x + x:age",
-    "category(g, reference='b'), h, g:h": "C(g, Treatment('b')) + h + g:h",
+    "category(g, reference='b'), h, g:h": "C(g, Treatment('b')) * h",
     "x, g, x:g": "x * g",
     "g, h, x, g:h, g:x, h:x, g:h:x": "g * h * x",
     "bins(age, 30, 50), weekday(t)": "C(np.digitize(age, [30, 50])) + C(t.dt.weekday)",

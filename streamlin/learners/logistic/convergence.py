@@ -6,6 +6,7 @@ import numpy as np
 
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
+from streamlin.encoding.tally import undefined_warnings
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.model.fitted import Fitted, Report
@@ -53,7 +54,7 @@ def fitted_model(
     distance = None if failure or search.distance == np.inf else search.distance / likelihood.error_unit
     if not failure and not _has_converged(search, likelihood, OPTIMISERS[progress.solver], options.tol):
         failure = f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search, likelihood)}"
-    warnings = likelihood.warnings()
+    warnings = undefined_warnings(progress.tally) + likelihood.warnings()
     if failure:
         warnings.append(failure)
     report = Report(

@@ -56,7 +56,7 @@ def fit(job: Job) -> Fitted:
     penalty = options.penalty
     if penalty.by_validation and options.passes is not None and options.passes <= _REFIT_PASSES:
         raise UsageError(f"--alpha auto needs more than {_REFIT_PASSES} passes: some to choose, some to refit.")
-    job.make_repeatable()
+    job = job.repeatable()
     preview = _preview(job)
     if penalty.by_validation:
         alpha, path, earlier_passes, start = job.checkpoint.once("path", partial(_choose_alpha, job, preview))

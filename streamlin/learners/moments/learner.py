@@ -6,7 +6,7 @@ from functools import partial, reduce
 from importlib import import_module
 
 from streamlin.design.design import Design
-from streamlin.encoding.tally import Tally
+from streamlin.encoding.tally import Tally, undefined_warnings
 from streamlin.learners.alpha_path import FOLDS
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.moments.solution import Solution
@@ -48,6 +48,7 @@ def solve(
         held_out_rows=tally.other_side,
         **solution.report_fields,
     )
+    report = replace(report, warnings=(*undefined_warnings(tally), *report.warnings))
     return Fitted(
         design=design,
         layout=moments.layout,

@@ -29,7 +29,7 @@ def fit(job: Job) -> Fitted:
 def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = None) -> OnlineProgress:
     """Train the online learners, and gather the moments, on the same passes."""
     remote = job.runner.remote and not job.source.local
-    _make_mixable(job, remote)
+    job = _mixable(job, remote)
     remote = remote and not job.source.local
     progress = OnlineProgress(tuple(Online(each, job.encoder.layout) for each in learners), moments)
     progress.source_rows = job.source.rows if job.options.shuffle else None
@@ -60,20 +60,20 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     return progress
 
 
-def _make_mixable(job: Job, remote: bool) -> None:
+def _mixable(job: Job, remote: bool) -> Job:
     source, options, layout = job.source, job.options, job.encoder.layout
     rows = source.rows or 0
-    if (options.passes or 1) > 1 or (options.shuffle and source.parsed and source.repeatable):
-        job.make_repeatable()
-    elif (
+    if (
         options.shuffle
+        and (options.passes or 1) == 1
         and not (source.local or remote)
         and small_rows(layout) < rows <= _RECUT_CELLS // len(job.encoder.inputs)
         and len(source.splits) < most_strata(layout)
         and rows > _RECUT_ROWS * len(source.splits)
     ):
         job.listener.begin("Reading", rows)
-        job.source = job.cleanup.enter_context(spool(source, job.encoder.inputs, job.listener.advance))
+        return replace(job, source=job.cleanup.enter_context(spool(source, job.encoder.inputs, job.listener.advance)))
+    return job
 
 
 def _needs(job: Job, plan: MixingOrder, learners: int, copies: int, moments: Moments | None) -> Needs:

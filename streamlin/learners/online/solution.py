@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
-from streamlin.encoding.tally import Tally
+from streamlin.encoding.tally import Tally, undefined_warnings
 from streamlin.kernels import online
 from streamlin.learners.online.state import Online
 from streamlin.learners.parametrization import constant_warnings
@@ -66,7 +66,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         no_inference="The perceptron has no likelihood."
         if chain.is_perceptron
         else "SGD does not reach the optimum and has no Hessian; use --solver newton --alpha 0.",
-        warnings=(*constant_warnings(layout, constants), *_warnings(state)),
+        warnings=(*undefined_warnings(tally), *constant_warnings(layout, constants), *_warnings(state)),
     )
     return Fitted(
         design=design,

@@ -37,7 +37,8 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
     if design is not None:
         return job, design
     sampled = [term for term in job.design.terms if _needs_sample(term)]
-    if sampled and not job.source.repeatable and _reads_twice(job):
+    # A stream that is copied in any case can be sampled all over, as a file is.
+    if sampled and not job.source.repeatable and (job.rereads or any(term.counts_levels for term in sampled)):
         job = job.repeatable()
     if sampled:
         sample = draw_sample(job, _reading_only(sampled, job.design))
@@ -52,16 +53,6 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
 
 def _needs_sample(term: Term) -> bool:
     return not term.is_fitted or lists_cells(term) or bool(with_reference([term]))
-
-
-def _reads_twice(job: Job) -> bool:
-    """Say whether a stream would be copied in any case. It can then be sampled all over, as a file is."""
-    options = job.options
-    if options.holdout is not None or options.class_weight or (options.passes or 1) > 1:
-        return True
-    if not (options.method.is_one_pass or options.method.is_online):
-        return True
-    return any(term.counts_levels for term in job.design.terms)
 
 
 @dataclass

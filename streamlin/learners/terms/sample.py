@@ -18,7 +18,7 @@ from streamlin.encoding.levels import category_codes
 from streamlin.errors import LimitError
 from streamlin.learners.job import Job
 from streamlin.limits import MAX_COUNTED_LEVELS
-from streamlin.runners.scan import pieces
+from streamlin.runners.stream import pieces
 from streamlin.sources import Split
 from streamlin.terms.primitives import Column, Expression, Level
 
@@ -89,7 +89,7 @@ def sample_of(design: Design, origin: str, found: Iterable[Piece], share: float 
 
 
 def sample_of_first_rows(design: Design, origin: str, batches: Sequence[pa.RecordBatch]) -> RowSample:
-    """Return the training rows among the first STREAM_ROWS of a stream. If there are fewer, they are all that it has."""
+    """Return the training rows among the first STREAM_ROWS of a stream. Fewer are all that it has."""
     found = []
     rows = 0
     for batch in batches:
