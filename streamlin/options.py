@@ -110,6 +110,12 @@ def _terms(value: Any) -> tuple[str, ...]:
     return texts
 
 
+def _rule(value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise ValueError("a rule such as 'month >= 11'")
+    return value
+
+
 def _holdout(value: Any) -> float | str:
     try:
         fraction = float(value)
@@ -249,6 +255,9 @@ class FitOptions:
     )  # fmt: skip
     shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.")
     average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.")
+    where: str | None = _option(
+        None, _rule, "RULE", "Use only these rows, such as \"year >= 2020 and region in ('N', 'S')\"."
+    )
     holdout: float | str | None = _option(
         None, _holdout, "FRACTION|RULE", "Test on these rows and never train on them: 0.2, or 'month >= 11'."
     )

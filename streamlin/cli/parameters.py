@@ -18,7 +18,7 @@ CHECKPOINTS = ("checkpoint", "checkpoint_every")
 # In the order of the help. An option that is not named here comes first, under "Options".
 _SECTIONS = {
     "Columns": ("target", "features", "terms", "exclude", "categorical", "hash", "hash_bits", "nulls"),
-    "Rows": ("holdout", "group", "weight", "class_weight"),
+    "Rows": ("where", "holdout", "group", "weight", "class_weight"),
     "Model": ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept", "offset"),
     "Solver": ("solver", "passes", "tol", "seed", "learning_rate", "shuffle", "average"),
     "Resources": (*RESOURCES, *CHECKPOINTS),

@@ -25,7 +25,17 @@ def read_as(column: Column) -> "Kind":
 
 
 def column_of(role: str | Rule) -> str:
-    return role.column if isinstance(role, Rule) else role
+    """Return the column of a target, or the first of several that its rule reads."""
+    return columns_read_by(role)[0]
+
+
+def columns_read_by(role: str | Rule) -> tuple[str, ...]:
+    return role.columns if isinstance(role, Rule) else (role,)
+
+
+def _add_kinds(kinds: "dict[str, Kind]", role: object) -> None:
+    for comparison in role.comparisons if isinstance(role, Rule) else ():
+        kinds.setdefault(comparison.column, comparison.kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +49,7 @@ class Design:
     group: str | None = None
     nulls: str = "impute"
     hash_bits: int = 0  # 0 where no term is hashed
+    where: Rule | None = None  # which rows it was trained on; scoring takes every row
     holdout: float | Rule | None = None
     seed: int = 0
     reading: Reading = field(default_factory=Reading)  # how the training text was read
@@ -81,11 +92,13 @@ class Design:
     def kinds(self) -> "dict[str, Kind]":
         """Every column that training reads, and how."""
         kinds = self.scoring_kinds()
-        kinds.setdefault(column_of(self.target), self.target.kind if isinstance(self.target, Rule) else self.labels_are)
+        if isinstance(self.target, str):
+            kinds.setdefault(self.target, self.labels_are)
+        _add_kinds(kinds, self.target)
         if self.weight is not None:
             kinds.setdefault(self.weight, "number")
-        if isinstance(self.holdout, Rule):
-            kinds.setdefault(self.holdout.column, self.holdout.kind)
+        _add_kinds(kinds, self.holdout)
+        _add_kinds(kinds, self.where)
         if self.group is not None:
             kinds.setdefault(self.group, "level")
         return kinds

@@ -83,7 +83,7 @@ class Head:
         counts = self.counts(name)
         once, twice = int((counts == 1).sum()), int((counts == 2).sum())
         to_come = once * (once - 1) / (2 * (twice + 1))
-        if self._source.rows is None:
+        if self._source.rows is None or self._source.is_filtered:
             return False  # a short text file would be hashed for nothing
         return bool(len(counts) + min(to_come, once * (self._source.rows / max(self.rows, 1) - 1)) > 2 * MAX_LEVELS)
 

@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
 from streamlin.design.columns import choose_features, level_type, with_levels
-from streamlin.design.design import Design, column_of
+from streamlin.design.design import Design, columns_read_by
+from streamlin.design.filtering import FilteredSource, NoRowMatches, filtered
 from streamlin.design.finding import find_column, matching, refuse_clashes
 from streamlin.design.hashing import hash_bits_for, hashed_warnings, newly_hashed, with_hashed, with_terms
 from streamlin.design.layout import columns_of
 from streamlin.design.row_columns import RowColumns, with_group_as_written
-from streamlin.design.targets import check_target, find_target, rule_for
+from streamlin.design.targets import check_target, find_target, rule_for, where_rule
 from streamlin.design.written import combined, constant_term_warnings, terms_written_for, with_columns_hashed
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
@@ -36,7 +37,12 @@ class Roles:
     @cached_property
     def notes(self) -> list[str]:
         guess = [f"Target: {self.design.target!r}, the last column. Choose another with --target."]
-        return guess * self.guessed_target
+        return guess * self.guessed_target + (self.source.notes if isinstance(self.source, FilteredSource) else [])
+
+    @property
+    def pruned_rows(self) -> int:
+        """The rows that --where excludes without reading them."""
+        return self.source.pruned_rows if isinstance(self.source, FilteredSource) else 0
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -70,6 +76,10 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     named |= {c.name: True for c in columns_of(terms_written_for(source, options)) if c.kind == "category"}
     numbers = (options.weight, options.offset)
     source = with_codes_as_text(source, [name for name in named if name not in numbers], are_codes)
+    where = where_rule(options.where, source)
+    source = filtered(source, where)
+    if where is not None and source.repeatable and not source.head([], 1):
+        raise NoRowMatches.of(source.name, where)
     weight, offset, group = row_columns = RowColumns.of(source, options)
     excluded = matching(options.exclude, source, "--exclude")
     target, guessed = find_target(
@@ -85,10 +95,10 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     holdout: float | Rule | None = None if isinstance(options.holdout, str) else options.holdout
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
-    taken = {column_of(target), *row_columns.not_features(source, options)}
+    taken = {*columns_read_by(target), *row_columns.not_features(source, options)}
     terms, left_out, auto_hashed = choose_features(source, options, taken, screen)
     if options.terms:
-        terms, auto_hashed = with_written_terms(terms, auto_hashed, source, options, {column_of(target), weight})
+        terms, auto_hashed = with_written_terms(terms, auto_hashed, source, options, {*columns_read_by(target), weight})
         used = {column.name for column in columns_of(terms)}
         left_out = {name: why for name, why in left_out.items() if name not in used}
     if not terms:
@@ -112,6 +122,7 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
         group=group,
         nulls=options.nulls,
         hash_bits=hash_bits_for(terms, options),
+        where=where,
         holdout=holdout,
         seed=options.seed,
         reading=source.reading or Reading(),

@@ -3,42 +3,52 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from streamlin.arrays import kind_of
 from streamlin.design.design import Design
+from streamlin.design.finding import find_column
 from streamlin.design.head import Head
 from streamlin.design.lookalikes import alike, folded, told_apart
+from streamlin.design.truth import mismatch
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
-from streamlin.rules import Rule, iso_time, looks_like_rule, parse_rule
+from streamlin.rules import Comparison, Rule, ValueKind, iso_time, looks_like_rule, parse_rule
 from streamlin.sources import Source
 from streamlin.terms.primitives import Level
 from streamlin.wording import listed
 
 _USUAL_NAMES = ("label", "target", "class", "y")
-_WANTED = {"number": "a number", "bool": "true or false", "text": "a quoted string", "time": "an ISO date"}
 _FEW, _MANY = 30, 100
 _CANDIDATES_TRIED = 200
 
 Finder = Callable[[str], str]
 
 
-def mismatch(rule: Rule, kind: pa.DataType) -> DataError:
-    wanted = _WANTED.get(kind_of(kind) or "")
-    advice = f"compare it with {wanted}" if wanted else "no rule can compare that"
-    return DataError(f"The rule {str(rule)!r} does not fit column {rule.column!r}, which holds {kind}: {advice}.")
-
-
 def rule_for(text: str, source: Source, find: Finder) -> Rule:
-    """The rule, checked against the type of its column."""
-    rule = parse_rule(text)
-    rule = replace(rule, column=find(rule.column))
-    kind = source.schema.field(rule.column).type
-    found = kind_of(kind)
-    if found == "time" and rule.kind == "text" and iso_time(rule.value):
+    """Return the rule, with each comparison checked against the type of its column."""
+    return parse_rule(text, source.schema.names).mapped(lambda each: _typed(each, find(each.column), source))
+
+
+def _typed(rule: Comparison, column: str, source: Source) -> Comparison:
+    rule = replace(rule, column=column)
+    kind = source.schema.field(column).type
+    found = cast("ValueKind | None", kind_of(kind))
+    if not rule.operator:
+        if found != "bool":
+            raise UsageError(
+                f"{column!r} alone is not a rule, since it holds {kind} and not true or false. "
+                "Compare it with a value, by one of == != < <= > >=."
+            )
+        return replace(rule, operator="==")
+    if rule.tests_null:
+        return replace(rule, kind=found or "text")
+    if found == "time" and rule.kind in ("text", "time") and all(moments := list(map(iso_time, rule.values))):
+        if len({moment.tzinfo is None for moment in moments if moment}) > 1:
+            raise UsageError(f"In the rule {str(rule)!r}, give every time a zone, or none.")
         return replace(rule, kind="time")
     if found == "text" and rule.kind == "time":
         return replace(rule, kind="text")
@@ -47,8 +57,12 @@ def rule_for(text: str, source: Source, find: Finder) -> Rule:
     return rule if rule.kind in ("text", "time") else replace(rule, kind="bool" if found == "bool" else "number")
 
 
+def where_rule(text: str | None, source: Source) -> Rule | None:
+    return None if text is None else rule_for(text, source, lambda name: find_column(name, source, "--where"))
+
+
 def named_target(text: str, source: Source, find: Finder) -> str | Rule:
-    is_rule = text not in source.schema.names and looks_like_rule(text)
+    is_rule = looks_like_rule(text) and text.lower() not in map(str.lower, source.schema.names)
     return rule_for(text, source, find) if is_rule else find(text)
 
 

@@ -12,11 +12,13 @@ import pyarrow as pa
 from streamlin import arrays
 from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
+from streamlin.design.filtering import taken
 from streamlin.design.layout import Layout
 from streamlin.design.row_columns import check_offset_fits
+from streamlin.design.truth import rule_codes, rule_holds
 from streamlin.design.undecodable import naming_undecodable
 from streamlin.encoding.assembly import Assembly, missing_rows
-from streamlin.encoding.conditions import rule_codes, uniform
+from streamlin.encoding.conditions import uniform
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
 from streamlin.encoding.groups import group_keys
 from streamlin.encoding.missing_numbers import without_missing_numbers
@@ -110,7 +112,10 @@ class Encoder:
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
         """The block, if any row is kept. Passing the last block's layout saves finding its levels again."""
         with naming_undecodable(piece.origin, piece.batch):
-            block, tally = self._encode(self._without_missing_numbers(piece), layout)
+            batch, rows = self._matching(self._without_missing_numbers(piece))
+            block, tally = self._encode(batch, rows, piece.part, layout or self.layout)
+        if batch.num_rows < piece.batch.num_rows:
+            tally = replace(tally, filtered=piece.batch.num_rows - batch.num_rows)
         if self.design.reading.skip_bad_rows:
             tally = replace(tally, bad_rows=bad_rows_in(piece.batch))
         return block, tally
@@ -122,40 +127,38 @@ class Encoder:
         columns = [without_missing_numbers(column, self.design.reading) for column in used]
         return piece._replace(batch=pa.RecordBatch.from_arrays(columns, self._names[: len(columns)]))
 
-    def _encode(self, piece: Piece, layout: Layout | None) -> tuple[Block | None, Tally]:
-        batch, layout = piece.batch, layout or self.layout
-        rows = RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
+    def _encode(self, batch: pa.RecordBatch, rows: RowNumbers, part: int, layout: Layout) -> tuple[Block | None, Tally]:
         weights, tally = unit_weights(batch.num_rows), Tally(batch.num_rows)
         labels = np.zeros(batch.num_rows if self.subset == "score" or self.design.numeric_target else 0, np.int32)
         numbers = None  # of a numeric target
         offset, groups = self._offset(batch), self._groups(batch)
         if self.subset != "score" and batch.num_rows:
-            target = self._column(batch, column_of(self.design.target))
             classes: list[Level] = []
             if self.design.numeric_target:
+                target = self._column(batch, column_of(self.design.target))
                 numbers = arrays.floats(target).astype(np.float64, copy=False)
                 check_finite(numbers, column_of(self.design.target), rows)
                 labels[np.isnan(numbers)] = -1
             else:
-                labels, classes = self._labels(target)
+                labels, classes = self._labels(batch)
                 if np.inf in classes or -np.inf in classes:
                     row = np.isin(labels, [c for c, label in enumerate(classes) if abs(label) == np.inf]).argmax()
                     raise rows.error(column_of(self.design.target), row, "an infinite value is no label.")
             if self.design.weight is not None:
                 weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
-            kept, tally = self._choose(batch, labels, weights, groups, piece.part, rows)
+            kept, tally = self._choose(batch, labels, weights, groups, part, rows)
             if kept is not None and 0 < tally.used < batch.num_rows:
                 indices = np.flatnonzero(kept)
-                features = [_taken(column, indices) for column in batch.columns[: len(layout.columns)]]
+                features = [taken(column, indices) for column in batch.columns[: len(layout.columns)]]
                 batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
-                rows, weights = RowNumbers(piece.origin, indices + piece.first_row), weights[indices]
+                rows, weights = RowNumbers(rows.origin, _numbers(rows)[indices]), weights[indices]
                 numbers, offset, groups = (
                     None if each is None else each[indices] for each in (numbers, offset, groups)
                 )
                 labels, used = arrays.whole_codes(labels[indices])
                 classes = [classes[code] for code in used] if classes else []
             if tally.used and classes:
-                layout = self._with_classes(layout, classes, piece.origin)
+                layout = self._with_classes(layout, classes, rows.origin)
                 if self.class_weights is not None:
                     weights = weights * np.array([self.class_weights[label] for label in classes])[labels]
                 codes = [layout.class_codes[label] for label in classes]
@@ -167,31 +170,47 @@ class Encoder:
         block = assembly.block(batch, labels if numbers is None else numbers, weights)
         if offset is not None:
             self._check_offset(offset, rows)
-        folds = (self._draws("folds", groups, piece.part, rows) * self.folds).astype(np.int32) if self.folds else None
+        folds = (self._draws("folds", groups, part, rows) * self.folds).astype(np.int32) if self.folds else None
         if not (folds is offset is groups is None):
             block = replace(block, folds=folds, offset=offset, group=groups)
         if self.observer is not None and self.subset == "train":
-            self.observer(block, piece.part, _numbers(rows))
+            self.observer(block, part, _numbers(rows))
         undefined = tally.undefined | expressions.undefined
         return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls, undefined=undefined)
 
     def chosen_rows(self, piece: Piece) -> np.ndarray:
         """Return the indices of the rows that `encode` would keep, without encoding their features."""
-        batch = self._without_missing_numbers(piece).batch
+        batch, rows = self._matching(self._without_missing_numbers(piece))
         if not batch.num_rows:
             return np.zeros(0, np.intp)
-        rows = RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
-        target = self._column(batch, column_of(self.design.target))
         if self.design.numeric_target:
-            labels = -np.isnan(arrays.floats(target)).astype(np.int32)
+            labels = -np.isnan(arrays.floats(self._column(batch, column_of(self.design.target)))).astype(np.int32)
         else:
             with naming_undecodable(piece.origin, piece.batch):
-                labels, _ = self._labels(target)
+                labels, _ = self._labels(batch)
         weights = unit_weights(batch.num_rows)
         if self.design.weight is not None:
             weights = self._weights(self._column(batch, self.design.weight), labels >= 0, rows)
         kept, _ = self._choose(batch, labels, weights, self._groups(batch), piece.part, rows)
-        return np.arange(batch.num_rows) if kept is None else np.flatnonzero(kept)
+        indices = _numbers(rows) - piece.first_row
+        return indices if kept is None else indices[kept]
+
+    def chosen_groups(self, piece: Piece) -> np.ndarray:
+        """Return the distinct groups of those rows."""
+        groups = self._groups(self._without_missing_numbers(piece).batch)
+        assert groups is not None
+        return np.unique(groups[self.chosen_rows(piece)])
+
+    def _matching(self, piece: Piece) -> tuple[pa.RecordBatch, RowNumbers]:
+        """Return the rows that --where keeps. It comes before all else, so no fault in another row can count."""
+        batch = piece.batch
+        if self.design.where is not None and self.subset != "score" and batch.num_rows:
+            indices = np.flatnonzero(rule_holds(self.design.where, partial(self._column, batch)))
+            if len(indices) < batch.num_rows:
+                columns = [taken(column, indices) for column in batch.columns[: len(self._names)]]
+                kept = pa.RecordBatch.from_arrays(columns, self._names)
+                return kept, RowNumbers(piece.origin, indices + piece.first_row)
+        return batch, RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         return batch.column(self._places[name])
@@ -220,12 +239,12 @@ class Encoder:
             return uniform(self.design.seed, purpose, part, _numbers(rows))
         return uniform(self.design.seed, purpose, 0, groups)
 
-    def _labels(self, array: pa.Array) -> tuple[np.ndarray, list[Level]]:
+    def _labels(self, batch: pa.RecordBatch) -> tuple[np.ndarray, list[Level]]:
         if isinstance(self.design.target, Rule):
-            codes = rule_codes(self.design.target, array)
+            codes = rule_codes(self.design.target, partial(self._column, batch))
             codes, outcomes = arrays.whole_codes(codes, codes < 0)
             return codes, [self.rule_classes[outcome] for outcome in outcomes]
-        codes, classes = arrays.level_codes(array)
+        codes, classes = arrays.level_codes(self._column(batch, self.design.target))
         labels_are = self.design.labels_are
         # A float stays one, so that predictions have the labels' own type.
         keeps_type = labels_are == "number"
@@ -273,7 +292,7 @@ class Encoder:
             np.logical_and(kept, ~mask, out=kept)
 
         if isinstance(design.holdout, Rule) and self.subset != "all":
-            held = rule_codes(design.holdout, self._column(batch, design.holdout.column)) == 1
+            held = rule_holds(design.holdout, partial(self._column, batch))
             drop("other_side", held == (self.subset == "train"))
         elif isinstance(design.holdout, float) and self.subset != "all":
             held = self._draws("holdout", groups, part, rows) < design.holdout
@@ -318,10 +337,3 @@ def _respelling(name: str, unknown: Sequence[Level], classes: Sequence[Level]) -
 
 def _numbers(rows: RowNumbers) -> np.ndarray:
     return np.arange(rows.numbers.start, rows.numbers.stop) if isinstance(rows.numbers, range) else rows.numbers
-
-
-def _taken(array: pa.Array, indices: np.ndarray) -> pa.Array:
-    if array.null_count == 0 and pa.types.is_floating(array.type):
-        return arrays.to_arrow(arrays.raw(array).take(indices))
-    whole = arrays.plain(array) if pa.types.is_string_view(arrays.value_type(array.type)) else array
-    return whole.take(arrays.to_arrow(indices))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from streamlin.wording import counted
 
@@ -19,6 +20,7 @@ class Tally:
     unseen_nulls: dict[str, int] = field(default_factory=dict)  # by column that had none in training
     bad_rows: int = 0  # left out by --skip-bad-rows before they became rows, so not among those read
     undefined: dict[str, int] = field(default_factory=dict)  # by expression: rows in which it has no value
+    filtered: int = 0  # by --where
 
     @property
     def skipped(self) -> int:
@@ -26,7 +28,16 @@ class Tally:
 
     @property
     def read(self) -> int:
-        return self.used + self.skipped + self.other_side
+        return self.used + self.skipped + self.other_side + self.filtered
+
+    def report_fields(self) -> dict[str, Any]:
+        """Return the counts under the names that a fit's report has for them."""
+        return {
+            "rows": self.used,
+            "skipped_rows": self.skipped,
+            "held_out_rows": self.other_side,
+            "filtered_rows": self.filtered,
+        }
 
     def merge(self, other: "Tally") -> "Tally":
         return Tally(
@@ -39,6 +50,7 @@ class Tally:
             dict(Counter(self.unseen_nulls) + Counter(other.unseen_nulls)),
             self.bad_rows + other.bad_rows,
             dict(Counter(self.undefined) + Counter(other.undefined)),
+            self.filtered + other.filtered,
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin import arrays
+from streamlin.design.filtering import FilteredSource
 from streamlin.encoding.encoder import Piece
 from streamlin.sources import Source, Split
 
@@ -52,11 +53,11 @@ def draw_sample(source: Source, columns: Sequence[str], cells: int) -> Sample:
     whole = len(splits) == len(source.splits)
     fits = source.rows is not None and source.rows <= budget
     for left, split in zip(range(len(splits), 0, -1), splits, strict=True):
-        found, ended = _first_rows(split, columns, budget if fits else max(budget // left, 1))
+        found, ended = _first_rows(source, split, columns, budget if fits else max(budget // left, 1))
         budget -= sum(piece.batch.num_rows for piece in found)
         pieces += found
         whole &= ended
-    rows = sum(piece.batch.num_rows for piece in pieces) if whole else source.rows
+    rows = sum(piece.batch.num_rows for piece in pieces) if whole else None if source.is_filtered else source.rows
     return Sample(columns, pieces, len(splits), rows)
 
 
@@ -67,7 +68,7 @@ def _peeked(source: Source, columns: Sequence[str], budget: int) -> Sample:
         if kept := min(batch.num_rows, budget - rows):
             pieces.append(Piece(batch.slice(0, kept), source.name, 0, rows))
         rows += batch.num_rows
-    return Sample(columns, pieces, 1, rows if rows <= budget else None)
+    return Sample(columns, pieces, 1, rows if rows <= budget and not source.is_filtered else None)
 
 
 def _spread(source: Source, budget: int, places: int) -> list[Split]:
@@ -77,10 +78,14 @@ def _spread(source: Source, budget: int, places: int) -> list[Split]:
     return [source.splits[at] for at in np.linspace(0, count - 1, min(places, count)).round().astype(int)]
 
 
-def _first_rows(split: Split, columns: Sequence[str], wanted: int) -> tuple[list[Piece], bool]:
+def _first_rows(source: Source, split: Split, columns: Sequence[str], wanted: int) -> tuple[list[Piece], bool]:
     """At most `wanted` rows, and whether the split has no more."""
     pieces, rows = [], 0
-    for batch in split.read(columns, min(wanted, _BATCH_ROWS)):
+    if isinstance(source, FilteredSource):
+        batches = source.matching(split, columns, _BATCH_ROWS)
+    else:
+        batches = split.read(columns, min(wanted, _BATCH_ROWS))
+    for batch in batches:
         if kept := min(batch.num_rows, wanted - rows):
             pieces.append(Piece(batch.slice(0, kept), split.origin, split.part, split.first_row + rows))
         rows += batch.num_rows

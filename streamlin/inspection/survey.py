@@ -9,13 +9,14 @@ import numpy as np
 from streamlin import arrays
 from streamlin.arrays import kind_of
 from streamlin.design.columns import choose_features
-from streamlin.design.design import Design, column_of
+from streamlin.design.design import Design, columns_read_by
+from streamlin.design.filtering import FilteredSource, NoRowMatches, filtered
 from streamlin.design.finding import find_column
 from streamlin.design.layout import columns_of
 from streamlin.design.roles import assign_roles
-from streamlin.design.targets import named_target
+from streamlin.design.targets import named_target, where_rule
+from streamlin.design.truth import rule_codes
 from streamlin.design.undecodable import not_utf8
-from streamlin.encoding.conditions import rule_codes
 from streamlin.encoding.encoder import bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.errors import DataError
@@ -72,7 +73,7 @@ def _excluding(options: FitOptions, name: str) -> FitOptions:
 def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str, Any]:
     try:
         roles = assign_roles(source, options)
-    except ColumnError:
+    except (ColumnError, NoRowMatches):
         raise
     except DataError as obstacle:
         findings = _without_target(source, options)
@@ -97,7 +98,10 @@ def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str,
 
 
 def _without_target(source: Source, options: FitOptions) -> dict[str, Any]:
-    parts = {find_column(options.weight, source, "--weight"): "weight"} if options.weight else {}
+    where = where_rule(options.where, source)
+    source = filtered(source, where)
+    named = {"group": options.group, "offset": options.offset, "weight": options.weight}
+    parts = {find_column(name, source, f"--{role}"): role for role, name in named.items() if name}
     terms, left_out, _ = choose_features(source, options, {*parts})
     sample = _sample(source, [*(column.name for column in columns_of(terms)), *parts], terms, left_out)
     findings = _survey(source, sample, terms, parts, left_out)
@@ -144,6 +148,7 @@ def _survey(
     return {
         "name": source.name,
         "rows": sample.source_rows,
+        **({"where": str(source.rule)} if isinstance(source, FilteredSource) else {}),
         "bytes": source.size_bytes,
         "files": len({split.part for split in source.splits}) or 1,
         "sample": {"rows": sample.rows, "places": sample.places, "whole": sample.whole},
@@ -155,19 +160,16 @@ def _survey(
 
 def _parts(design: Design) -> dict[str, str]:
     """The columns with a job besides that of a feature."""
-    holdout = design.holdout.column if isinstance(design.holdout, Rule) else None
-    jobs = {holdout: "holdout", design.group: "group", design.offset: "offset", design.weight: "weight"}
-    jobs[column_of(design.target)] = "target"
-    return {name: job for name, job in jobs.items() if name is not None}
+    roles = {job: getattr(design, job) for job in ("where", "holdout", "group", "offset", "weight", "target")}
+    return {name: job for job, role in roles.items() if isinstance(role, str | Rule) for name in columns_read_by(role)}
 
 
 def _leaks(design: Design, sample: Sample) -> list[str]:
-    labels = sample[column_of(design.target)]
     if isinstance(design.target, Rule):
-        codes = rule_codes(design.target, labels)
+        codes = rule_codes(design.target, sample.__getitem__)
         target = np.where(codes < 0, np.nan, codes)
     else:
-        target = ordinals(labels).astype(np.float64)
+        target = ordinals(sample[design.target]).astype(np.float64)
     test = LeakTest(target, design.numeric_target, design.seed)
     names = [column.name for column in design.columns if column.kind not in ("vector", "sparse")]
     return [name for name in names if test.gives_away(ordinals(sample[name]))]

@@ -36,6 +36,8 @@ def _heading(findings: dict[str, Any]) -> list[str]:
         *([counted(findings["files"], "file")] if findings["files"] > 1 else []),
     ]
     lines = paragraphs([f"{findings['name']}: {', '.join(facts)}"])
+    if "where" in findings:
+        lines += paragraphs([f"Only the rows where {findings['where']} are counted."])
     if not sample["whole"]:
         some = f"{sample['rows']:,} rows"
         where = f"{some} from {sample['places']} places" if sample["places"] > 1 else f"the first {some}"

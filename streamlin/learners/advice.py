@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamlin.design import sentinels
+from streamlin.design.filtering import filtered
 from streamlin.design.head import Head
 from streamlin.design.layout import Layout
 from streamlin.design.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
@@ -12,7 +13,7 @@ from streamlin.design.targets import near_duplicates
 from streamlin.learners.job import Job
 from streamlin.learners.sampling import Sample, first_rows, read_column, sample_rows
 from streamlin.model.fitted import Fitted
-from streamlin.rules import Rule
+from streamlin.rules import Comparison, Rule
 from streamlin.sources import Source
 from streamlin.wording import counted, listed
 
@@ -28,12 +29,13 @@ _ROWS_A_COEFFICIENT, _MANY_FEATURES = 5, 100
 
 def advice(job: Job, model: Fitted, sample: Sample) -> Iterator[str]:
     """Yield the warnings for a job's model. `sample` is of the rows that this process encoded."""
+    source = filtered(job.source, job.design.where)
     is_even = bool(sample) and not (job.runner.remote or job.checkpoint.resumed)
     if not is_even and job.source.repeatable and model.layout.plain_numbers.columns:
-        sample = first_rows(job.source, model.design)
+        sample = first_rows(source, model.design)
     # The user's generator, query or task graph is not run again for a closer look.
     can_read = job.source.repeatable and (job.source.parsed or job.source.rows is not None)
-    yield from model_advice(model, sample, is_even, job.source if can_read else None)
+    yield from model_advice(model, sample, is_even, source if can_read else None)
     if job.options.hash_bits is not None and not job.design.hash_bits:
         yield "--hash-bits had no effect, since no column needed hashing. Name columns with --hash."
 
@@ -97,23 +99,25 @@ def _too_many_coefficients(model: Fitted) -> Iterator[str]:
 
 def _fold_as_feature(model: Fitted) -> Iterator[str]:
     rule = model.design.holdout
-    if not isinstance(rule, Rule) or all(column.name != rule.column for column in model.design.columns):
+    features = model.design.feature_kinds()
+    # A rule of several columns carves out a segment, in which each of them can still take its usual values.
+    if not isinstance(rule, Rule) or len(rule.columns) > 1 or (name := rule.columns[0]) not in features:
         return
-    if is_fold_name(rule.column) or not _holds_out_an_end(rule, model):
+    if is_fold_name(name) or not all(_holds_out_an_end(each, model) for each in rule.comparisons):
         yield (
-            f"{rule.column!r} chooses the holdout and is also a feature, so the held-out rows are scored on a value "
+            f"{name!r} chooses the holdout and is also a feature, so the held-out rows are scored on a value "
             "that training never saw. If it only assigns rows to folds, --exclude it."
         )
 
 
-def _holds_out_an_end(rule: Rule, model: Fitted) -> bool:
+def _holds_out_an_end(rule: Comparison, model: Fitted) -> bool:
     """`month >= 11` and `year == 2024` test on the future, in which the column is still a fair feature."""
-    if rule.operator not in ("==", "!=") or rule.kind == "time":
+    if rule.is_ordering or rule.kind == "time":
         return True
     position = model.layout.dense_starts.get(rule.column)
-    if position is None or rule.kind != "number" or rule.operator == "!=":
+    if position is None or rule.kind != "number" or rule.operator not in ("==", "in"):
         return False
-    return bool(rule.value > model.centre[position - 1] + model.spread[position])
+    return bool(min(rule.values) > model.centre[position - 1] + model.spread[position])
 
 
 def _free_text(model: Fitted, source: Source | None) -> Iterator[str]:

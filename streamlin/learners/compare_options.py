@@ -3,6 +3,6 @@
 # Those of FitOptions that LDA, least squares, the perceptron and SGD all honour.
 COMPARE_OPTIONS = (
     "target", "features", "terms", "exclude", "categorical", "hash", "hash_bits", "weight", "class_weight", "nulls",
-    "seed", "holdout", "group",
+    "seed", "where", "holdout", "group",
 )  # fmt: skip
 DEFAULT_HOLDOUT = 0.2

@@ -20,6 +20,7 @@ class Report:
     rows: int
     skipped_rows: int = 0
     held_out_rows: int = 0
+    filtered_rows: int = 0  # by --where
     passes: int = 1
     converged: bool | None = None
     alpha: float | None = None  # as used, so never "auto"

@@ -113,7 +113,7 @@ def _subject(fitted: Fitted) -> str:
 
 def _extent(fitted: Fitted) -> str:
     report = fitted.report
-    others = {"skipped": report.skipped_rows, "held out": report.held_out_rows}
+    others = {"skipped": report.skipped_rows, "held out": report.held_out_rows, "filtered out": report.filtered_rows}
     aside = ", ".join(f"{rows:,} {fate}" for fate, rows in others.items() if rows)
     features = counted(len(public_positions(fitted.layout)), "feature")
     return f"{counted(report.rows, 'row')}{f' ({aside})' if aside else ''}, {features}."

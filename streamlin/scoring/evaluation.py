@@ -142,6 +142,7 @@ def _encoder(fitted: Fitted, source: Source, named: str | None, held_out: bool) 
         design,
         target=target,
         weight=design.weight if weighted else None,
+        where=design.where if held_out else None,
         holdout=design.holdout if held_out else None,
         nulls="drop" if design.nulls == "drop" else "impute",
     )
@@ -171,8 +172,8 @@ def _target(fitted: Fitted, source: Source, named: str | None) -> str | Rule:
     if given is None:
         return trained
     # Labels given beside the data are classes, unless they are what the model's rule was written for.
-    if isinstance(trained, Rule) and trained.column == given:
-        are_outcomes = pa.types.is_boolean(source.schema.field(given).type) and trained.kind != "bool"
+    if isinstance(trained, Rule) and trained.columns == (given,):
+        are_outcomes = pa.types.is_boolean(source.schema.field(given).type) and trained.comparisons[0].kind != "bool"
         return given if are_outcomes else trained
     # A bare X takes the names of the model's features, and one of them may be what y is called so far.
     return unique_name(given, set(fitted.design.feature_kinds()))

@@ -42,6 +42,15 @@ class ColumnError(DataError):
         return str(self.args[0])
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """What can be in one column of a split. Each field errs on the side of more."""
+
+    ends: pa.Array | None  # no value is below the first or above the second
+    has_nulls: bool  # or NaN
+    has_values: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Split(ABC):
     """Consecutive rows of one file or partition. It pickles small, unless its source is `local`."""
@@ -64,6 +73,10 @@ class Split(ABC):
         """Return a split of the same rows that may yield these columns dictionary-encoded, where that is quicker."""
         return self
 
+    def bounds(self, column: str) -> Bounds | None:
+        """Return what is known of a column without reading it, which lets --where skip the split."""
+        return None
+
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         """The unpacked size of the dictionaries that a reader of these columns holds, where it is known."""
         return 0
@@ -82,6 +95,8 @@ class Source(ABC):
     parsed: bool = False
     # Its splits can be read only in this process.
     local: bool = False
+    # Only the rows that --where keeps will count, so `rows` is an upper bound.
+    is_filtered: bool = False
     # The column that holds the labels, where the input itself says so (X and y, LIBSVM).
     label_column: str | None = None
     # How its delimited text is read, if it has any.

@@ -1,14 +1,14 @@
 """Several files or batches as one table. Columns are bound by name, and their types may drift."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 
 from streamlin.errors import DataError
-from streamlin.sources.base import SPARSE_WIDTH_KEY, ColumnError, Kind, Source
+from streamlin.sources.base import SPARSE_WIDTH_KEY, Bounds, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, conform
 from streamlin.sources.digest import digest_of
 from streamlin.sources.fields import under_nulls, with_null_fields
@@ -108,6 +108,16 @@ class CombinedSplit(WrappedSplit):
 
     def coding(self, columns: frozenset[str]) -> Self:
         return super().coding(columns.difference(self.types))
+
+    def bounds(self, column: str) -> Bounds | None:
+        found = None if column in self.faults else self.inner.bounds(column)
+        if found is None or found.ends is None or column not in self.types:
+            return found
+        # A rule sees a value in the shared type, in which a float32 0.1 no longer equals 0.1.
+        try:
+            return replace(found, ends=_promoted(pa.record_batch([found.ends], [column]), self.types, self.origin)[0])
+        except DataError:
+            return None
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         refuse_faulty(columns, self.faults)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.arrays import levels_to_arrow, to_arrow
-from streamlin.sources.base import Kind, Source
+from streamlin.sources.base import Bounds, Kind, Source
 from streamlin.sources.columns import convert, make_batch
 from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
@@ -65,6 +65,12 @@ def _single(text: str | None) -> pa.Array:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KeyedSplit(WrappedSplit):
     values: Mapping[str, pa.Array]  # one value each
+
+    def bounds(self, column: str) -> Bounds | None:
+        if (value := self.values.get(column)) is None:
+            return self.inner.bounds(column)
+        is_null = bool(value.null_count)
+        return Bounds(None if is_null else pa.concat_arrays([value, value]), has_nulls=is_null, has_values=not is_null)
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         for batch in self.inner.read([name for name in columns if name not in self.values], batch_rows):

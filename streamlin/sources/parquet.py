@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamlin.errors import DataError
-from streamlin.sources.base import Kind, Source
+from streamlin.sources.base import Bounds, Kind, Source
 from streamlin.sources.columns import conform, require_columns
 from streamlin.sources.data_file import DataFile
 from streamlin.sources.fields import with_null_fields
@@ -18,6 +18,7 @@ from streamlin.sources.footprint import FileSplit
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, offsets_of, piece_rows, rejoined
 from streamlin.sources.offering import judged_on_rows
 from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
+from streamlin.sources.parquet_statistics import bounds_of
 from streamlin.sources.structs import leaf_batch
 from streamlin.sources.structure import check_columns, pointing_fields
 
@@ -112,6 +113,9 @@ class RowGroupSplit(FileSplit):
 
     def coding(self, columns: frozenset[str]) -> Self:
         return replace(self, may_code=columns) if columns else self
+
+    def bounds(self, column: str) -> Bounds | None:
+        return bounds_of(self.file, self.row_group, column)
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         """The unpacked size of these columns' dictionary pages, judged from the footer."""

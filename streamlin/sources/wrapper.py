@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from streamlin.sources.base import Source, Split
+from streamlin.sources.base import Bounds, Source, Split
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +30,10 @@ class WrappedSplit(Split):
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
         """The columns of `inner` that these are made of."""
         return columns
+
+    def bounds(self, column: str) -> Bounds | None:
+        """A wrapper that changes a column's values must say so here."""
+        return self.inner.bounds(column)
 
     def dictionary_bytes(self, columns: Sequence[str]) -> int:
         return self.inner.dictionary_bytes(self.stored_columns(columns))

@@ -33,7 +33,7 @@ RECORDS = {
     "design": (
         "design.design:Design",
         "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading "
-        "offset group separate_buckets column_order",
+        "where offset group separate_buckets column_order",
     ),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "folds": ("states.base:Folds", "parts"),
@@ -55,7 +55,7 @@ RECORDS = {
     "options": (
         "options:FitOptions",
         "model solver target features exclude categorical hash hash_bits terms alpha l1_ratio shrinkage standardize "
-        "offset group "
+        "where offset group "
         "intercept weight class_weight nulls passes tol seed learning_rate shuffle average holdout",
     ),
     "progress": ("runners.scan:Progress", "leaves trees chunks partial"),
@@ -67,14 +67,16 @@ RECORDS = {
     ),
     "report": (
         "model.fitted:Report",
-        "solver rows skipped_rows held_out_rows passes converged alpha l1_ratio shrinkage objective distance "
+        "solver rows skipped_rows held_out_rows filtered_rows "
+        "passes converged alpha l1_ratio shrinkage objective distance "
         "progressive_loss curve path holdout no_inference std_errors notes warnings seconds resumed",
     ),
     "residuals": (
         "metrics.sums:Residuals",
         "scorer rows weight square_sum absolute_sum target_mean target_square_sum target_absolute_sum residual_sum",
     ),
-    "rule": ("rules:Rule", "column operator value kind"),
+    "rule": ("rules.tree:Comparison", "column operator value kind"),
+    "compound rule": ("rules.tree:Compound", "operator parts"),
     "run": ("metrics.distribution:Run", "values weights added"),
     "saturation": ("states.derivatives:Saturation", "at before squares swing=log_odds_change"),
     "scaling": (
@@ -102,7 +104,7 @@ RECORDS = {
     "term fit": ("model.fitted:TermFit", "name alpha df"),
     "tally": (
         "encoding.tally:Tally",
-        "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined",
+        "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined filtered",
     ),
     "target moments": ("states.moments:TargetMoments", "centre squares products"),
     "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample"),

@@ -118,7 +118,7 @@ def test_any_bytes_are_a_rule_or_refused(text):
     except UsageError as error:
         assert str(error).isprintable()
     else:
-        assert rule.column in text and rule.operator in text
+        assert all(column[0] in text for column in rule.columns)
 
 
 @settings(

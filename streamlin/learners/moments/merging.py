@@ -31,7 +31,8 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
         if difference := design_difference(first.design, model.design):
             raise UsageError(f"{names[0]} and {name} cannot be merged: {difference}.")
     parts = [part.reordered(first.design.terms) for part in parts]
-    tallies = [Tally(m.report.rows, m.report.skipped_rows, other_side=m.report.held_out_rows) for m in models]
+    reports = [model.report for model in models]
+    tallies = [Tally(r.rows, r.skipped_rows, other_side=r.held_out_rows, filtered=r.filtered_rows) for r in reports]
     options = _options(models, names, changes)
     reading, differences = _pooled_reading([model.design.reading for model in models])
     design = replace(first.design, reading=reading)

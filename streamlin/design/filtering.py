@@ -1,0 +1,120 @@
+"""A source under --where: without the splits that the rule excludes, and with first rows that it keeps.
+
+Its splits still yield all their rows, for the encoder to filter. So a row keeps its number, by which messages name it
+and a seeded holdout chooses it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamlin import arrays
+from streamlin.design.pruning import may_match
+from streamlin.design.truth import rule_holds
+from streamlin.errors import DataError
+from streamlin.rules import Rule
+from streamlin.sources import Kind, Source, Split
+from streamlin.sources.columns import make_batch
+from streamlin.sources.wrapper import WrappedSource
+from streamlin.wording import counted
+
+_BATCH_ROWS, _BATCH_CELLS = 16_384, 1 << 20
+# A stream must keep all that is looked at before its one real read.
+_LOOKAHEAD_CELLS = 1 << 22
+
+
+class NoRowMatches(DataError):
+    @classmethod
+    def of(cls, name: str, rule: Rule) -> "NoRowMatches":
+        return cls(f"{name} has no row where {str(rule)!r}. Check the values in --where.")
+
+
+class FilteredSource(WrappedSource):
+    is_filtered = True
+
+    def __init__(self, inner: Source, rule: Rule, hidden_nulls: bool = False) -> None:
+        """With `hidden_nulls`, the encoder will take some stored values as missing, as under a model's --na."""
+        super().__init__(inner)
+        self.rule = rule
+        self._hidden_nulls = hidden_nulls
+        kept = [may_match(rule, split, hidden_nulls) for split in inner.splits]
+        self.splits = [split for split, is_kept in zip(inner.splits, kept, strict=True) if is_kept]
+        self._pruned = [split.rows for split, is_kept in zip(inner.splits, kept, strict=True) if not is_kept]
+        # The places of the splits that have been read to their end without a match.
+        self._barren: set[int] = set()
+
+    @property
+    def pruned_rows(self) -> int:
+        """The rows of the splits that are never read, as far as footers tell."""
+        return sum(filter(None, self._pruned))
+
+    @property
+    def notes(self) -> list[str]:
+        if not (files := self._pruned.count(None)):
+            return []
+        return [f"Skipped {counted(files, 'file')} that --where excludes by folder, without counting their rows."]
+
+    def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
+        return FilteredSource(self.inner.with_kinds(kinds, target), self.rule, self._hidden_nulls)
+
+    def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
+        """Return the first rows that the rule keeps. Of a stream, only so many are searched."""
+        batches = []
+        search: Any = self._search(columns) if self.repeatable else self._peek(columns, rows)
+        with closing(search):
+            for batch in search:
+                batches.append(batch.slice(0, rows))
+                rows -= batch.num_rows
+                if rows <= 0:
+                    break
+        return batches
+
+    def matching(self, split: Split, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of one of its splits that the rule keeps."""
+        for batch in split.read(self._with_rule_columns(columns), batch_rows):
+            if (kept := self._kept(batch, columns)).num_rows:
+                yield kept
+
+    def _search(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), 256), _BATCH_ROWS)
+        for place, split in enumerate(self.splits):
+            if place not in self._barren:
+                is_barren = True
+                for batch in self.matching(split, columns, batch_rows):
+                    is_barren = False
+                    yield batch
+                if is_barren:
+                    self._barren.add(place)
+
+    def _peek(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """Look further only while too few rows match, since a live stream makes its reader wait."""
+        searched, most = rows, max(_LOOKAHEAD_CELLS // len(self.schema), rows)
+        while True:
+            found = self.inner.head(self._with_rule_columns(columns), searched)
+            kept = [self._kept(batch, columns) for batch in found]
+            if searched == most or sum(map(len, kept)) >= rows or sum(map(len, found)) < searched:
+                break
+            searched = min(4 * searched, most)
+        yield from (batch for batch in kept if batch.num_rows)
+
+    def _with_rule_columns(self, columns: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys([*columns, *self.rule.columns]))
+
+    def _kept(self, batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
+        rows = np.flatnonzero(rule_holds(self.rule, batch.column))
+        return make_batch([taken(batch.column(name), rows) for name in columns], columns, len(rows))
+
+
+def taken(array: pa.Array, indices: np.ndarray) -> pa.Array:
+    if array.null_count == 0 and pa.types.is_floating(array.type):
+        return arrays.to_arrow(arrays.raw(array).take(indices))
+    # Arrow cannot take rows from string views.
+    whole = arrays.plain(array) if pa.types.is_string_view(arrays.value_type(array.type)) else array
+    return whole.take(arrays.to_arrow(indices))
+
+
+def filtered(source: Source, rule: Rule | None) -> Source:
+    return source if rule is None or source.is_filtered else FilteredSource(source, rule)
