@@ -9,11 +9,13 @@ from streamlin.design.design import Design
 from streamlin.design.hashing import with_hashed, with_terms
 from streamlin.design.written import with_reference
 from streamlin.learners.job import Job
+from streamlin.learners.terms.auto.choosing import chosen_terms
 from streamlin.learners.terms.cells import lists_cells, products_to_hash
 from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample, sample_of
 from streamlin.options import FitOptions
 from streamlin.terms import Term
 from streamlin.terms.base import TrainingSample
+from streamlin.terms.building import has_auto
 from streamlin.terms.primitives import Column, Expression, Level
 
 # The key under which checkpoints hold the settled design.
@@ -21,13 +23,15 @@ SETTLED_DESIGN = "design"
 
 
 def settled_design(
-    design: Design, sample: RowSample, options: FitOptions, all_rows: TrainingSample | None = None
+    design: Design, sample: RowSample, options: FitOptions, all_rows: TrainingSample | None = None, threads: int = 1
 ) -> Design:
     """Return the design with every parameter that comes from the rows. `fit`, `Trainer` and `inspect` all use this.
 
     `all_rows` answers for the terms in place of the sample, where the caller can count levels in all the data.
     """
     terms = tuple(term.fitted(all_rows or sample) for term in design.terms)
+    if has_auto(options.terms_text):
+        terms = chosen_terms(terms, sample, options, threads)
     return with_terms(design, with_hashed(terms, products_to_hash(terms, sample, options)), options)
 
 
@@ -36,7 +40,8 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
     design: Design | None = job.checkpoint.recall(SETTLED_DESIGN)
     if design is not None:
         return job, design
-    sampled = [term for term in job.design.terms if _needs_sample(term)]
+    is_auto = has_auto(job.options.terms_text)
+    sampled = [term for term in job.design.terms if is_auto or _needs_sample(term)]
     # A stream that is copied in any case can be sampled all over, as a file is.
     if sampled and not job.source.repeatable and (job.rereads or any(term.counts_levels for term in sampled)):
         job = job.repeatable()
@@ -46,7 +51,9 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
         sample = sample_of(job.design, job.source.name, [])
     all_rows = _TrainingRows(job, sample)
     _check_references_early(all_rows)
-    design = settled_design(job.design, sample, job.options, all_rows)
+    if is_auto:
+        job.listener.begin("Choosing terms", None)
+    design = settled_design(job.design, sample, job.options, all_rows, job.runner.budget.threads)
     job.checkpoint.remember(SETTLED_DESIGN, design)
     return job, design
 

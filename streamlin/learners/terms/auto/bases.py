@@ -1,0 +1,121 @@
+"""The features of one term on the sample, in coordinates whose prior is spherical.
+
+Coefficients are indexed by output, group and member. Groups share no row, or are treated as if they did not, so a
+Hessian has a block for each output and group.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.blocks.tail import Tail
+from streamlin.kernels import screening
+
+# The roughest directions of a fine surface have next to no prior variance, and are left out.
+_MOST_DIRECTIONS = 128
+# The constant's prior is this many times as wide as that of a standardised number.
+_CONSTANT_WIDTH = 10.0
+_NO_AXIS = np.zeros(0, np.int32), np.zeros(0)
+
+
+class Basis(Protocol):
+    def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient and the blocks of the Hessian, given the loss's derivatives by each score."""
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return a row of scores for each output."""
+
+
+class Axis(NamedTuple):
+    """Where each row lies among a curve's knots."""
+
+    lefts: np.ndarray
+    fractions: np.ndarray
+    root: np.ndarray  # times its own transpose, it is the prior covariance of the heights
+
+
+class GridBasis:
+    """For each level a constant, a curve or a surface, as there are no axes, one or two."""
+
+    def __init__(self, levels: np.ndarray, count: int, axes: Sequence[Axis]) -> None:
+        self._count = count
+        places = [*(axis[:2] for axis in axes), _NO_AXIS, _NO_AXIS]
+        self._arrays = levels, *places[0], *places[1], len(axes[-1].root) if axes else 0
+        root = reduce(np.kron, (axis.root for axis in axes), np.ones((1, 1)))
+        self._root = root[:, np.argsort(-(root**2).sum(axis=0), kind="stable")[:_MOST_DIRECTIONS]]
+        self._points = math.prod(len(axis.root) for axis in axes)
+
+    def cells(self) -> int:
+        """Count the features of the term: each level that occurs gets the whole grid."""
+        return self._points * int(np.count_nonzero(np.bincount(self._arrays[0] + 1)[1:]))
+
+    def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradient = np.zeros((len(residuals), self._count, self._points))
+        upper = np.zeros((*gradient.shape, self._points))
+        for sums in zip(residuals, curvatures, gradient, upper, strict=True):
+            screening.add_grid_sums(*self._arrays, *sums)
+        if self._points == 1:
+            return gradient, upper
+        hessian = upper + np.triu(upper, 1).swapaxes(-1, -2)
+        return gradient @ self._root, self._root.T @ hessian @ self._root
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        scores = np.empty((len(coefficients), len(self._arrays[0])))
+        for heights, out in zip(coefficients @ self._root.T, scores, strict=True):
+            screening.grid_scores(*self._arrays, heights, out)
+        return scores
+
+
+class DenseBasis:
+    """A constant and some standardised numbers, in one group, since backfitting is slow where numbers correlate."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = replace(block, tail=Tail.empty(len(block)))
+        weights, self._centre = self._block.observed()
+        spread = np.sqrt(self._block.spread(self._centre)[1] / np.where(weights > 0, weights, 1))
+        varies = spread > 1e-12 * np.abs(self._centre)
+        self._scales = np.concatenate([[_CONSTANT_WIDTH], varies / np.where(varies, spread, 1)])
+
+    def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        width = len(self._scales)
+        sums, halves = np.zeros((width, len(residuals))), np.zeros((len(residuals), width, width))
+        self._block.add_transpose_matvec(self._centre, residuals, sums)
+        for weights, half in zip(curvatures, halves, strict=True):
+            self._block.add_gram(self._centre, weights, half)
+        hessian = (halves + halves.swapaxes(1, 2)) * self._scales * self._scales[:, None]
+        return (sums.T * self._scales)[:, None], hessian[:, None]
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._block.matvec(self._centre, np.ascontiguousarray((coefficients[:, 0] * self._scales).T))
+
+
+@dataclass(frozen=True)
+class SparseBasis:
+    """Any sparse features, each in a group of its own. That is exact for levels, and near enough for the others."""
+
+    tail: Tail
+    width: int
+
+    @classmethod
+    def of(cls, tail: Tail) -> "SparseBasis":
+        """Only the features that occur get a coordinate, so a million hash buckets cost nothing."""
+        occurs = np.bincount(tail.positions) > 0
+        positions = (np.cumsum(occurs, dtype=np.int32) - 1)[tail.positions]
+        values = tail.values / (np.abs(tail.values).max(initial=0) or 1)
+        return cls(Tail(tail.starts, positions, values), int(occurs.sum()))
+
+    def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradient, diagonal = np.zeros((2, self.width, len(residuals)))
+        self.tail.add_transpose_matvec(residuals, gradient)
+        self.tail.squared().add_transpose_matvec(curvatures, diagonal)
+        return gradient.T[..., None], diagonal.T[..., None, None]
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        scores = np.zeros((len(coefficients), len(self.tail.starts) - 1))
+        self.tail.add_matvec(np.ascontiguousarray(coefficients[..., 0].T), scores)
+        return scores

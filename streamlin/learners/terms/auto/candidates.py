@@ -1,0 +1,179 @@
+"""The terms that might be added: the curves of numbers, and products of margins, each at several resolutions."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamlin.encoding.factors import Factors, distinct_levels
+from streamlin.learners.priors import curve_covariance
+from streamlin.learners.terms.auto.bases import Axis, GridBasis
+from streamlin.learners.terms.sample import RowSample
+from streamlin.terms import Calendar, Category, Curve, Hashed, Numeric, Product, Term, TimePart
+from streamlin.terms.levels import level_order
+from streamlin.terms.primitives import CalendarPart, Column, Days, Expression
+
+_CURVE_KNOTS = (4, 8, 16, 32, 64, 128)
+_FACTOR_KNOTS = (3, 6, 12, 32)
+# Screening uses the knots at these places in the two lists.
+_FIRST_CURVE, _FIRST_FACTOR = 2, 1
+# A category with more levels takes part in products with its commonest levels alone.
+_LISTED_LEVELS, _KEPT_LEVELS = 200, 24
+# The pairs of knots in one surface.
+_MOST_POINTS = 200
+
+
+class Coded(NamedTuple):
+    """A factor on the rows of the sample."""
+
+    term: Term
+    levels: np.ndarray  # −1 where a row has no value
+    count: int
+    axis: Axis | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """A column, or a part of a time, as one side of a product."""
+
+    column: Column
+    resolutions: Sequence[Callable[[], Coded]]  # from coarse to fine
+    first: int = 0  # the resolution that screening uses
+
+    @cached_property
+    def screened(self) -> Coded:
+        """Only this resolution is kept, since each takes memory for every row."""
+        return self.resolutions[self.first]()
+
+    @cached_property
+    def is_curve(self) -> bool:
+        return self.screened.axis is not None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    margins: tuple[Margin, ...]
+    resolutions: tuple[int, ...]
+
+    @classmethod
+    def of(cls, *margins: Margin) -> "Candidate":
+        return cls(margins, tuple(margin.first for margin in margins))
+
+    def neighbours(self) -> Iterator["Candidate"]:
+        """Yield the same term with one margin at each of its other resolutions."""
+        for index, margin in enumerate(self.margins):
+            for resolution in range(len(margin.resolutions)):
+                if resolution != self.resolutions[index]:
+                    resolutions = (*self.resolutions[:index], resolution, *self.resolutions[index + 1 :])
+                    yield replace(self, resolutions=resolutions)
+
+    @property
+    def entries(self) -> int:
+        """How many values it adds to each row."""
+        return 2 ** sum(margin.is_curve for margin in self.margins)
+
+    def built(self, most_cells: int) -> tuple[Term, GridBasis, int] | None:
+        """Return the term, its features on the sample and their number, unless they are more than `most_cells`."""
+        factors = [
+            margin.screened if resolution == margin.first else margin.resolutions[resolution]()
+            for margin, resolution in zip(self.margins, self.resolutions, strict=True)
+        ]
+        axes = [factor.axis for factor in factors if factor.axis]
+        points = math.prod(len(axis.root) for axis in axes)
+        # Not every combination of levels occurs, but their sums are laid out as if all did.
+        if math.prod(factor.count for factor in factors) * points > 4 * most_cells or points > _MOST_POINTS:
+            return None
+        levels, count = factors[0].levels, factors[0].count
+        for factor in factors[1:]:
+            # The shift spreads a sign bit, so that the level is −1 where either is.
+            levels = levels * np.int32(factor.count) + factor.levels | (levels | factor.levels) >> 31
+            count *= factor.count
+        basis = GridBasis(levels, count, axes)
+        cells = basis.cells() if count > 1 else points
+        term = Product(tuple(factor.term for factor in factors)) if len(factors) > 1 else factors[0].term
+        return (term, basis, cells) if 0 < cells <= most_cells else None
+
+
+def margins_of(term: Term, sample: RowSample) -> tuple[list[Margin], list[Margin]]:
+    """Return what a column's usual term offers: margins that may stand alone as curves, and sides of products."""
+    match term:
+        case Numeric(column):
+            return _of_number(term, sample)
+        case Category(column) | Hashed(column):
+            return [], _of_category(column, sample)
+        case Calendar(column):
+            parts = [lookup.factor.part for lookup in term.lookups if isinstance(lookup.factor, CalendarPart)]
+            sides = [Margin(column, [partial(_levels, TimePart(column, part), sample)]) for part in parts]
+            # A curve is flat beyond its knots, and the later rows of a stream would all lie there.
+            trends = _curves(Days(column), column, sample, alone=True) if sample.share else []
+            return trends, [side for side in sides if side.screened.count > 1]
+    return [], []
+
+
+def _of_number(term: Numeric, sample: RowSample) -> tuple[list[Margin], list[Margin]]:
+    column = term.column
+    values = sample.expressions().values(column)
+    is_one = values == 1
+    if is_one.any() and (values == 0).any() and (is_one | (values == 0) | np.isnan(values)).all():
+        # A flag multiplies the other factors as it stands, which adds nothing to the rows where it is 0.
+        return [], [Margin(column, [partial(Coded, term, is_one.astype(np.int32) - 1, 1)])]
+    return _curves(column, column, sample, alone=True), _curves(column, column, sample, alone=False)
+
+
+@dataclass(frozen=True)
+class _Distribution:
+    """A sample that knows one distribution, which is slow to find and serves every resolution."""
+
+    rows: int
+    found: tuple[np.ndarray, np.ndarray]
+
+    def distribution(self, expression: Expression) -> tuple[np.ndarray, np.ndarray]:
+        return self.found
+
+
+def _curves(expression: Expression, column: Column, sample: RowSample, alone: bool) -> list[Margin]:
+    known = _Distribution(sample.rows, sample.distribution(expression))
+    distinct = len(known.found[0])
+    if distinct < (3 if alone else 2):
+        return []
+    knots = sorted({min(count, distinct) for count in (_CURVE_KNOTS if alone else _FACTOR_KNOTS)})
+    curves = [Curve(expression, count).fitted(known) for count in knots]
+    first = min(_FIRST_CURVE if alone else _FIRST_FACTOR, len(knots) - 1)
+    return [Margin(column, [partial(_hats, curve, sample, alone) for curve in curves], first)]
+
+
+def _hats(curve: Curve, sample: RowSample, alone: bool) -> Coded:
+    assert curve.factor is not None
+    left, right = Factors(sample.expressions()).coded(curve.factor).slots
+    assert right.weights is not None
+    missing = left.codes < 0
+    lefts, fractions = np.maximum(left.codes, 0), np.where(missing, 0.0, right.weights)
+    size = len(curve.knots)
+    shares = np.bincount(lefts, ~missing - fractions, size) + np.bincount(lefts + 1, fractions, size)
+    sizes, directions = np.linalg.eigh(curve_covariance(curve, shares, alone))
+    return Coded(curve, -missing.astype(np.int32), 1, Axis(lefts, fractions, directions * np.sqrt(sizes.clip(0))))
+
+
+def _of_category(column: Column, sample: RowSample) -> list[Margin]:
+    counts = sample.level_counts(column)
+    if len(counts) < 2:
+        return []
+    commonest = sorted(counts, key=lambda level: (-counts[level], level_order(level)))[:_KEPT_LEVELS]
+    pooled = Category(column, kept=tuple(sorted(commonest, key=level_order)), written=True)
+    terms = []
+    # Where the commonest levels have few of the rows, the column is more like an id.
+    if len(counts) > 2 * _KEPT_LEVELS and 10 * sum(counts[level] for level in commonest) > sample.rows:
+        terms.append(pooled)
+    is_hashed = any(term.is_hashed and term.columns == (column,) for term in sample.design.terms)
+    if len(counts) <= _LISTED_LEVELS and not is_hashed:
+        terms.append(Category(column))
+    return [Margin(column, [partial(_levels, term, sample) for term in terms])] if terms else []
+
+
+def _levels(term: Term, sample: RowSample) -> Coded:
+    assert term.factor is not None
+    codes, levels = distinct_levels(Factors(sample.expressions()).coded(term.factor))
+    return Coded(term, codes, len(levels))
