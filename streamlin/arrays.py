@@ -107,6 +107,18 @@ def floats(array: pa.Array) -> np.ndarray:
     return bits.view(values.dtype)
 
 
+def take(array: pa.Array, indices: np.ndarray) -> pa.Array:
+    """The rows at these indices, which must be in range. NumPy is several times quicker where there is no null."""
+    if pa.types.is_string_view(value_type(array.type)):
+        array = plain(array)
+    if pa.types.is_dictionary(array.type):
+        return pa.DictionaryArray.from_arrays(take(array.indices, indices), array.dictionary, safe=False)
+    if array.null_count == 0 and (array.type.id in _DTYPES or pa.types.is_timestamp(array.type)):
+        values = raw(array, f"u{array.type.byte_width}").take(indices, mode="clip")
+        return pa.Array.from_buffers(array.type, len(indices), [None, pa.py_buffer(values)])
+    return array.take(to_arrow(indices))
+
+
 def to_arrow(values: np.ndarray) -> pa.Array:
     if values.dtype == bool:
         packed = np.packbits(values, bitorder="little")
@@ -133,7 +145,7 @@ def whole_codes(values: np.ndarray, missing: np.ndarray | None = None) -> Coded:
         if int(high) - int(low) < _COUNTED_SPAN:
             offsets = np.subtract(present, low, dtype=np.int32, casting="unsafe")  # wraps to the right value
             used = np.ones(int(high) - int(low) + 1, bool) if int(high) - int(low) < 2 else np.bincount(offsets) > 0
-            codes = offsets if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[offsets]
+            codes = offsets if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(offsets)
             levels = [int(low) + offset for offset in np.flatnonzero(used).tolist()]
         else:
             distinct, inverse = np.unique(present, return_inverse=True)
@@ -158,7 +170,7 @@ def level_codes(array: pa.Array) -> Coded:
     if pa.types.is_dictionary(kind):
         codes, used = level_codes(array.indices)
         entries, levels = level_codes(plain(array.dictionary).take(to_arrow(np.array(used, dtype=np.int64))))
-        return np.append(entries, np.int32(-1))[codes], levels
+        return np.append(entries, np.int32(-1)).take(codes), levels
     if pa.types.is_decimal(kind):
         # Warehouses store identifiers as decimals, with more digits than a float holds.
         codes, texts = level_codes(array.cast(pa.string()))
@@ -179,8 +191,32 @@ def wall_clock(array: pa.Array, zone: str | None = None) -> tuple[np.ndarray, in
     """Ticks since 1970 on the local clock of `zone` (else of the column's own), and the ticks in a second."""
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
-    if array.type.tz is not None:
-        import pyarrow.compute as pc
+    ticks, per_second = raw(array, np.int64), _TICKS_PER_SECOND[array.type.unit]
+    if array.type.tz is None or (zone or array.type.tz) == "UTC" or not len(ticks):
+        return ticks, per_second
+    if (missing := nulls(array)) is not None:  # What lies under a null might be centuries from the rest.
+        ticks = np.where(missing, ticks[missing.argmin()], ticks)
+    return _in_zone(ticks, pa.timestamp(array.type.unit, zone or array.type.tz)), per_second
 
-        array = pc.local_timestamp(array.cast(pa.timestamp(array.type.unit, zone or array.type.tz)))
-    return raw(array, np.int64), _TICKS_PER_SECOND[array.type.unit]
+
+def _in_zone(ticks: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    """Arrow searches the zone's rules for every row, so it is asked only for each day, and on days when clocks change."""
+    import pyarrow.compute as pc
+
+    def local(moments: np.ndarray) -> np.ndarray:
+        return raw(pc.local_timestamp(to_arrow(moments).view(kind)), np.int64)
+
+    day = 86_400 * _TICKS_PER_SECOND[kind.unit]
+    first, last = int(ticks.min()) // day, int(ticks.max()) // day + 1
+    if last - first > len(ticks) // 4 or max(-first, last) * day >= 2**63 - 2 * day:
+        return local(ticks)
+    midnights = np.arange(first, last + 1) * day
+    offsets = local(midnights) - midnights
+    changes = offsets[1:] != offsets[:-1]
+    if not changes.any():
+        return ticks + offsets[0]
+    days = ticks // day - first
+    found = ticks + offsets.take(days)
+    changing = np.flatnonzero(changes.take(days))
+    found[changing] = local(ticks[changing])
+    return found

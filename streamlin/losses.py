@@ -72,6 +72,16 @@ def pair_products(by_class: np.ndarray) -> Iterator[np.ndarray]:
     return (first * second for first, second in combinations(by_class, 2))
 
 
+def sum_of_pair_products(shares: np.ndarray) -> np.ndarray:
+    """Return their sum in time linear in the classes. Summing p (1 − p) would lose digits near 1."""
+    earlier = shares[0].copy()
+    total = np.zeros(shares.shape[1])
+    for share in shares[1:]:
+        total += share * earlier
+        earlier += share
+    return total
+
+
 def pair_contrasts(outputs: int) -> np.ndarray:
     """Return a row for each pair of classes, which turns `outputs` scores into the log-odds between the two."""
     if outputs == 1:

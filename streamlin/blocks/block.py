@@ -185,9 +185,10 @@ class Block:
         coef: np.ndarray,
         gradient: np.ndarray | None,
         half_gram: np.ndarray | None,
-    ) -> float:
-        """Return the sum of a function of each row's one score, and add its gradient and Hessian to those given.
+    ) -> tuple[float, np.ndarray]:
+        """Sum a function of each row's one score, and add the sum's gradient and Hessian to those given.
 
+        Return the sum, and each row's second derivative by its score.
         `kernel` holds the function, and forms all three products while a tile of rows is in the processor's cache.
         It replaces the partial scores by their second and first derivatives, as `kernels.logistic.binary_pass` does.
         """
@@ -204,7 +205,7 @@ class Block:
             self.tail.add_transpose_matvec(by_row[1:], gradient)
             if half_gram is not None:
                 self._add_gram(centre, by_row[0], found.gram, sums[:, 0], half_gram)
-        return total
+        return total, by_row[0, : len(self)]
 
     def add_transpose_matvec(self, centre: np.ndarray, vectors: np.ndarray, sums: np.ndarray) -> None:
         """Add Zᵀ vectorsᵀ to `sums`. Each vector has a value for each row."""

@@ -8,9 +8,10 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from streamlin import arrays
+from streamlin.encoding.clock import Clock
 from streamlin.encoding.dictionaries import distinct_part
 from streamlin.encoding.expressions import Expressions
-from streamlin.encoding.levels import Clock, bucket_codes, category_codes, hash_seed
+from streamlin.encoding.levels import bucket_codes, category_codes, hash_seed
 from streamlin.kernels import sparse
 from streamlin.terms.primitives import (
     OTHER,

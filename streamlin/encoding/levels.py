@@ -13,14 +13,6 @@ from streamlin.design.layout import Group
 from streamlin.terms.levels import as_level, level_text
 from streamlin.terms.primitives import Column
 
-_DAY = 86_400
-_THURSDAY = 3  # of 1970-01-01
-_PARTS_OF_DAYS = {
-    "month": lambda days: days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1,
-    "weekday": lambda days: (days + _THURSDAY) % 7,
-    "date": lambda days: days,
-}
-
 
 def category_codes(array: pa.Array, column: Column) -> Coded:
     codes, levels = arrays.level_codes(array)
@@ -58,27 +50,6 @@ def codes_beyond(known: KnownTexts, array: pa.Array) -> Coded:
     further, levels = arrays.level_codes(array.take(arrays.to_arrow(rows)))
     codes[rows] = np.where(further < 0, -1, further + len(known.positions))
     return codes, levels
-
-
-class Clock:
-    """A batch's times on the clock of their zone. The parts of the calendar share the work of finding that."""
-
-    def __init__(self, array: pa.Array, zone: str | None) -> None:
-        array = arrays.plain(array)
-        self.missing = arrays.nulls(array)
-        self._days: Coded | None = None
-        if array.null_count == len(array):  # It may have no type.
-            self.ticks, self.per_second = np.zeros(len(array), np.int64), 1
-        else:
-            self.ticks, self.per_second = arrays.wall_clock(array, zone)
-
-    def codes(self, part: str) -> Coded:
-        if part == "hour":
-            return arrays.whole_codes(self.ticks // (3600 * self.per_second) % 24, self.missing)
-        if self._days is None:
-            self._days = arrays.whole_codes(self.ticks // (_DAY * self.per_second), self.missing)
-        codes, distinct = self._days
-        return codes, _PARTS_OF_DAYS[part](np.array(distinct, dtype=np.int64)).tolist()
 
 
 def hash_seed(name: str) -> int:

@@ -161,6 +161,27 @@ def add_score(columns: ndarray, centre: ndarray, coef: ndarray, out: ndarray) ->
                 _add_multiple(doubles_at(columns[j, 0]), centre[j], coef[j], start, stop, coming, out)
 
 
+@inline
+def _add_square(values: Any, centre: float, factor: float, out: ndarray) -> None:
+    whole = len(out) - len(out) % LANES
+    for row in range(0, whole, LANES):
+        value = lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre)))
+        store(out, row, multiply_add(lanes.multiply(splat(factor), value), value, load(out, row)))
+    for row in range(whole, len(out)):
+        if values[row] == values[row]:
+            out[row] += factor * (values[row] - centre) ** 2
+
+
+@kernel(COLUMNS, reads(f8), reads(f8), writes(f8))
+def add_squares(columns: ndarray, centre: ndarray, coef: ndarray, out: ndarray) -> None:
+    """out += the squares of X, times coef."""
+    for j in range(len(columns)):
+        if columns[j, 1] == 4:
+            _add_square(singles_at(columns[j, 0]), centre[j], coef[j], out)
+        else:
+            _add_square(doubles_at(columns[j, 0]), centre[j], coef[j], out)
+
+
 @kernel(COLUMNS, reads(f8), i8, reads(f8, 2), writes(f8), writes(f8, 2))
 def add_scores(columns: ndarray, centre: ndarray, rows: int, coef: ndarray, tile: ndarray, out: ndarray) -> None:
     """out += (X coef)ᵀ. Its rows are padded to whole tiles, and there is a multiple of four of them."""

@@ -124,6 +124,17 @@ def add_scores(
             out[output, row] += scratch[output]
 
 
+@kernel(*TAIL, reads(i4), reads(f8, 2), writes(f8))
+def add_own_class_score(
+    starts: ndarray, positions: ndarray, values: ndarray, labels: ndarray, coef: ndarray, out: ndarray
+) -> None:
+    """As `add_score`, with the column of `coef` that each row's label names."""
+    for row in range(len(starts) - 1):
+        label = position_at(labels, row)
+        for entry in entries_of(starts, row):
+            out[row] += value_at(values, entry) * coef[position_at(positions, entry), label]
+
+
 @kernel(*TAIL, reads(f8), writes(f8))
 def add_sum(starts: ndarray, positions: ndarray, values: ndarray, vector: ndarray, out: ndarray) -> None:
     """out += Zᵀ vector."""

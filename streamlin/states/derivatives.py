@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamlin import losses
+from streamlin.blocks import importance
 from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.kernels.logistic import binary_pass
@@ -68,6 +69,8 @@ class Derivatives:
     half_grams: np.ndarray | None  # the Hessian
     side_limit: int = 0  # a wider layout ends the Hessian
     insist: bool = False  # or, if this is set, the scan
+    hessian_share: float = 1.0  # below 1, the Hessian is estimated from an importance sample of this share of the rows
+    seed: int = 0  # of that sample
 
     def __post_init__(self) -> None:
         width, outputs = self.at.theta.shape
@@ -77,11 +80,20 @@ class Derivatives:
             check_shape(self.half_grams, losses.count_pairs(outputs), width, width)
 
     @classmethod
-    def empty(cls, at: Coefficients, order: int, side_limit: int = 0, insist: bool = False) -> Derivatives:
+    def empty(
+        cls,
+        at: Coefficients,
+        order: int,
+        side_limit: int = 0,
+        insist: bool = False,
+        hessian_share: float = 1.0,
+        seed: int = 0,
+    ) -> Derivatives:
         """`order` is 0 for the loss alone, 1 for the gradient too, 2 for the Hessian too."""
         width, outputs = at.theta.shape
         half_grams = np.zeros((losses.count_pairs(outputs), width, width)) if order > 1 else None
-        return cls(at, 0.0, 0.0, np.zeros((width, outputs)) if order else None, half_grams, side_limit, insist)
+        gradient = np.zeros((width, outputs)) if order else None
+        return cls(at, 0.0, 0.0, gradient, half_grams, side_limit, insist, hessian_share, seed)
 
     @property
     def has_every_class(self) -> bool:
@@ -97,10 +109,26 @@ class Derivatives:
             block = block.take(np.flatnonzero(block.target < max(theta.shape[1], 2)))
         self.weight += block.weight
         if len(block) and theta.shape[1] == 1:
-            half_gram = None if self.half_grams is None else self.half_grams[0]
-            self.loss += block.fused_products(binary_pass, self.at.centre, theta, self.gradient, half_gram)
+            self._add_binary(block)
         elif len(block):
             self._add_softmax(block)
+
+    def _add_binary(self, block: Block) -> None:
+        centre = self.at.centre
+        half_gram = None if self.half_grams is None else self.half_grams[0]
+        fused_gram = half_gram if self.hessian_share == 1 else None
+        loss, curvatures = block.fused_products(binary_pass, centre, self.at.theta, self.gradient, fused_gram)
+        self.loss += loss
+        if half_gram is not None and fused_gram is None:
+            rows, chances = self._hessian_rows(block, curvatures)
+            block.take(rows).add_gram(centre, curvatures[rows] / chances, half_gram)
+
+    def _hessian_rows(self, block: Block, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weight so far gives each block of a task another draw."""
+        seed = [self.seed, int(np.float64(self.weight).view(np.uint64))]
+        return importance.draw(
+            block, importance.leverages(replace(block, weights=curvatures)), self.hessian_share, seed
+        )
 
     def _add_softmax(self, block: Block) -> None:
         shares, logs = self.at.softmax(block)
@@ -109,14 +137,20 @@ class Derivatives:
             residuals = losses.residuals(shares, block.target)
             residuals *= block.weights
             block.add_transpose_matvec(self.at.centre, residuals, self.gradient)
-        if self.half_grams is not None:
-            for half_gram, curvatures in zip(self.half_grams, losses.pair_products(shares), strict=True):
-                block.add_gram(self.at.centre, curvatures * block.weights, half_gram)
+        if self.half_grams is None:
+            return
+        weights = block.weights
+        if self.hessian_share < 1:
+            rows, chances = self._hessian_rows(block, losses.sum_of_pair_products(shares) * weights)
+            block, shares, weights = block.take(rows), shares[:, rows], weights[rows] / chances
+        for half_gram, curvatures in zip(self.half_grams, losses.pair_products(shares), strict=True):
+            block.add_gram(self.at.centre, curvatures * weights, half_gram)
 
     def continues(self, start: Derivatives) -> bool:
         has_gradient = self.gradient is not None or start.gradient is None
         has_hessian = self.half_grams is not None or start.half_grams is None or self.at.layout.width > start.side_limit
-        return self.at.agrees_with(start.at) and has_gradient and has_hessian
+        is_alike = self.hessian_share == start.hessian_share and self.at.agrees_with(start.at)
+        return is_alike and has_gradient and has_hessian
 
     def merge(self, other: Derivatives) -> Derivatives:
         layout = self.at.layout.union(other.at.layout)
@@ -170,9 +204,7 @@ class Saturation:
         highest = changes.max(axis=0, where=possible, initial=-np.inf)
         lowest = changes.min(axis=0, where=possible, initial=np.inf)
         self.log_odds_change = max(self.log_odds_change, float((highest - lowest).max()))
-        # This is the sum of the pair products, in time linear in the classes. p (1 − p) would lose digits near 1.
-        curvatures = (shares[1:] * np.cumsum(shares[:-1], axis=0)).sum(axis=0)
-        curved = replace(block, weights=block.weights * curvatures)
+        curved = replace(block, weights=block.weights * losses.sum_of_pair_products(shares))
         self.squares[0] += curved.weight
         self.squares[1 : 1 + len(block.columns)] += curved.spread(self.at.centre)[1]
         curved.add_tail_squares(self.squares)

@@ -1,7 +1,7 @@
 """A sample of the training rows that is quick to draw, and that represents sorted data too."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -13,6 +13,7 @@ from streamlin.learners.job import Job
 from streamlin.runners.scan import Scan
 from streamlin.runners.stream import encoded, pieces
 from streamlin.sources import Split
+from streamlin.states.sample import Sample, in_one_layout
 
 PILOT_ROWS = 131_072
 _CELLS = 1 << 23
@@ -24,50 +25,33 @@ def pilot_bytes(layout: Layout, rows: int | None) -> int:
     return 8 * min(_CELLS, layout.cost.kept * min(PILOT_ROWS, rows or PILOT_ROWS))
 
 
-@dataclass
-class _Sample:
-    share: float
-    seed: int
-    blocks: tuple[Block, ...] = ()
-
-    def update(self, block: Block) -> None:
-        draws = np.random.default_rng([self.seed, len(self.blocks)]).random(len(block))
-        if len(rows := np.flatnonzero(draws < self.share)):
-            self.blocks += (block.take(rows),)
-
-    def merge(self, other: "_Sample") -> "_Sample":
-        return replace(self, blocks=_in_one_layout([*self.blocks, *other.blocks]))
-
-
 def draw_pilot(job: Job, rows: int) -> Block | None:
     """About `rows` rows, fewer if they are wide. Small data is sampled at random, large data at even spaces."""
     total, rows = job.source.rows, max(min(rows, _CELLS // max(job.encoder.layout.cost.kept, 1)), 1)
     if total is not None and total <= 2 * rows + 1:
-        scan = Scan(job.encoder, partial(_Sample, rows / max(total, 1), job.design.seed))
+        scan = Scan(job.encoder, partial(Sample, rows / max(total, 1), job.design.seed))
         blocks = job.runner.scan(job.source, scan, "Sampling", job.listener).state.blocks
     else:
         job.listener.begin("Sampling", None)
         groups, share = _spread_groups(job.source.splits, rows)
         heads = job.runner.map(partial(_head, job.encoder, share, -(-rows // max(len(groups), 1))), groups)
-        blocks = _in_one_layout(block for head in heads for block in head)
-    if not blocks:
+        blocks = in_one_layout(block for head in heads for block in head)
+    return _joined(blocks)
+
+
+def survey(job: Job, layout: Layout) -> Block | None:
+    """Return an importance sample of all the rows, which takes a pass. Its weights add up to about theirs."""
+    assert job.source.rows is not None
+    rows = min(PILOT_ROWS, _CELLS // max(layout.cost.kept, 1))
+    start = partial(Sample, rows / job.source.rows, job.design.seed, by_importance=True)
+    return _joined(job.scan("Pass 1", start, replace(job.encoder, layout=layout)).state.blocks)
+
+
+def _joined(blocks: Sequence[Block]) -> Block | None:
+    if not any(map(len, blocks)):
         return None
     layout = reduce(Layout.union, (block.layout for block in blocks))
     return Block.joined(blocks, layout).within(layout.sorted())
-
-
-def _in_one_layout(blocks: Iterable[Block]) -> tuple[Block, ...]:
-    """Move each block to a shared layout as it comes. With many levels, its own layout far outweighs its rows."""
-    held: list[Block] = []
-    for block in blocks:
-        known = held[0].layout if held else block.layout
-        layout = known.union(block.layout)
-        if layout.keys_start != known.keys_start:
-            held = [each.within(layout) for each in held]
-        elif layout is not known:  # levels and classes are appended, so no position has moved
-            held = [each.with_tail(each.tail, layout) for each in held]
-        held.append(block.within(layout))
-    return tuple(held)
 
 
 def _spread_groups(splits: Sequence[Split], rows: int) -> tuple[list[Sequence[Split]], float | None]:

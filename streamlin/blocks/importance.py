@@ -1,0 +1,55 @@
+"""Importance samples of a block's rows.
+
+A uniform sample misses rare levels and the far end of a heavy tail, though those few rows decide a coefficient. So half
+of a sample's rows are drawn by their leverage, which is reckoned as if the features were uncorrelated. Each row drawn
+has its weight divided by its chance, so that sums over the sample are unbiased.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamlin.blocks.block import Block
+from streamlin.kernels import dense, sparse
+
+
+def least_chance(share: float) -> float:
+    """No row of a sample of this share counts for more than the inverse of this."""
+    return share / 2
+
+
+def leverages(block: Block, by_class: bool = False) -> np.ndarray:
+    """Return the sum, over a row's features, of its share of the feature's weighted squares.
+
+    With `by_class`, a level's rows of each class count as a feature apart, so that a rare pairing stands out too.
+    """
+    labels = block.target if by_class else np.zeros(len(block), np.int32)
+    squares = np.zeros((block.layout.width, len(block.layout.classes) if by_class else 1))
+    squares[0] = np.bincount(labels, block.weights, squares.shape[1])
+    tail = block.tail.squared()
+    sparse.add_class_sums(*tail.arrays, labels, block.weights, squares)
+    inverses = _inverse(squares)
+    found = inverses[0][labels]
+    sparse.add_own_class_score(*tail.arrays, labels, inverses, found)
+    means = block.observed()[1]
+    dense.add_squares(block.addresses, means, _inverse(block.spread(means)[1]), found)
+    return found * block.weights
+
+
+def draw(block: Block, importance: np.ndarray, share: float, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return at most about `share` of the rows, and the chance that each had."""
+    mean = float(importance.mean())
+    relative = importance / mean if 0 < mean < np.inf else np.ones(len(block))
+    chances = least_chance(share) * (1 + relative)
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(block), np.float32) < chances)
+    return rows, np.minimum(chances[rows], 1)
+
+
+def sample_of(block: Block, share: float, seed: list[int]) -> Block:
+    """Return weighted rows whose log loss stands for the block's."""
+    rows, chances = draw(block, leverages(block, by_class=True), share, seed)
+    return replace(block.take(rows), weights=block.weights[rows] / chances)
+
+
+def _inverse(squares: np.ndarray) -> np.ndarray:
+    return np.divide(1, squares, out=np.zeros_like(squares), where=squares > 1e-300)
