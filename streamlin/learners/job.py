@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from streamlin.design.design import Design, column_of
+from streamlin.design.filtering import NoRowMatches
 from streamlin.design.row_columns import check_offset_fits
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
@@ -75,6 +76,8 @@ def check_trainable(name: str, design: Design, tally: Tally, classes: Sequence[L
     """Refuse data that leaves nothing to learn. `name` is the data's."""
     if not tally.read:
         raise DataError(f"{name} has no rows.")
+    if design.where is not None and tally.filtered == tally.read:
+        raise NoRowMatches.of(name, design.where)
     if not tally.used:
         reasons = {
             f"no value in {column_of(design.target)!r}": tally.unlabelled,

@@ -18,6 +18,7 @@ from streamlin.encoding.encoder import Encoder, bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
+from streamlin.learners.groups import check_groups_are_whole
 from streamlin.learners.job import Job
 from streamlin.learners.late_columns import excluding_present, late_column_warnings
 from streamlin.learners.sampling import Sampler
@@ -83,6 +84,8 @@ def train(
         while True:
             hashed = checkpoint.recall(_HASHED, ())
             job = _prepared(job, roles.hashing(hashed, options), sampler)
+            if not hashed:
+                check_groups_are_whole(job)
             try:
                 if options.class_weight:
                     job = balanced(job)
@@ -98,7 +101,7 @@ def train(
             job.warn(warning)
         for warning in advice(job, models[0], sampler.sample()):
             job.warn(warning)
-        models = _finished(job, models, roles.notes, started)
+        models = _finished(job, _with_pruned_rows(models, roles.pruned_rows), roles.notes, started)
         deliver(models)
     checkpoint.remove()
     return models
@@ -165,6 +168,11 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
         replace(model, report=replace(model.report, holdout=holdout, notes=(*notes, *model.report.notes), **facts))
         for model, holdout in zip(models, holdouts, strict=True)
     ]
+
+
+def _with_pruned_rows(models: Sequence[Fitted], rows: int) -> list[Fitted]:
+    """No learner has seen the splits that --where skipped."""
+    return [replace(m, report=replace(m.report, filtered_rows=m.report.filtered_rows + rows)) for m in models]
 
 
 def _with_bad_rows_counted(job: Job, models: Sequence[Fitted]) -> list[Fitted]:

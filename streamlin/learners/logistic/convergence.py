@@ -59,9 +59,7 @@ def fitted_model(
         warnings.append(failure)
     report = Report(
         solver=progress.solver,
-        rows=progress.tally.used,
-        skipped_rows=progress.tally.skipped,
-        held_out_rows=progress.tally.other_side,
+        **progress.tally.report_fields(),
         passes=passes,
         converged=failure is None,
         l1_ratio=options.l1_ratio,

@@ -43,9 +43,7 @@ def solve(
     solution: Solution = import_module(options.method.module).solve(moments, options, folds)
     report = Report(
         solver=options.method.solver,
-        rows=tally.used,
-        skipped_rows=tally.skipped,
-        held_out_rows=tally.other_side,
+        **tally.report_fields(),
         **solution.report_fields,
     )
     report = replace(report, warnings=(*undefined_warnings(tally), *report.warnings))

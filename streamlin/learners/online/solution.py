@@ -55,9 +55,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
     weight, loss = state.first_pass_so_far
     report = Report(
         solver=options.method.solver,
-        rows=tally.used,
-        skipped_rows=tally.skipped,
-        held_out_rows=tally.other_side,
+        **tally.report_fields(),
         passes=passes,
         alpha=options.penalty.at(weight).alpha,
         l1_ratio=options.l1_ratio,

@@ -66,12 +66,15 @@ def draw_sample(job: Job, design: Design) -> RowSample:
     """
     encoder, source = Encoder.for_training(design), job.source
     if not source.repeatable:
-        return sample_of_first_rows(design, source.name, source.head(encoder.inputs, STREAM_ROWS))
+        sample = sample_of_first_rows(design, source.name, source.head(encoder.inputs, STREAM_ROWS))
+        return sample if design.where is None else replace(sample, share=0.0)
     job.listener.begin("Sampling", None)
-    places = np.unique(np.linspace(0, len(source.splits) - 1, min(len(source.splits), _SPLITS)).round().astype(int))
+    # The rows that --where keeps may be few, and in any split.
+    count = min(len(source.splits), _SPLITS) if design.where is None else len(source.splits)
+    places = np.unique(np.linspace(0, len(source.splits) - 1, count).round().astype(int))
     groups = [[source.splits[place]] for place in places]
     most_rows = min(SAMPLE_ROWS, _CELLS // len(encoder.inputs))
-    rows_read = sum(split.rows or 0 for (split,) in groups)
+    rows_read = sum(split.rows or 0 for (split,) in groups) if design.where is None else 0
     empty = _Draws(most_rows, 1.0, np.zeros(0), pa.table({}))
     while empty.limit * _THINNING * rows_read > most_rows:
         empty = replace(empty, limit=empty.limit * _THINNING)
