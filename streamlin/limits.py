@@ -6,7 +6,7 @@ MAX_CLASSES = 10_000
 MAX_LEVELS = 10_000
 # Of `evaluate --by`: its segments, and their product with the classes.
 MAX_SEGMENTS = 1000
-MAX_SEGMENT_CLASSES = 20_000
+MAX_SEGMENT_CLASSES = 10_000
 MAX_HASH_BITS = 26
 MAX_LINE_BYTES = 16 << 20
 MAX_SPARSE_INDEX = 1 << 26

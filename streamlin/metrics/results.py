@@ -111,7 +111,7 @@ def _of_residuals(sums: Residuals) -> dict[str, Any]:
         }
 
     about_training_mean = sums.target_square_sum + sums.weight * sums.target_mean**2
-    baseline = figures(about_training_mean, sums.target_absolute_sum)
+    baseline = figures(max(about_training_mean - sums.offset_gain, 0.0), sums.target_absolute_sum)
     observed = sums.scorer.target_mean + sums.target_mean
     calibration = {
         "predicted": _ratio(observed * sums.weight - sums.residual_sum, sums.weight),

@@ -45,7 +45,9 @@ class Segments:
         for value, own in zip(values, np.split(order, starts[1:]), strict=False):
             if value not in self.parts:
                 self.parts[value] = new_metrics(self.scorer, self.top).coarser(halvings)
-            self.parts[value].add(scores[:, own], labels[own], weights[own])
+            # Only a regression's baseline takes the offset.
+            offset = [] if block.offset is None or self.scorer.classes else [block.offset[own]]
+            self.parts[value].add(scores[:, own], labels[own], weights[own], *offset)
 
     def merge(self, other: Segments) -> Segments:
         values = self.parts | other.parts

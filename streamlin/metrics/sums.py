@@ -88,7 +88,8 @@ class Metrics:
         """Return the same sums, with the memory for ranks halved so many times."""
         if len(self.scorer.classes) == 2:
             return replace(self, ranking=self.ranking.coarser(halvings))
-        return replace(self, class_ranks=self._class_ranks().coarser(halvings))
+        # The ranks of many classes start about four times as large as those of two.
+        return replace(self, class_ranks=self._class_ranks().coarser(halvings + 2))
 
     def continues(self, start: Metrics) -> bool:
         # A checkpoint of format 1 lacks the later sums.
@@ -145,7 +146,10 @@ def _sorted_union(first: tuple[Level, ...], second: tuple[Level, ...]) -> tuple[
 
 @dataclass(eq=False)
 class Residuals:
-    """The sums for a regression. The target is measured from the training mean, which is the baseline."""
+    """The sums for a regression. The target is measured from the training mean, which is the baseline.
+
+    Under an offset that is the mean of the target less the offset, and the baseline adds each row's offset to it.
+    """
 
     scorer: Scorer
     rows: int = 0
@@ -156,11 +160,12 @@ class Residuals:
     target_square_sum: float = 0.0  # about target_mean
     target_absolute_sum: float = 0.0
     residual_sum: float = 0.0
+    offset_gain: float = 0.0  # by how much adding the offset lowers the baseline's sum of squares
 
     def update(self, block: Block) -> None:
-        self.add(self.scorer.scores(block), block.target, block.weights)
+        self.add(self.scorer.scores(block), block.target, block.weights, block.offset)
 
-    def add(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> None:
+    def add(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, offset: np.ndarray | None = None) -> None:
         residuals, weight = truth - scores[0], float(weights.sum())
         target = truth - self.scorer.target_mean
         mean = float(target @ weights) / weight
@@ -172,8 +177,9 @@ class Residuals:
             absolute_sum=float(np.abs(residuals) @ weights),
             target_mean=mean if np.ptp(target) else float(target[0]),
             target_square_sum=float((target - mean) ** 2 @ weights) if np.ptp(target) else 0.0,
-            target_absolute_sum=float(np.abs(target) @ weights),
+            target_absolute_sum=float(np.abs(target if offset is None else target - offset) @ weights),
             residual_sum=float(residuals @ weights),
+            offset_gain=0.0 if offset is None else float(offset * (2 * target - offset) @ weights),
         )
         vars(self).update(vars(self.merge(added)))
 
@@ -198,6 +204,7 @@ class Residuals:
             self.target_square_sum + other.target_square_sum + gap**2 * self.weight * share,
             self.target_absolute_sum + other.target_absolute_sum,
             self.residual_sum + other.residual_sum,
+            self.offset_gain + other.offset_gain,
         )
 
 

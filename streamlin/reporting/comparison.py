@@ -16,15 +16,17 @@ def _holdout(model: Fitted) -> dict[str, Any]:
 
 
 def ranking_metric(models: Sequence[Fitted]) -> str:
-    """Choose AUC where it is defined, which is for two classes that are both in the holdout."""
-    return "auc" if all(_holdout(model).get("auc") is not None for model in models) else "accuracy"
+    """Choose AUC for two classes that are both in the holdout."""
+    has_auc = all(_holdout(model).get("auc") is not None for model in models)
+    return "auc" if has_auc and len(models[0].layout.classes) == 2 else "accuracy"
 
 
 def ranked(models: Sequence[Fitted]) -> list[Fitted]:
-    """Sort the models from best to worst, by AUC and then by accuracy."""
+    """Sort the models from best to worst, by the ranking metric and then by accuracy."""
+    metric = ranking_metric(models)
 
     def merit(model: Fitted) -> list[float]:
-        return [_holdout(model).get(key) or 0.0 for key in ("auc", "accuracy")]
+        return [_holdout(model).get(key) or 0.0 for key in (metric, "accuracy")]
 
     return sorted(models, key=merit, reverse=True)
 

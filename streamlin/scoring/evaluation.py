@@ -38,7 +38,7 @@ from streamlin.states.base import Many
 from streamlin.wording import counted, listed
 
 # The ranks of two classes, those of many, and those of all the segments together.
-_RANKING_BYTES, _CLASS_RANKS_BYTES, _SEGMENTS_BYTES = 2_000_000, 10_000_000, 16_000_000
+_RANKING_BYTES, _CLASS_RANKS_BYTES, _SEGMENTS_BYTES = 2_000_000, 10_000_000, 32_000_000
 
 
 def evaluate(

@@ -34,7 +34,7 @@ def check_own_data(fitted: Fitted, name: str, results: Mapping[str, Any], tally:
         return unchecked(name, "the model has no figures of its holdout")
     if difference := _difference(recorded, results):
         message = f"{name} is not the data that this model was fitted on: {difference}."
-        if isinstance(fitted.design.holdout, float):
+        if isinstance(fitted.design.holdout, float) and fitted.design.group is None:
             raise DataError(
                 f"{message} A random holdout goes by the rows' places, so --held-out needs the same rows in the "
                 "same files and order. For new data, leave it out."

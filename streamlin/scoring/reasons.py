@@ -35,11 +35,9 @@ class Explainer:
         if not fitted.layout.terms:
             raise UsageError("--explain needs a model with terms, and this one has only an intercept.")
         names, owners = _reasons(fitted.layout)
-        means = means_of(fitted)[1:]
-        averages = np.column_stack([np.bincount(owners[1:], means * own[1:], len(names)) for own in fitted.theta.T])
-        return cls(
-            fitted.centre, fitted.theta, arrays.levels_to_arrow(names), owners, averages, min(int(count), len(names))
-        )
+        means, theta = means_of(fitted)[1:], _without_reference(fitted.theta)
+        averages = np.column_stack([np.bincount(owners[1:], means * own[1:], len(names)) for own in theta.T])
+        return cls(fitted.centre, theta, arrays.levels_to_arrow(names), owners, averages, min(int(count), len(names)))
 
     @property
     def fields(self) -> list[tuple[str, pa.DataType]]:
@@ -68,6 +66,14 @@ class Explainer:
             gaps[np.isnan(gaps)] = 0  # A missing value sits at the centre.
             effects[self.owners[position]] += gaps * self.theta[position].take(outputs)
         return effects
+
+
+def _without_reference(theta: np.ndarray) -> np.ndarray:
+    """A reference class scores 0 in every row, which explains nothing, so it is set against the mean of the others."""
+    is_reference = ~theta.any(axis=0)
+    if not is_reference.any() or is_reference.all():
+        return theta
+    return np.where(is_reference, -theta[:, ~is_reference].mean(axis=1, keepdims=True), theta)
 
 
 def _reasons(layout: Layout) -> tuple[tuple[str, ...], np.ndarray]:

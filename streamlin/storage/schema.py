@@ -73,7 +73,8 @@ RECORDS = {
     ),
     "residuals": (
         "metrics.sums:Residuals",
-        "scorer rows weight square_sum absolute_sum target_mean target_square_sum target_absolute_sum residual_sum",
+        "scorer rows weight square_sum absolute_sum target_mean target_square_sum target_absolute_sum residual_sum "
+        "offset_gain",
     ),
     "rule": ("rules.tree:Comparison", "column operator value kind"),
     "compound rule": ("rules.tree:Compound", "operator parts"),

@@ -91,3 +91,10 @@ def test_a_pipe_is_answered_before_its_next_row(options, header, row, tmp_path):
                 assert lines.get(timeout=30) == "prediction\n"
             assert float(lines.get(timeout=30)) == pytest.approx(model.predict(np.array([[x, 1]]))[0])
     work.join()
+
+
+def test_a_reference_class_is_explained_against_the_others():
+    model = fitted("grade", alpha=0)
+    found, others = predicted(model, DATA, explain=2), model.decision_function(DATA)[:, :3].mean(axis=1)
+    rows = found.prediction == 3
+    np.testing.assert_allclose((found.effect_1 + found.effect_2)[rows], (others.mean() - others)[rows], atol=1e-9)

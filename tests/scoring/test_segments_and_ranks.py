@@ -153,3 +153,21 @@ def test_a_holdout_by_rule_applies_to_other_data_with_a_warning():
         assert model.evaluate(TEST, held_out=True)["rows"] == (TEST.t >= "2024-04-01").sum()
     with pytest.warns(StreamlinWarning, match="other rows"):
         model.evaluate(DATA[100:], held_out=True)
+
+
+def test_a_holdout_by_group_is_the_same_in_any_order():
+    data = DATA.assign(customer=DATA.index // 5)
+    model = fitted("bad", data, holdout=0.3, group="customer")
+    assert model.evaluate(data[::-1], held_out=True)["auc"] == model.to_dict()["holdout"]["auc"]
+    with pytest.warns(StreamlinWarning, match="not the data"):
+        model.evaluate(data[:1000], held_out=True)
+
+
+def test_a_regression_and_its_baseline_both_add_the_offset():
+    model = fitted("loss", features=["z"], model="linear", offset="x")
+    found, rows = model.evaluate(TEST, by="month(t)"), TEST.t.dt.month == 1
+    for each, part in ((found, TEST), (found["by"][0], TEST[rows])):
+        baseline = part.x + (DATA.loss - DATA.x).mean()
+        assert each["r2"] == pytest.approx(metrics.r2_score(part.loss, model.predict(part)))
+        assert each["baseline"]["r2"] == pytest.approx(metrics.r2_score(part.loss, baseline))
+        assert each["baseline"]["mae"] == pytest.approx(metrics.mean_absolute_error(part.loss, baseline))
