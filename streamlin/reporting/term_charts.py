@@ -271,11 +271,11 @@ def _draw_distribution(strip: Axes, scale: Scale, shares: np.ndarray) -> None:
     others = np.delete(densities, peak).max(initial=0)
     strip.stairs(densities, edges, fill=True, color=ROWS_COLOUR)
     if 0 < _SPIKE * others < densities[peak]:
-        strip.set_ylim(0, 1.6 * others)
-        strip.plot(edges[peak : peak + 2], [1.15 * others, 1.35 * others], color="white", linewidth=1.5)
+        strip.set_ylim(0, 2 * others)
+        strip.plot(edges[peak : peak + 2], [1.3 * others, 1.5 * others], color="white", linewidth=1.5)
         is_left = peak < len(shares) / 2
-        corner = (edges[peak + 1 if is_left else peak], 1.6 * others)
-        text = f" {_percent(shares[peak])} "
+        corner = (edges[peak + 1 if is_left else peak], 2 * others)
+        text = f" ← {_percent(shares[peak])}" if is_left else f"{_percent(shares[peak])} → "
         strip.annotate(text, corner, ha="left" if is_left else "right", va="top", fontsize=8, color=_FAINT_INK)
     strip.set_yticks([])
     strip.grid(False)
