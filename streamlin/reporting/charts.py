@@ -147,7 +147,7 @@ def gains(groups: Sequence[Mapping[str, Any]], axes: Axes) -> None:
     rate = sum(group["positives"] for group in groups) / sum(group["rows"] for group in groups)
     axes.plot(_reached(groups), [0, *(group["captured"] for group in groups)], "o-", color=COLOURS[0], markersize=4.5)
     axes.plot([0, 1], [0, 1], **GUIDE)
-    axes.plot([0, rate, 1], [0, 1, 1], **GUIDE | {"linestyle": ":"})
+    axes.plot([0, rate, 1], [0, 1, 1], ":", color=GUIDE["color"], linewidth=1)
     axes.set(xlabel="Rows, from the highest score", ylabel="Positives captured", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -155,7 +155,7 @@ def gains(groups: Sequence[Mapping[str, Any]], axes: Axes) -> None:
 
 def lift(groups: Sequence[Mapping[str, Any]], axes: Axes) -> None:
     tenths = np.flatnonzero([group["rows"] for group in groups])
-    bars = axes.bar(tenths + 1, [groups[tenth]["lift"] for tenth in tenths], color=COLOURS[0], alpha=0.8)
+    bars = axes.bar(tenths + 1, [groups[tenth]["lift"] for tenth in tenths.tolist()], color=COLOURS[0], alpha=0.8)
     axes.bar_label(bars, fmt="{:.2f}", padding=2, fontsize=8)
     axes.axhline(1, **GUIDE)
     axes.set(xlabel="Tenth of the rows, from the highest score", ylabel="Lift", xticks=tenths + 1)

@@ -43,7 +43,8 @@ def model_part(fitted: Fitted, top: int | None = DRAWN_TERMS) -> str:
     everything = ranked(fitted)
     shown = everything[:top]
     means = means_of(fitted)
-    charts, anchors, profiles = [], {}, []
+    anchors: dict[str, str] = {}
+    charts, profiles = [], []
     for rank, contribution in enumerate(shown, 1):
         term = contribution.term
         for lookup in term.lookups:

@@ -224,8 +224,9 @@ class TermChart:
         extent = (*across.edges[[0, -1]], *upwards.edges[[0, -1]])
         room = _ROOM - 20 if count == 1 else _SMALL_ROOM
         for axes, (*levels, output) in zip(grid.flat, self._maps, strict=False):
-            rows = shares[:, :, *levels]
-            surface = y @ np.nan_to_num(heights[:, :, *levels, output]).T @ x.T
+            cells: tuple[Any, ...] = (slice(None), slice(None), *levels)
+            rows = shares[cells]
+            surface = y @ np.nan_to_num(heights[cells][..., output]).T @ x.T
             surface[y @ (rows > 0).T @ x.T < 0.5] = np.nan
             axes.imshow(
                 surface, cmap=_DIVERGING, norm=norm, extent=extent, origin="lower", aspect="auto", interpolation="none"

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ from streamlin.reporting.term_charts import TermChart
 from streamlin.terms.primitives import Column, Hats
 from tests.reporting.building import EVERY_KIND, shop
 from tests.reporting.pages import Page
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "format-1"
 
 
 def drawn(model, name):
@@ -100,6 +103,16 @@ def test_every_kind_of_term_is_drawn(target, model, tmp_path, monkeypatch):
     assert [title for title in Page(tmp_path / "m.html").titles if title in names] == names[:1]
     with pytest.raises(UsageError, match="top must be"):
         model.report(tmp_path / "m.html", top=0)
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.model")), ids=lambda path: path.stem)
+def test_a_file_of_the_first_release_has_its_terms(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(charts, "figure_svg", lambda draw, size: draw(Figure(size)) or b"<svg/>")
+    model = streamlin.load(path)
+    terms = model.to_dict()["terms"]
+    assert max(term["importance"] for term in terms) > 0
+    model.report(tmp_path / "m.html")
+    assert {term["name"] + " *" * term["shares_buckets"] for term in terms} <= set(Page(tmp_path / "m.html").texts)
 
 
 @pytest.fixture(scope="module")
