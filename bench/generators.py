@@ -13,6 +13,7 @@ COUNT_COLUMNS = 13
 LEVEL_COUNTS = np.geomspace(10, 5_000_000, 26).round().astype(int)
 ZIPF_EXPONENT = 1.05
 POSITIVE_SHARE = 0.25
+FIRST_DAY = 20_089  # 2025-01-01, in days since 1970
 
 Rows = Iterator[pa.Table]
 
@@ -73,6 +74,50 @@ def tall_by_label(rows: int) -> Rows:
     for label in (0, 1):
         for table in tall(rows):
             yield table.filter(pc.field(LABEL) == label)
+
+
+def mixed(rows: int) -> Rows:
+    """A table of orders in date order: integers with nulls, heavy tails, skewed strings with rare levels, a zoned time.
+
+    The labels follow curves and a pair as well as straight lines. The year is spread over the rows, so a shorter
+    stream is no prefix of a longer one.
+    """
+    rng = np.random.default_rng(0)
+    level_counts = {"channel": 4, "plan": 12, "country": 60, "product": 150}
+    effects = {name: rng.normal(scale=0.4, size=levels) for name, levels in level_counts.items()}
+    names = {name: pa.array([f"{name}-{rank}" for rank in range(levels)]) for name, levels in level_counts.items()}
+    shares = {name: np.arange(1, levels + 1) ** -2.0 for name, levels in level_counts.items()}
+    chunks = count()
+
+    def draw(rng: np.random.Generator) -> pa.Table:
+        days = 365 * (next(chunks) * CHUNK_ROWS + np.arange(CHUNK_ROWS)) / rows
+        age = rng.integers(18, 90, CHUNK_ROWS)
+        visits = rng.negative_binomial(1, 0.15, CHUNK_ROWS)
+        tenure = rng.integers(0, 120, CHUNK_ROWS)
+        cents = rng.lognormal(8, 1.3, CHUNK_ROWS).astype(np.int64)
+        refunds = np.where(rng.random(CHUNK_ROWS) < 0.05, rng.lognormal(6, 1.3, CHUNK_ROWS), 0).astype(np.int64)
+        ranks = {name: rng.choice(len(share), CHUNK_ROWS, p=share / share.sum()) for name, share in shares.items()}
+        no_age, no_tenure = rng.random((2, CHUNK_ROWS)) < [[0.08], [0.3]]
+        score = (
+            -1.5 + ((age - 50) / 30) ** 2 - 0.3 * np.log1p(visits) + 0.35 * (np.log1p(cents) - 8) + 0.8 * (refunds > 0)
+        )
+        score += np.where(no_tenure, 0.4, -tenure / 100) + 0.3 * np.cos(2 * np.pi * days / 365)
+        score += sum(effects[name][rank] for name, rank in ranks.items()) + 0.6 * (ranks["channel"] == 1) * (age < 35)
+        microseconds = ((FIRST_DAY + days) * 86_400).astype(np.int64) * 10**6
+        return pa.table(
+            {
+                "placed": pa.array(microseconds, pa.timestamp("us", "Europe/Berlin")),
+                "age": pa.array(age, mask=no_age),
+                "visits": visits,
+                "tenure": pa.array(tenure, mask=no_tenure),
+                "cents": cents,
+                "refunds": refunds,
+                **{name: names[name].take(rank) for name, rank in ranks.items()},
+                LABEL: (score + rng.logistic(size=CHUNK_ROWS) > 0).astype(np.int32),
+            }
+        )
+
+    return _stream(draw, rows, seed=3)
 
 
 def _zipf_ranks(rng: np.random.Generator, levels: int) -> np.ndarray:

@@ -200,7 +200,7 @@ def wall_clock(array: pa.Array, zone: str | None = None) -> tuple[np.ndarray, in
 
 
 def _in_zone(ticks: np.ndarray, kind: pa.DataType) -> np.ndarray:
-    """Arrow searches the zone's rules for every row, so it is asked only for each day, and on days when clocks change."""
+    """Arrow searches the zone's rules for every row, so it is asked once a day, except when the clocks change."""
     import pyarrow.compute as pc
 
     def local(moments: np.ndarray) -> np.ndarray:

@@ -29,7 +29,10 @@ RECORDS = {
         "states moments no_moments source_rows lanes tally passes finished buffers rows places plan",
     ),
     "curves": ("metrics.curves:Curves", "scorer charted rankings calibration"),
-    "derivatives": ("states.derivatives:Derivatives", "at loss weight gradient halves=half_grams side_limit insist"),
+    "derivatives": (
+        "states.derivatives:Derivatives",
+        "at loss weight gradient halves=half_grams side_limit insist hessian_share seed",
+    ),
     "design": (
         "design.design:Design",
         "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading "
@@ -79,6 +82,7 @@ RECORDS = {
     "rule": ("rules.tree:Comparison", "column operator value kind"),
     "compound rule": ("rules.tree:Compound", "operator parts"),
     "run": ("metrics.distribution:Run", "values weights added"),
+    "sample": ("states.sample:Sample", "share seed by_importance blocks"),
     "saturation": ("states.derivatives:Saturation", "at before squares swing=log_odds_change"),
     "scaling": (
         "learners.online.scaling:Scaling",
