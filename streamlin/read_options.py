@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
-FORMATS = ("parquet", "arrow", "csv", "tsv", "libsvm")
+FORMATS = ("parquet", "arrow", "csv", "tsv", "libsvm", "jsonl")
 # These change what a cell means, so a model applies them to the text that it scores.
 CELL_OPTIONS = ("na", "decimal", "date_format", "units", "quote", "escape")
 # These describe one file. Applied to another they could drop or garble rows, so they serve only as hints.
@@ -73,6 +73,8 @@ class ReadOptions:
     skip_bad_rows: bool = field(default=False, repr=False)
     # This is no option: it is how the model that will score the data read its own.
     trained: Reading = field(default=Reading(), repr=False, compare=False)
+    # Nor is this: a model will score the data, so the columns that matter are known.
+    scoring: bool = field(default=False, repr=False, compare=False)
     # Nor is this: the rows of a pipe are wanted as they arrive, even in small batches.
     live: bool = field(default=False, repr=False, compare=False)
 

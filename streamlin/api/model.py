@@ -261,7 +261,7 @@ def _parsed(caller: str, options: dict[str, Any], fitted: Fitted) -> tuple[RunOp
     refuse_leftovers({name: None for name in options if name.startswith("checkpoint")}, caller)
     run, read = take(RunOptions, options), take(ReadOptions, options)
     refuse_leftovers(options, caller)
-    return run, replace(read, trained=fitted.design.reading)
+    return run, replace(read, trained=fitted.design.reading, scoring=True)
 
 
 class _Collector(Listener):

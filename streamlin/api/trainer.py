@@ -6,6 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
+import pyarrow as pa
+
 from streamlin import storage
 from streamlin.api.functions import warn_and_wrap
 from streamlin.api.model import Model
@@ -34,6 +36,7 @@ from streamlin.runners.base import one_blas_thread
 from streamlin.runners.budget import usable_memory
 from streamlin.runners.mixing import Mixer, MixingOrder
 from streamlin.sources import Source, is_index, open_source
+from streamlin.sources.structs import parents_of
 from streamlin.states.moments import Moments
 from streamlin.terms.base import Term
 from streamlin.wording import counted, listed
@@ -210,10 +213,16 @@ def _bound(learnt: _Learnt, source: Source, weighted: bool) -> tuple[Encoder, So
     return bind(Encoder(design=reading, layout=learnt.state.layout, batch_rows=1), padded)
 
 
+def _null_columns(source: Source) -> set[str]:
+    return {field.name for field in source.schema if pa.types.is_null(field.type)}
+
+
 def _new_names(learnt: _Learnt, source: Source, weighted: bool) -> list[str]:
     """Return the batch's columns that the options would make features, and that no earlier batch had."""
     assert learnt.design
     known = {*learnt.design.kinds(), *learnt.left_out, source.label_column}
+    # A struct that is null throughout a batch looks like a column of its own.
+    known |= {parent for name in learnt.design.kinds() for parent in parents_of(name)} & _null_columns(source)
     if weighted:
         known.add(_SAMPLE_WEIGHT)
     names = [name for name in source.schema.names if name not in known and is_wanted(name, learnt.options)]

@@ -99,5 +99,5 @@ READING = (
     option("--escape", "SIGN", "Makes the next sign plain text, such as a backslash."),
     option("--date-format", "PATTERN", "For dates that are not ISO 8601, such as '%d/%m/%Y'."),
     option("--units", "SIGNS", "Drop these signs around a number, such as '%$'."),
-    switch("--skip-bad-rows", "Leave out, and count, rows with too few or too many cells."),
+    switch("--skip-bad-rows", "Leave out, and count, rows with too few or too many cells, or bad JSON."),
 )  # fmt: skip

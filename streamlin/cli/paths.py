@@ -43,7 +43,7 @@ def open_data(
 
     read = take(ReadOptions, keywords)
     if model is not None:
-        read = replace(read, trained=model.design.reading, live=live and len(data) == 1)
+        read = replace(read, trained=model.design.reading, scoring=True, live=live and len(data) == 1)
     with open_source(list(data), read=read) as source:
         yield source
 

@@ -57,7 +57,7 @@ class Tally:
 def bad_row_warnings(bad_rows: int) -> list[str]:
     if not bad_rows:
         return []
-    return [f"Skipped {counted(bad_rows, 'row')} with too few or too many cells (--skip-bad-rows)."]
+    return [f"Skipped {counted(bad_rows, 'row')} with too few or too many cells, or bad JSON (--skip-bad-rows)."]
 
 
 def undefined_warnings(tally: Tally, where: str = "") -> list[str]:

@@ -9,8 +9,6 @@ from streamlin.design.finding import is_named
 from streamlin.design.written import is_usual
 from streamlin.options import FitOptions
 from streamlin.sources import Source
-from streamlin.sources.streams import StreamSource, late_columns
-from streamlin.sources.wrapper import WrappedSource
 from streamlin.terms.base import Term
 from streamlin.terms.primitives import Entries
 from streamlin.wording import listed
@@ -23,10 +21,7 @@ def is_wanted(name: str, options: FitOptions) -> bool:
 
 def excluding_present(options: FitOptions, source: Source) -> FitOptions:
     """Return the options without the names in `exclude` that only a later batch of a stream can bring."""
-    inner = source
-    while isinstance(inner, WrappedSource):
-        inner = inner.inner
-    if not isinstance(inner, StreamSource):
+    if source.late_columns is None:
         return options
     absent = _unmatched(options.exclude, source.schema.names)
     return replace(options, exclude=tuple(pattern for pattern in options.exclude if pattern not in absent))
@@ -34,12 +29,13 @@ def excluding_present(options: FitOptions, source: Source) -> FitOptions:
 
 def late_column_warnings(source: Source, options: FitOptions) -> list[str]:
     """Tell, once a stream has been read, of the columns that came too late and of those that never came."""
-    late = late_columns(source)
+    late = list(source.late_columns or ())
     warnings = []
     if wanted := [name for name in late if is_wanted(name, options)]:
-        warnings.append(
-            f"Left out {listed(wanted)}: the first batch lacks it. Add it there, as nulls, or use a Trainer."
-        )
+        why = "the first batch lacks it. Add it there, as nulls, or use a Trainer"
+        if source.reading:
+            why = "the first lines of the stream lack it. Save the stream to a file, all of whose keys are read"
+        warnings.append(f"Left out {listed(wanted)}: {why}.")
     names = [*source.schema.names, *late]
     if absent := _unmatched(options.exclude, names):
         warnings.append(f"--exclude names {listed(absent)}, which no batch has. They have {listed(names, 20)}.")

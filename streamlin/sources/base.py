@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.read_options import Reading
+
+if TYPE_CHECKING:
+    from streamlin.sources.data_file import DataFile
 
 # How a caller needs a column. "level" is a category whose text survives: 007 stays 007, 7 may be a number.
 Kind = Literal["number", "bool", "text", "time", "level", "vector", "sparse", "tags", "map"]
@@ -101,6 +104,10 @@ class Source(ABC):
     label_column: str | None = None
     # How its delimited text is read, if it has any.
     reading: Reading | None = None
+    # Of a stream, the columns that reading has met and the schema lacks, in order. Copies of a source share them.
+    late_columns: Mapping[str, None] | None = None
+    # Its one file, if that was found by listing a folder of an object store.
+    listed_file: "DataFile | None" = None
 
     @property
     def rows(self) -> int | None:

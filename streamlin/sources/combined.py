@@ -1,9 +1,10 @@
 """Several files or batches as one table. Columns are bound by name, and their types may drift."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -144,6 +145,8 @@ class CombinedSource(Source):
         self.local = any(part.local for part in parts)
         self.label_column = parts[filled[0] if filled else 0].label_column
         self.reading = next((parts[at].reading for at in filled or [0] if parts[at].reading), None)
+        late: list[Any] = [part.late_columns for part in parts if part.late_columns is not None]
+        self.late_columns = ChainMap(*late) if late else None
         self._types = {at: self._differences(parts[at].schema) for at in filled}
         self.splits = [
             CombinedSplit.around(

@@ -1,8 +1,9 @@
 """Paths, globs, folders and URIs: each file is opened in its format, and all are read as one table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -18,6 +19,13 @@ from streamlin.sources.locations import Found, display_name, find_files, is_pipe
 from streamlin.sources.wrapper import WrappedSource
 
 _REMOTE_OPENS = 8
+
+
+class _JsonFile(NamedTuple):
+    """A file of JSON Lines. Its columns are those of all such files together, so it is opened with them."""
+
+    opener: Callable[[], pa.NativeFile]
+    origin: str
 
 
 class FileSource(WrappedSource):
@@ -66,9 +74,23 @@ def open_files(locations: Sequence[str], read: ReadOptions) -> Source:
 
 
 def _open_entries(entries: Sequence[str | Found], read: ReadOptions) -> list[Source]:
-    def open_entry(entry: str | Found) -> Source:
+    opened = _open_each(entries, read)
+    together: list[Source] = []
+    if json_files := [each for each in opened if isinstance(each, _JsonFile)]:
+        from streamlin.sources.text import open_json_files
+
+        together = open_json_files(json_files, read)[::-1]
+    sources = [together.pop() if isinstance(each, _JsonFile) else each for each in opened]
+    return [
+        FileSource(source, entry.file, read) if isinstance(entry, Found) else source
+        for entry, source in zip(entries, sources, strict=True)
+    ]
+
+
+def _open_each(entries: Sequence[str | Found], read: ReadOptions) -> list[Source | _JsonFile]:
+    def open_entry(entry: str | Found) -> Source | _JsonFile:
         if isinstance(entry, Found):
-            return FileSource(_open_file(entry.file, read), entry.file, read)
+            return _open_file(entry.file, read)
         from streamlin.sources.pipes import open_pipe
 
         return open_pipe(entry, read)
@@ -94,7 +116,7 @@ def _open_unpacked(file: DataFile, codec: str | None, member: str | None) -> pa.
     return packing.unpacked(file.open(), codec, member)
 
 
-def _open_file(file: DataFile, read: ReadOptions) -> Source:
+def _open_file(file: DataFile, read: ReadOptions) -> Source | _JsonFile:
     with file.reading("cannot be read") as handle:
         start = handle.read(formats.MAGIC_BYTES)
         member = packing.only_table(handle, file.origin) if start.startswith(packing.ZIP_MAGIC) else None
@@ -104,6 +126,8 @@ def _open_file(file: DataFile, read: ReadOptions) -> Source:
         with reported_as(f"{file.origin} cannot be unpacked as {codec}"), opener() as stream:
             start = stream.read(formats.MAGIC_BYTES)
     format = formats.format_of(file.origin, start, read, member)
+    if format == "jsonl":
+        return _JsonFile(opener, file.origin)
     if format not in formats.BINARY_FORMATS:
         from streamlin.sources.text import open_text
 

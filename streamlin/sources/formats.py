@@ -15,12 +15,14 @@ _ENDINGS = {
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
     **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     ".csv": "csv",
 }
 _MAGIC = {
     "parquet": re.compile(rb"PAR[1E][\x00-\x08\x15-\x1f]"),
     "arrow": re.compile(rb"ARROW1\x00\x00|\xff\xff\xff\xff"),
 }
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _FOREIGN = {
     b"PK\x03\x04": "an Excel workbook, or a zip archive that is damaged or piped. Save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
@@ -49,6 +51,8 @@ def format_of(origin: str, start: bytes, read: ReadOptions, member: str | None =
     for magic, advice in _FOREIGN.items():
         if start.startswith(magic):
             raise DataError(f"{origin} is {advice}.")
+    if _JSON_OBJECT.match(start) and not read.delimiter:
+        return "jsonl"
     return next((name for name, magic in _MAGIC.items() if magic.match(start)), format_by_ending(member or origin))
 
 

@@ -14,7 +14,6 @@ from streamlin.sources.combined import stream_type, unify
 from streamlin.sources.fields import with_null_fields
 from streamlin.sources.matrices import BARE_WIDTH_KEY
 from streamlin.sources.structs import parents_of
-from streamlin.sources.wrapper import WrappedSource
 
 # How far to read ahead for the type of a column that starts with nulls only.
 _LOOKAHEAD_ROWS = 65_536
@@ -89,7 +88,6 @@ class StreamSource(Source):
         self.repeatable = repeatable
         self._feed = _Feed(name, start, repeatable)
         self._kinds: tuple[Mapping[str, Kind], str | None] | None = None
-        # The columns that reading has met and the schema lacks, in order. Copies of this source share them.
         self.late_columns: dict[str, None] = {}
         self._describe()
 
@@ -162,10 +160,3 @@ class StreamSource(Source):
 
     def close(self) -> None:
         self._feed.close()
-
-
-def late_columns(source: Source) -> list[str]:
-    """Return the columns that a stream's later batches have had, and its first ones lack."""
-    while isinstance(source, WrappedSource):
-        source = source.inner
-    return list(source.late_columns) if isinstance(source, StreamSource) else []

@@ -52,6 +52,8 @@ class WrappedSource(Source):
         self.local = inner.local
         self.label_column = inner.label_column
         self.reading = inner.reading
+        self.late_columns = inner.late_columns
+        self.listed_file = inner.listed_file
 
     def paths(self) -> list[Path]:
         return self.inner.paths()

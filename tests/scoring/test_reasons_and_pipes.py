@@ -64,6 +64,7 @@ def test_top_lists_the_likeliest_classes(target, top):
         (["--skip-bad-rows"], "x,z\n", "{},1\n"),
         (["--encoding", "cp1252"], "x,z,é\n", "{},1,é\n"),
         (["--no-header"], "", "{},1\n"),
+        ([], "\n", '{{"x": {}, "z": 1}}\n'),
     ],
 )
 def test_a_pipe_is_answered_before_its_next_row(options, header, row, tmp_path):

@@ -334,7 +334,7 @@ def test_codes_with_digits_stay_levels(cells):
     assert values(column(cells, header=True))["v"] == cells
 
 
-@pytest.mark.parametrize("text", ['{"a": 1, "y": 0}\n' * 9, '[\n {\n  "a": 1,\n  "y": 0\n }\n]\n', "[[1, 0],\n[2, 1]]"])
+@pytest.mark.parametrize("text", ['[\n {\n  "a": 1,\n  "y": 0\n }\n]\n', "[[1, 0],\n[2, 1]]"])
 def test_json_is_not_taken_for_a_table(text):
     with pytest.raises(DataError, match="is JSON"):
         opened(text)

@@ -1,8 +1,8 @@
-"""CSV, TSV and LIBSVM text, streamed as people save it."""
+"""CSV, TSV, LIBSVM and JSON Lines, streamed as people save it."""
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +18,7 @@ from streamlin.sources.text.dialect import Dialect, find_delimiter
 from streamlin.sources.text.feed import Feed, count_lines
 from streamlin.sources.text.libsvm import LibsvmSource, looks_like_libsvm
 
-__all__ = ["open_text"]
+__all__ = ["open_json_files", "open_text"]
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 # Split at its commas, JSON would pass for a table of words.
@@ -39,7 +39,7 @@ def open_text(
     """Open one text file as a source of one split.
 
     `opener` gives its bytes, decompressed; with `once` it is called only once. `format` is "csv", "tsv",
-    "libsvm", or None to decide from the content.
+    "libsvm", "jsonl", or None to decide from the content.
     """
     read = _checked(read)
     try:
@@ -50,11 +50,23 @@ def open_text(
         raise
 
 
+def open_json_files(files: Sequence[tuple[Callable[[], pa.NativeFile], str]], read: ReadOptions) -> list[Source]:
+    """Open files of JSON Lines, each given by its opener and origin, as sources with the same columns."""
+    from streamlin.sources.text.json_lines import open_json_lines
+
+    read = _checked(read)
+    return open_json_lines(
+        [Feed(opener, origin, read.encoding, read.skip_rows, False) for opener, origin in files], read
+    )
+
+
 def _opened(feed: Feed, format: str | None, read: ReadOptions) -> Source:
     origin = feed.origin
     opening = feed.opening()
-    if not (read.format or read.delimiter) and _JSON.match(opening):
-        raise DataError(f"{origin} is JSON. Save it as Parquet or CSV, or pass a DuckDB query of it from Python.")
+    if format == "jsonl" or (not (read.format or read.delimiter) and _JSON.match(opening)):
+        from streamlin.sources.text.json_lines import open_json_lines
+
+        return open_json_lines([feed], read)[0]
     if _ARFF.match(opening):
         raise _arff(origin, opening, read.skip_rows)
     if format == "libsvm" or (format is None and not read.delimiter and looks_like_libsvm(opening)):

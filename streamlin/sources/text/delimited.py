@@ -9,10 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from streamlin.arrays import to_arrow
 from streamlin.errors import DataError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.read_options import CELL_OPTIONS, FILE_OPTIONS, Reading, ReadOptions
@@ -24,7 +22,7 @@ from streamlin.sources.text.compute import joined, matches
 from streamlin.sources.text.dialect import Dialect
 from streamlin.sources.text.feed import Feed, Segment, count_lines, shown
 from streamlin.sources.text.shapes import Profile, has_decimal_commas, profiles_of
-from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
+from streamlin.sources.text.source import TextSource, TextSplit, run_ahead, with_counts
 
 # How far to look for the first values of a column that begins empty. A stream must keep all that it shows.
 _SEARCH_BYTES = 256 << 20
@@ -48,7 +46,7 @@ class DelimitedSplit(TextSplit):
             raise DataError(self.header_ambiguity)
         with closing(self._batches([name for name in columns if name != BAD_ROWS], peek)) as found:
             if BAD_ROWS in columns:
-                yield from (batch.select(columns) for batch in _with_counts(found, self.feed.live))
+                yield from (batch.select(columns) for batch in with_counts(found, self.feed.live))
             else:
                 yield from (batch for batch, _ in found)
 
@@ -249,35 +247,6 @@ class Preview:
             for place, profile in zip(empty, profiles_of(table, self.read), strict=True):
                 profiles[place] = profile
         return True
-
-
-def _with_counts(found: Iterator[tuple[pa.RecordBatch, int]], live: LivePipe | None) -> Iterator[pa.RecordBatch]:
-    """Add the column BAD_ROWS. Each batch waits for the next, since the last may have no row to hold a count.
-
-    A live pipe's batches cannot wait, so the pipe itself holds what is left to count.
-    """
-
-    def counting(batch: pa.RecordBatch, bad_rows: int) -> pa.RecordBatch:
-        counts = np.zeros(batch.num_rows, np.int64)
-        counts[0] = bad_rows
-        return batch.append_column(BAD_ROWS, to_arrow(counts))
-
-    held = None
-    uncounted = 0
-    for batch, bad_rows in found:
-        if batch.num_rows:
-            if held is not None:
-                yield counting(held, uncounted)
-                uncounted = 0
-            held = batch
-        uncounted += bad_rows
-        if live and held is not None:
-            yield counting(held, uncounted)
-            held, uncounted = None, 0
-    if live:
-        live.last_bad_rows = uncounted
-    if held is not None:
-        yield counting(held, uncounted)
 
 
 def _merged(segments: Iterator[Segment], count: int, live: LivePipe | None) -> Iterator[Segment]:

@@ -153,7 +153,7 @@ class Feed:
             if len(rest) + (first.start() if first else len(buffer)) > MAX_LINE_BYTES:
                 raise LimitError(
                     f"{self.origin} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
-                    "If it is not CSV or LIBSVM text, name its format with --format."
+                    "JSON must have one object on each line. If it is not text, name its format with --format."
                 )
             if end:
                 yield b"".join((rest, memoryview(buffer)[:end]))

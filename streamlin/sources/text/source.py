@@ -6,8 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from streamlin.arrays import to_arrow
 from streamlin.errors import DataError
 from streamlin.sources.base import BAD_ROWS, Source, Split
 from streamlin.sources.live import LivePipe
@@ -29,6 +31,35 @@ def run_ahead(jobs: Iterable[Callable[[], T]], feed: Feed | None = None) -> Gene
     with ThreadPool(min(_BLOCKS_AHEAD, pa.cpu_count())) as pool:
         for future in pool.futures(lambda job: job(), jobs, _BLOCKS_AHEAD, ready):
             yield future.result()
+
+
+def with_counts(found: Iterator[tuple[pa.RecordBatch, int]], live: LivePipe | None) -> Iterator[pa.RecordBatch]:
+    """Add the column BAD_ROWS. Each batch waits for the next, since the last may have no row to hold a count.
+
+    A live pipe's batches cannot wait, so the pipe itself holds what is left to count.
+    """
+
+    def counting(batch: pa.RecordBatch, bad_rows: int) -> pa.RecordBatch:
+        counts = np.zeros(batch.num_rows, np.int64)
+        counts[0] = bad_rows
+        return batch.append_column(BAD_ROWS, to_arrow(counts))
+
+    held = None
+    uncounted = 0
+    for batch, bad_rows in found:
+        if batch.num_rows:
+            if held is not None:
+                yield counting(held, uncounted)
+                uncounted = 0
+            held = batch
+        uncounted += bad_rows
+        if live and held is not None:
+            yield counting(held, uncounted)
+            held, uncounted = None, 0
+    if live:
+        live.last_bad_rows = uncounted
+    if held is not None:
+        yield counting(held, uncounted)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,203 @@
+"""The two ways to parse a segment of JSON Lines.
+
+Arrow parses one whose keys and types are all as expected. Its own inference is never used: that drops time zones,
+rounds long ids, and makes a column of every key of a map. Any other segment is parsed line by line, which tells
+what is new in it, or which line is bad.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json as pj
+
+from streamlin.errors import DataError
+from streamlin.sources.text.feed import Segment, shown
+from streamlin.sources.text.json_keys import SCALAR_FORMS, Key, Number, Path
+
+_MOST_DEPTH = 64
+_STRING = rb'"(?:[^"\\\n]|\\.)*+"'
+_UP_TO_NAN = re.compile(rb'((?:[^"N]++|' + _STRING + rb'|"|N(?!aN))*+)NaN')
+_ENTRY = re.compile(b"(" + _STRING + rb")[ \t]*:([^,\n]*+)")
+_LEADING_SPACE = re.compile(rb"(?m)^\s+")
+# Half of a surrogate pair is what remains of an emoji that a logger cut through.
+_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
+_NATIVE = {
+    frozenset(): pa.null(),
+    frozenset({"bool"}): pa.bool_(),
+    frozenset({"integer"}): pa.int64(),
+    frozenset({"real"}): pa.float64(),
+    frozenset({"integer", "real"}): pa.float64(),
+}
+
+
+class Record(NamedTuple):
+    line: int
+    value: dict[str, Any]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        names = [name for name, _ in pairs]
+        raise ValueError(f"the key {shown(next(name for name in names if names.count(name) > 1))} comes twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=Number, parse_float=Number, parse_constant=Number, object_pairs_hook=_without_repeats
+)
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth < 0 or any(_is_deeper(each, depth - 1) for each in inner)
+
+
+def _object_in(line: bytes) -> dict[str, Any]:
+    try:
+        text = line.decode()
+        if "\\u" in text:
+            text = _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+        value = _DECODER.decode(text)
+    except UnicodeDecodeError:
+        raise ValueError("this is not UTF-8 text; name its encoding with --encoding") from None
+    except json.JSONDecodeError as error:
+        if line.strip() == b"{":
+            raise ValueError("this object goes on over several lines; `jq -c .` writes each on one") from None
+        reason = error.msg.lower().removesuffix(" at").removesuffix(" starting")
+        raise ValueError(f"this is not JSON ({reason} at character {error.pos + 1})") from None
+    except RecursionError:
+        raise ValueError(f"it is nested more than {_MOST_DEPTH} deep") from None
+    if not isinstance(value, dict):
+        raise ValueError(f"{shown(text.strip())} is not a JSON object")
+    if text.count("{") + text.count("[") > _MOST_DEPTH and _is_deeper(value, _MOST_DEPTH):
+        raise ValueError(f"it is nested more than {_MOST_DEPTH} deep")
+    return value
+
+
+def records_of(segment: Segment, origin: str, skip_bad_rows: bool) -> tuple[list[Record], int]:
+    """Return the objects, and the number of bad lines that were left out."""
+    records, bad_rows = [], 0
+    for number, line in enumerate(segment.data.splitlines(), segment.line):
+        if not line.strip():
+            continue
+        try:
+            # Files that were joined by `cat` may each have brought a byte-order mark.
+            records.append(Record(number, _object_in(line.removeprefix(b"\xef\xbb\xbf"))))
+        except ValueError as error:
+            if not skip_bad_rows:
+                advice = "Mend the line, or leave out such lines with --skip-bad-rows."
+                raise DataError(f"{origin}, line {number}: {error}. {advice}") from None
+            bad_rows += 1
+    return records, bad_rows
+
+
+@cache
+def _after_keys(names: frozenset[str], value: bytes) -> re.Pattern[bytes]:
+    """Within a string a quote follows a backslash, so this finds only keys."""
+    spellings = {json.dumps(name, ensure_ascii=escaped).encode() for name in names for escaped in (True, False)}
+    return re.compile(rb"([{,][ \t]*(?:" + b"|".join(map(re.escape, sorted(spellings))) + rb")[ \t]*:[ \t]*)" + value)
+
+
+def _with_quoted_values(data: bytes, names: frozenset[str]) -> bytes:
+    pattern = _after_keys(names, rb"(-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:[eE][-+]?\d++)?+|true|false)")
+    return pattern.sub(rb'\1"\2"', data)
+
+
+def _with_maps_as_lists(data: bytes, names: frozenset[str]) -> bytes:
+    """Arrow cannot parse a map, so each becomes a list of entries."""
+    parts = _after_keys(names, rb'\{((?:[^{}"\n]++|' + _STRING + rb")*+)\}").split(data)
+    if len(parts) == 1:
+        return data
+    bodies = _ENTRY.sub(rb'{"key":\1,"value":\2}', b"\n".join(parts[2::3])).split(b"\n")
+    return b"".join(chain(*zip(parts[::3], parts[1::3], repeat(b"["), bodies, repeat(b"]"), strict=False), parts[-1:]))
+
+
+def _lines_of_objects(data: bytes) -> int | None:
+    """The number of lines, if each begins an object."""
+    codes = np.frombuffer(data, np.uint8)
+    starts = np.flatnonzero(codes[:-1] == ord("\n")) + 1
+    return len(starts) + 1 if data.startswith(b"{") and (codes[starts] == ord("{")).all() else None
+
+
+def _inner_keys(key: Key) -> Iterator[tuple[str, Key]]:
+    for name, inner in key.fields.items():
+        yield name, inner
+        yield from _inner_keys(inner)
+    if key.elements:
+        yield from _inner_keys(key.elements)
+
+
+@dataclass(frozen=True)
+class QuickParser:
+    """Parses the segments that bring nothing new."""
+
+    schema: pa.Schema
+    complete: bool  # The schema has every key, so any other is new.
+    quoted: frozenset[str]  # the keys whose numbers and bools are parsed as text
+    maps: frozenset[str]
+
+    @classmethod
+    def of(cls, root: Key, only: Collection[Path] | None = None, as_text: Collection[str] = ()) -> "QuickParser":
+        """`only` names the keys to parse, if others may be passed over."""
+        root = root if only is None else _pruned(root, only)
+        keys = list(_inner_keys(root))
+        mixed = {name for name, key in keys if key.is_scalar and key.forms.keys() != {"text"} and _native(key) is None}
+        quoted = frozenset(mixed.union(name for name, key in keys if name in as_text and key.forms.keys() - {"text"}))
+        schema = pa.schema([(name, _parsed_type(key, name, quoted)) for name, key in root.fields.items()])
+        return cls(schema, only is None, quoted, frozenset(name for name, key in keys if key.map_values))
+
+    def parse(self, data: bytes) -> pa.Table | None:
+        """Return None if the segment is not as expected."""
+        if (lines := _lines_of_objects(data)) is None:
+            data = _LEADING_SPACE.sub(b"", data)
+            if (lines := _lines_of_objects(data)) is None:
+                return None
+        if b"NaN" in data:  # as Python writes a missing float
+            data = _UP_TO_NAN.sub(rb"\1null", data + b"NaN")[: -len(b"null")]
+        if self.maps:
+            data = _with_maps_as_lists(data, self.maps)
+        if self.quoted:
+            data = _with_quoted_values(data, self.quoted)
+        others = "error" if self.complete else "ignore"
+        try:
+            table = pj.read_json(
+                pa.BufferReader(data),
+                pj.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pj.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior=others),
+            )
+            table.validate(full=True)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        return table if table.num_rows == lines else None
+
+
+def _pruned(key: Key, paths: Collection[Path]) -> Key:
+    if () in paths:
+        return key
+    below: dict[str, list[Path]] = {}
+    for path in paths:
+        below.setdefault(path[0], []).append(path[1:])
+    return Key({"object": None}, fields={name: _pruned(key.fields[name], rest) for name, rest in below.items()})
+
+
+def _native(key: Key) -> pa.DataType | None:
+    return _NATIVE.get(frozenset(key.forms.keys() & SCALAR_FORMS))
+
+
+def _parsed_type(key: Key, name: str | None, quoted: Collection[str]) -> pa.DataType:
+    if key.map_values:
+        return pa.list_(pa.struct({"key": pa.string(), "value": _parsed_type(key.map_values, None, quoted)}))
+    if key.form == "object":
+        return pa.struct({inner: _parsed_type(each, inner, quoted) for inner, each in key.fields.items()})
+    if key.form == "list":
+        return pa.list_(_parsed_type(key.elements or Key(), None, quoted))
+    native = None if name in quoted and key.forms else _native(key)
+    return pa.string() if native is None else native
