@@ -53,11 +53,25 @@ def combined(usual: Sequence[Term], written: Sequence[Term], column_order: Seque
         terms.append(replace(term, beside_column=True) if isinstance(term, Category) and is_beside else term)
     places = {name: place for place, name in enumerate(column_order)}
     terms.sort(key=lambda term: places[term.columns[0].name])
-    terms += [term for term in written if not is_of_one_column(term)]
+    terms += [_with_references(term, terms) for term in written if not is_of_one_column(term)]
     for name, count in Counter(term.name for term in terms).items():
         if count > 1:
             raise UsageError(f"--terms: two terms would both be called {name!r}. Leave one out.")
     return tuple(terms)
+
+
+def _with_references(term: Term, margins: Sequence[Term]) -> Term:
+    """A bare category in a product has the reference level that its own term names."""
+    if not isinstance(term, Product):
+        return term
+    named = {category.name: category.reference for category in with_reference(margins)}
+    factors = (
+        replace(factor, reference=named.get(factor.name))
+        if isinstance(factor, Category) and not factor.written
+        else factor
+        for factor in term.factors
+    )
+    return replace(term, factors=tuple(factors))
 
 
 def with_columns_hashed(terms: Sequence[Term], columns: Collection[str]) -> tuple[Term, ...]:
@@ -85,6 +99,15 @@ def pinned_text(terms: Sequence[Term], original_text: str) -> str:
     bare = {node.name.lower() for node in parse(original_text) if isinstance(node, Name)} if original_text else set()
     bare |= {term.columns[0].name.lower() for term in terms if not is_usual(term) and is_of_one_column(term)}
     return ", ".join(term.pinned().text for term in terms if not is_usual(term) or term.name.lower() in bare)
+
+
+def spanning(shards: Sequence[Sequence[Term]]) -> list[Term]:
+    """Return the first shard's terms, with knots, edges and levels that suit the rows of them all."""
+    first, *rest = shards
+    others = [{term.text: term for term in terms} for terms in rest]
+    return [
+        term.spanning([each[term.text] for each in others if type(each.get(term.text)) is type(term)]) for term in first
+    ]
 
 
 def with_reference(terms: Sequence[Term]) -> list[Category]:

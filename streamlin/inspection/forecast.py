@@ -6,19 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from streamlin.design.hashing import hashed_warnings, newly_hashed
 from streamlin.design.layout import Layout, TooManyLevels
 from streamlin.design.naming import public_positions
 from streamlin.design.roles import Roles
 from streamlin.design.targets import near_duplicates
+from streamlin.design.written import check_references, constant_term_warnings
 from streamlin.encoding.encoder import Encoder
-from streamlin.encoding.tally import Tally
+from streamlin.encoding.tally import Tally, undefined_warnings
 from streamlin.errors import DataError, LimitError
 from streamlin.inspection.sample import Sample
 from streamlin.learners.job import check_trainable
 from streamlin.learners.planning import plan_fit
+from streamlin.learners.terms.fitting import settled_design
+from streamlin.learners.terms.sample import sample_of
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners.budget import Budget, Needs
 from streamlin.runners.stream import encoded
+from streamlin.terms import Product
 from streamlin.terms.primitives import Level
 
 
@@ -34,15 +39,26 @@ class Forecast:
 
 
 def forecast(roles: Roles, sample: Sample, options: FitOptions, run: RunOptions) -> Forecast:
+    unsettled = roles.design
+    if options.terms:
+        share = sample.rows / sample.source_rows if sample.source_rows else 0.0
+        rows = sample_of(roles.design, roles.source.name, sample.pieces, share)
+        roles = roles.with_design(settled_design(roles.design, rows, options))
+    options = roles.design.options_for(options)
     while True:
         try:
             ahead = _encode(roles, sample)
             break
         except TooManyLevels as error:
             roles = roles.hashing(error.columns, options)
+    products = [term.name for term in roles.design.terms if isinstance(term, Product)]
+    hashed = [name for name in newly_hashed(unsettled, roles.design) if name in products]
+    ahead.warnings += hashed_warnings(hashed, roles.design) + constant_term_warnings(roles.design.terms)
+    ahead.warnings += undefined_warnings(ahead.tally, "" if sample.whole else " in the sample")
     ahead.warnings += near_duplicates(ahead.layout.classes)
     try:
         check_trainable(roles.source.name, roles.design, ahead.tally, ahead.layout.classes)
+        check_references(ahead.layout)
         ahead.plan = _plan(ahead, sample.source_rows, options, Budget.of(run))
     except (DataError, LimitError) as obstacle:
         doubt = "" if sample.whole else ", unless the other rows differ from the sample"
@@ -53,7 +69,8 @@ def forecast(roles: Roles, sample: Sample, options: FitOptions, run: RunOptions)
 def _encode(roles: Roles, sample: Sample) -> Forecast:
     encoder = Encoder.for_training(roles.design)
     ahead = Forecast(roles, encoder.layout)
-    for block, tally in encoded(sample.pieces, encoder):
+    pieces = (piece._replace(batch=piece.batch.select(encoder.inputs)) for piece in sample.pieces)
+    for block, tally in encoded(pieces, encoder):
         ahead.tally = ahead.tally.merge(tally)
         if block is not None:
             ahead.layout = block.layout

@@ -1,5 +1,6 @@
 """The findings of `inspect`, as the object that `--json` prints."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,11 +13,12 @@ from streamlin.design.columns import choose_features
 from streamlin.design.design import Design, columns_read_by
 from streamlin.design.filtering import FilteredSource, NoRowMatches, filtered
 from streamlin.design.finding import find_column
-from streamlin.design.layout import columns_of
+from streamlin.design.layout import Layout, columns_of
 from streamlin.design.roles import assign_roles
 from streamlin.design.targets import named_target, where_rule
 from streamlin.design.truth import rule_codes
 from streamlin.design.undecodable import not_utf8
+from streamlin.design.written import is_usual
 from streamlin.encoding.encoder import bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.errors import DataError
@@ -92,9 +94,19 @@ def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str,
         "guessed_target": roles.guessed_target,
         "classes": None if design.numeric_target else classes,
         "leaks": leaks,
+        "terms": _built_terms(ahead.layout),
         "plan": ahead.plan,
         "warnings": [*findings["warnings"], *ahead.warnings, *map(_leak_warning, leaks[:_MOST_LEAKS])],
     }
+
+
+def _built_terms(layout: Layout) -> list[dict[str, Any]]:
+    """The terms that are no bare column. A hashed one has the buckets that it can reach."""
+    features = Counter({term.name: term.dense_width for term in layout.terms})
+    features.update({name: len(buckets) for name, buckets in layout.bucket_ranges.items()})
+    for (name, _), positions in layout.groups.items():
+        features[name] += len(positions)
+    return [{"name": term.text, "features": features[term.name]} for term in layout.terms if not is_usual(term)]
 
 
 def _without_target(source: Source, options: FitOptions) -> dict[str, Any]:
@@ -105,7 +117,7 @@ def _without_target(source: Source, options: FitOptions) -> dict[str, Any]:
     terms, left_out, _ = choose_features(source, options, {*parts})
     sample = _sample(source, [*(column.name for column in columns_of(terms)), *parts], terms, left_out)
     findings = _survey(source, sample, terms, parts, left_out)
-    return findings | {"target": None, "guessed_target": False, "classes": None, "leaks": [], "plan": None}
+    return findings | {"target": None, "guessed_target": False, "classes": None, "leaks": [], "terms": [], "plan": None}
 
 
 def _sample(source: Source, used: list[str], terms: Sequence[Term], left_out: Mapping[str, str]) -> Sample:
@@ -124,7 +136,8 @@ def _survey(
     roles = (
         dict.fromkeys(left_out, "left out")
         | parts
-        | {column.name: term.role for term in terms for column in term.columns}
+        # A column's own term comes before the products and expressions that also read it.
+        | {column.name: term.role for term in reversed(terms) for column in term.columns}
     )
     read, columns, sorted_by = set(sample.columns), [], []
     for field in source.schema:

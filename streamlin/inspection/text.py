@@ -10,6 +10,7 @@ from streamlin.wording import counted, in_bytes, listed
 
 _MOST_CLASSES = 20
 _NAME_WIDTH = 28
+_TERM_WIDTH = 64
 # Arrow's names for types, without the parts that do not matter to a fit.
 _PLAINER_TYPES = {
     r"\b(large|fixed_size)_": "",
@@ -24,7 +25,7 @@ _PLAINER_TYPES = {
 
 
 def inspection_text(findings: dict[str, Any]) -> str:
-    return joined(section(findings) for section in (_heading, _columns, _remarks, _target, _plan))
+    return joined(section(findings) for section in (_heading, _columns, _terms, _remarks, _target, _plan))
 
 
 def _heading(findings: dict[str, Any]) -> list[str]:
@@ -56,6 +57,11 @@ def _columns(findings: dict[str, Any]) -> list[str]:
         ["levels", *("" if (levels := column["levels"]) is None else f"{levels:,}" for column in columns)],
     ]
     return table(list(zip(*cells, strict=True)))
+
+
+def _terms(findings: dict[str, Any]) -> list[str]:
+    rows = [(shortened(visible(term["name"]), _TERM_WIDTH), f"{term['features']:,}") for term in findings["terms"]]
+    return table([("term", "features"), *rows]) if rows else []
 
 
 def _type(name: str) -> str:

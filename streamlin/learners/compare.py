@@ -41,7 +41,8 @@ def compare(
 
 
 def _learn(job: Job) -> list[Fitted]:
-    shared = replace(job.options, hash_bits=job.design.hash_bits or job.options.hash_bits)
+    # Each model takes the default penalty that it has with these terms.
+    shared = replace(job.options, alpha=None, hash_bits=job.design.hash_bits or job.options.hash_bits)
     moments, refusal = None, None
     try:
         moments = moments_start(job)()

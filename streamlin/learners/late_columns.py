@@ -67,7 +67,7 @@ def why_left_out(names: Sequence[str], design: Design, options: FitOptions, sour
     for term in terms:
         if design.nulls != "impute":
             reasons[term.name] = f"earlier batches lack it, and --nulls {design.nulls} allows no null"
-        elif not can_be_null(term) or (term.is_hashed and not design.hash_bits):
+        elif not can_be_null(term) or (term.is_hashed and (design.separate_buckets or not design.hash_bits)):
             reasons[term.name] = f"a {term.role} column must be in the first batch"
     return reasons
 

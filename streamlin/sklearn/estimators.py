@@ -1,9 +1,10 @@
 """The four estimators. A parameter means what the option of that name means in `streamlin.fit`.
 
 `random_state` is the seed, and `class_weight` may also be a dict. A parameter that the solver cannot honour
-is an error.
+is an error. In `terms`, the columns of a data frame go by their names.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class LogisticRegression(ProbabilisticClassifier):
         self,
         alpha: float | str | None = None,
         *,
+        terms: str | Sequence[str] | None = None,
         l1_ratio: float = 0.0,
         solver: str = "auto",
         standardize: bool = True,
@@ -43,6 +45,7 @@ class LogisticRegression(ProbabilisticClassifier):
         random_state: Any = 0,
         threads: int | None = None,
     ) -> None:
+        self.terms = terms
         self.alpha, self.l1_ratio, self.solver = alpha, l1_ratio, solver
         self.standardize, self.intercept, self.class_weight = standardize, intercept, class_weight
         self.passes, self.tol = passes, tol
@@ -53,7 +56,8 @@ class LogisticRegression(ProbabilisticClassifier):
 class LinearDiscriminantAnalysis(TransformerMixin, ProbabilisticClassifier):
     """Gaussian classes that share a covariance, and Fisher's coordinates; `partial_fit` is exact.
 
-    `shrinkage` is from 0 to 1, or "auto". `transform` gives the first `n_components` coordinates, or all.
+    `shrinkage` is from 0 to 1, or "auto". In its place, `alpha="per-term"` gives each term a penalty of its own.
+    `transform` gives the first `n_components` coordinates, or all.
     """
 
     _model = "lda"
@@ -62,11 +66,14 @@ class LinearDiscriminantAnalysis(TransformerMixin, ProbabilisticClassifier):
         self,
         shrinkage: float | str | None = None,
         *,
+        terms: str | Sequence[str] | None = None,
+        alpha: str | None = None,
         n_components: int | None = None,
         class_weight: Any = None,
         threads: int | None = None,
     ) -> None:
-        self.shrinkage, self.n_components = shrinkage, n_components
+        self.terms = terms
+        self.shrinkage, self.alpha, self.n_components = shrinkage, alpha, n_components
         self.class_weight, self.threads = class_weight, threads
 
     def transform(self, X: Any) -> np.ndarray:
@@ -92,6 +99,7 @@ class LeastSquaresClassifier(LinearClassifier):
         self,
         alpha: float | str | None = None,
         *,
+        terms: str | Sequence[str] | None = None,
         l1_ratio: float = 0.0,
         standardize: bool = True,
         intercept: bool = True,
@@ -99,6 +107,7 @@ class LeastSquaresClassifier(LinearClassifier):
         random_state: Any = 0,
         threads: int | None = None,
     ) -> None:
+        self.terms = terms
         self.alpha, self.l1_ratio = alpha, l1_ratio
         self.standardize, self.intercept, self.class_weight = standardize, intercept, class_weight
         self.random_state, self.threads = random_state, threads
@@ -113,6 +122,7 @@ class Perceptron(LinearClassifier):
         self,
         alpha: float | None = None,
         *,
+        terms: str | Sequence[str] | None = None,
         l1_ratio: float = 0.0,
         standardize: bool = True,
         intercept: bool = True,
@@ -124,6 +134,7 @@ class Perceptron(LinearClassifier):
         random_state: Any = 0,
         threads: int | None = None,
     ) -> None:
+        self.terms = terms
         self.alpha, self.l1_ratio, self.passes = alpha, l1_ratio, passes
         self.standardize, self.intercept, self.class_weight = standardize, intercept, class_weight
         self.learning_rate, self.shuffle, self.average = learning_rate, shuffle, average

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self
@@ -100,6 +100,10 @@ class Term(ABC):
 
     def pinned(self) -> Self:
         """Return the term with a text that spells out its fitted parameters, so that other data gets the same."""
+        return self
+
+    def spanning(self, others: Sequence[Self]) -> Self:
+        """Return the term with parameters that suit all the rows, given the same term as fitted on the other rows."""
         return self
 
     def reference_level(self, levels: Collection[Level]) -> Level:

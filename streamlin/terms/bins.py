@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from streamlin.limits import MAX_KNOTS
 from streamlin.terms.base import MISSING, Term, TrainingSample
+from streamlin.terms.curve import spread_among
 from streamlin.terms.expression import expression_text
 from streamlin.terms.primitives import Expression, Intervals, Level, Lookup, Primitive
 from streamlin.terms.syntax import Call, literal_text
@@ -65,6 +67,9 @@ class Bins(Term):
 
     def pinned(self) -> Self:
         return replace(self, count=None) if self.edges else self
+
+    def spanning(self, others: Sequence[Self]) -> Self:
+        return replace(self, edges=spread_among([bins.edges or () for bins in (self, *others)]))
 
     def lower(self) -> tuple[Primitive, ...]:
         return (Lookup("level", Intervals(self.expression, self.edges or ())),)

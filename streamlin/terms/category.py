@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -97,6 +97,10 @@ class Category(ColumnTerm):
 
     def pinned(self) -> Self:
         return replace(self, min_rows=None) if self.kept else self
+
+    def spanning(self, others: Sequence[Self]) -> Self:
+        kept = {level for category in (self, *others) for level in category.kept or ()}
+        return replace(self, kept=tuple(sorted(kept, key=level_order))) if kept else self
 
     def lower(self) -> tuple[Primitive, ...]:
         levels = Levels(self.column)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -78,12 +79,23 @@ class Curve(Term):
             return self
         return replace(self, most_knots=None, knots_given=True, places=_even_places(len(self.knots)))
 
+    def spanning(self, others: Sequence[Self]) -> Self:
+        knots = spread_among([curve.knots for curve in (self, *others)])
+        return replace(self, knots=knots, places=_even_places(len(knots)))
+
     def lower(self) -> tuple[Primitive, ...]:
         return (Lookup("level", Hats(self.expression, self.knots)),)
 
     def feature_name(self, part: str, level: Level) -> str:
         curve = f"curve({expression_text(self.expression)})"
         return f"{curve}:missing" if part == MISSING else f"{curve}[{self.knots[level]:.7g}]"
+
+
+def spread_among(choices: Sequence[tuple[float, ...]]) -> tuple[float, ...]:
+    """Return as many points as the longest choice has, from the least of them all to the greatest, evenly by rank."""
+    points = sorted({point for choice in choices for point in choice})
+    count = max(*map(len, choices), min(len(points), 2))
+    return tuple(points[round(rank)] for rank in np.linspace(0, len(points) - 1, count))
 
 
 def _even_places(knots: int) -> tuple[float, ...]:

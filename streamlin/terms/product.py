@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Self
@@ -83,6 +83,10 @@ class Product(Term):
 
     def pinned(self) -> Self:
         return replace(self, factors=tuple(factor.pinned() for factor in self.factors))
+
+    def spanning(self, others: Sequence[Self]) -> Self:
+        versions = zip(self.factors, *(other.factors for other in others), strict=True)
+        return replace(self, factors=tuple(ours.spanning(theirs) for ours, *theirs in versions))
 
     def lower(self) -> tuple[Primitive, ...]:
         slopes = [factor.expression for factor in self.cells.factors if isinstance(factor, Slope)]

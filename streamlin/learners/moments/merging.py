@@ -1,5 +1,6 @@
 """One-pass models of different data, combined exactly into the model of all of it."""
 
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -8,12 +9,14 @@ from typing import Any
 
 from streamlin.design.design import Design
 from streamlin.design.targets import near_duplicates
+from streamlin.design.written import is_usual, pinned_text, spanning
 from streamlin.encoding.tally import Tally
 from streamlin.errors import UsageError
 from streamlin.learners.moments.learner import solve
 from streamlin.methods import METHODS, is_honoured, one_pass_models
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, flag
+from streamlin.penalty import PER_TERM
 from streamlin.read_options import CELL_OPTIONS, Reading
 from streamlin.states.moments import Moments
 from streamlin.storage import digest
@@ -27,6 +30,7 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     """`changes` holds those of the solve options that the user gave."""
     started, first = time.perf_counter(), models[0]
     parts = [_moments(model, name) for model, name in zip(models, names, strict=True)]
+    check_same_terms([model.design for model in models], first.options, "models")
     for model, name in zip(models[1:], names[1:], strict=True):
         if difference := design_difference(first.design, model.design):
             raise UsageError(f"{names[0]} and {name} cannot be merged: {difference}.")
@@ -79,6 +83,20 @@ def _moments(model: Fitted, name: str) -> Moments:
     return model.moments
 
 
+def check_same_terms(designs: Sequence[Design], options: FitOptions, what: str) -> None:
+    """Refuse shards whose terms differ in more than their usual columns, and say what to fit them all with."""
+    written = [{term.name: term for term in design.terms if not is_usual(term)} for design in designs]
+    names = dict.fromkeys(name for terms in written for name in terms)
+    differing = [name for name in names if any(terms.get(name) != written[0].get(name) for terms in written)]
+    if not differing:
+        return
+    problem = f"The {what} cannot be merged: they differ in the terms {listed(differing)}"
+    pinned = pinned_text(spanning([design.terms for design in designs]), options.terms_text)
+    if not pinned or pinned == options.terms_text:
+        raise UsageError(f"{problem}. Fit them all with the same --terms, --categorical and --hash.")
+    raise UsageError(f"{problem}, or in their knots, edges or levels. Fit them all with --terms {shlex.quote(pinned)}")
+
+
 def design_difference(first: Design, second: Design) -> str | None:
     """Why rows encoded under the two cannot be pooled, if they cannot."""
     ours, theirs = ({term.name: term for term in design.terms} for design in (first, second))
@@ -93,7 +111,15 @@ def design_difference(first: Design, second: Design) -> str | None:
     for name in ("target", "weight", "offset", "nulls", "hash_bits"):
         if getattr(first, name) != getattr(second, name):
             return f"they differ in {flag(name)}, {str(getattr(first, name))!r} and {str(getattr(second, name))!r}"
+    if _bucket_shares(first) != _bucket_shares(second):
+        return (
+            "their hashed terms lie in other buckets. Fit both with the same --alpha and order of columns"
+        )
     return None
+
+
+def _bucket_shares(design: Design) -> dict[str, range]:
+    return design.empty_layout().bucket_ranges
 
 
 def _options(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any]) -> FitOptions:
@@ -104,7 +130,9 @@ def _options(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, 
     chosen = {}
     for option in (option for option in fields(first) if option.name in SOLVE_OPTIONS):
         values = {getattr(each.options, option.name) for each in models}
-        if option.name in changes or not is_honoured(option.name, METHODS[model]):
+        # LDA takes no number as its alpha, but can have a penalty for each term in place of shrinkage.
+        keeps_per_term = PER_TERM in values and changes.get("shrinkage") is None
+        if option.name in changes or not (keeps_per_term or is_honoured(option.name, METHODS[model])):
             values = {changes.get(option.name, option.default)}
         if len(values) > 1:
             raise UsageError(f"The models differ in {flag(option.name)}; say which the merged model is to have.")
