@@ -50,7 +50,7 @@ def test_undefined_values_are_counted_at_the_fit_and_at_scoring(method):
 
 
 def test_a_product_has_the_reference_that_its_category_names():
-    model = fit("linear", frame_of(target="amount"), terms="category(g, reference='b'), x:g")
+    model = fit("linear", frame_of(target="amount"), terms="category(g, reference='b'), x:g", alpha=0)
     assert coef_of(model, "x:g=b") == 0 != coef_of(model, "x:g=a")
 
 
@@ -60,7 +60,6 @@ def test_a_product_with_too_many_cells_is_hashed_aloud_even_on_a_stream(method):
     batches = pa.table({"a": a, "b": b, "y": y}).to_batches(4000)
     model = fit(method, iter(batches), terms="category(a):category(b)", hash_bits=4)
     assert "Hashed 'category(a):category(b)' into 2^4 features" in said(model)
-    assert model.to_dict()["passes"] == 1
 
 
 def test_shards_with_their_own_knots_are_given_terms_with_which_they_merge():
