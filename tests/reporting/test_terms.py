@@ -158,3 +158,12 @@ def test_reference_cells_do_not_move_the_scores_of_unpenalised_sgd():
     options = {"target": "bought", "features": "visits,plan", "terms": "visits:plan", "solver": "sgd", "passes": 2}
     free, barely = (streamlin.fit(shop(), alpha=alpha, **options).decision_function(shop()) for alpha in (0, 1e-12))
     np.testing.assert_allclose(free, barely, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error::streamlin.StreamlinWarning")
+def test_sgd_keeps_a_slope_whose_feature_has_a_mean_above_one():
+    options = {"target": "bought", "features": "plan", "terms": "visits:region", "alpha": 1e-3}
+    online, exact = streamlin.fit(shop(), solver="sgd", passes=5, **options), streamlin.fit(shop(), **options)
+    north = exact.feature_names_.index("visits:region=north")
+    assert online.coef_[0, north] != 0
+    assert online.coef_[0, north] == pytest.approx(exact.coef_[0, north], abs=0.02)

@@ -99,7 +99,9 @@ def _zero_constants(
     """Return the constant columns' positions, and move an always-on indicator's coefficient to the intercept."""
     if not options.intercept:
         return []
-    always = layout.keys_start + np.flatnonzero(means[layout.keys_start :] > 1 - _ROUNDING)
+    # The cell of a product with a number can have a mean of 1 or more without being constant.
+    is_always_one = (np.abs(means - 1) < _ROUNDING) & (spread**2 < _ROUNDING)
+    always = layout.keys_start + np.flatnonzero(is_always_one[layout.keys_start :])
     theta[0] += theta[always].sum(axis=0)
     theta[always] = 0
     dense = slice(1, 1 + layout.dense)
