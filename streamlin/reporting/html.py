@@ -6,7 +6,6 @@ from typing import Any
 
 from streamlin.files import PathLike
 from streamlin.metrics.curves import Curves, Scatter
-from streamlin.metrics.sums import new_metrics
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import projector_of
@@ -23,7 +22,6 @@ from streamlin.reporting.page import (
     titled,
     write_page,
 )
-from streamlin.reporting.page import require_matplotlib as require_matplotlib
 from streamlin.reporting.text import title_of
 from streamlin.reporting.typesetting import amount, shortened, visible
 from streamlin.states.base import Many
@@ -39,8 +37,8 @@ _FEW_CLASSES = 5
 
 
 def state_factory(fitted: Fitted, scorer: Scorer) -> Callable[[], Many]:
-    """Return what makes the empty state of a scan for a report: the metrics, and then what the charts need."""
-    starts: list[Callable[[], Any]] = [partial(new_metrics, scorer)]
+    """Return what makes the empty states that the charts need, which follow the metrics in a scan."""
+    starts: list[Callable[[], Any]] = []
     if fitted.design.numeric_target:
         starts.append(partial(Scatter.empty, scorer))
     else:

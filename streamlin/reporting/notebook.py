@@ -18,7 +18,7 @@ def notebook_html(fitted: Fitted) -> str:
     if holdout := fitted.report.holdout:
         rows = [("", "model", "baseline"), *metric_rows(holdout)]
         parts += [_paragraph(f"Holdout: {extent_of(holdout)}."), page.text_table(rows)]
-    parts += [ranking_table(fitted, shown, {}), _paragraph(ranking_note(fitted, shown, len(everything)))]
+    parts += [_paragraph(ranking_note(fitted, shown, len(everything))), ranking_table(fitted, shown, {})]
     # Without these classes, Jupyter would typeset what stands between two dollar signs as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

@@ -59,9 +59,9 @@ def evaluate(
     top = checked_top(fitted, top)
     charts = None
     if report is not None:
-        from streamlin.reporting import html
+        from streamlin.reporting import html, page
 
-        html.require_matplotlib()
+        page.require_matplotlib()
         check_writable(report, source.paths())
         charts = html.state_factory(fitted, scorer)
     if held_out:
@@ -110,7 +110,7 @@ def evaluate(
 
 def _start(scorer: Scorer, top: int | None, by: str | None, charts: Callable[[], Many] | None) -> Many:
     """Return the empty state: the metrics with what any charts need, and then any segments."""
-    whole = Many((new_metrics(scorer, top), *(() if charts is None else charts().parts[1:])))
+    whole = Many((new_metrics(scorer, top), *(() if charts is None else charts().parts)))
     return Many((whole,) if by is None else (whole, Segments(scorer, by, top)))
 
 

@@ -64,7 +64,7 @@ def test_the_curves_have_the_right_areas(table, churn, tmp_path, monkeypatch):
         ({"target": "bought"}, "month(when)", "Calibration by segment"),
         ({"target": "bought", "model": "least-squares"}, "region", "AUC by segment"),
         ({"target": "tier", "model": "lda"}, "region", "Log loss by segment"),
-        ({"target": "spend", "model": "linear"}, "date(when)", "RMSE by segment"),
+        ({"target": "spend", "model": "linear"}, "bins(visits, 2, 5)", "RMSE by segment"),
     ],
 )
 def test_drift_is_drawn_by_segment(options, by, last, tmp_path, monkeypatch):
