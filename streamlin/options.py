@@ -17,6 +17,7 @@ from streamlin.penalty import PER_TERM, PenaltyChoice
 from streamlin.read_options import READ_OPTIONS, ReadOptions
 from streamlin.rules import looks_like_rule
 
+_INTERCEPT_ONLY = "1"
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 # Keywords of other libraries, whose closest spelling here would mislead.
@@ -104,6 +105,8 @@ def column_names(value: Any) -> tuple[str, ...]:
 
 
 def _terms(value: Any) -> tuple[str, ...]:
+    if type(value) is int and value == 1:
+        value = _INTERCEPT_ONLY
     texts = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(text, str) and text.strip() for text in texts):
         raise ValueError("auto, or terms such as 'log(x), a:b'")
@@ -264,6 +267,8 @@ class FitOptions:
 
     def __post_init__(self) -> None:
         _parse_fields(self)
+        if self.is_intercept_only:
+            self._check_intercept_only()
         if self.penalty.is_per_term and (obstacle := self._obstacle_to_per_term):
             raise UsageError(f"--alpha {PER_TERM} does not apply {obstacle}.")
         for option in fields(self):
@@ -288,6 +293,21 @@ class FitOptions:
         return ", ".join(text.strip().removesuffix(",") for text in self.terms)
 
     @property
+    def is_intercept_only(self) -> bool:
+        return self.terms_text == _INTERCEPT_ONLY
+
+    def _check_intercept_only(self) -> None:
+        for name in ("features", "categorical", "hash", "hash_bits", "shrinkage"):
+            if getattr(self, name) not in (None, ()):
+                raise UsageError(f"--terms 1 fits no feature, so {flag(name)} does not apply; leave one out.")
+        if not self.intercept:
+            raise UsageError("--terms 1 with --no-intercept leaves nothing to fit; leave one out.")
+        if self.penalty.by_validation:
+            raise UsageError("--terms 1 has no coefficient to penalise, so --alpha auto has nothing to choose.")
+        if self.method.is_online and not self.method.fits_log_loss:
+            self._refuse("--terms 1", "use --model logistic, whose intercept is the log-odds of the classes")
+
+    @property
     def penalty(self) -> PenaltyChoice:
         return PenaltyChoice.of(self.alpha, self.l1_ratio, self.method)
 
@@ -295,6 +315,8 @@ class FitOptions:
     def _obstacle_to_per_term(self) -> str | None:
         if "per_term" not in self.method.honours:
             return f"to {self.method.name}; give a number, or use an exact method"
+        if self.is_intercept_only:
+            return "to --terms 1, which has no coefficient to penalise"
         if self.l1_ratio or self.shrinkage is not None:
             return f"beside {'--l1-ratio' if self.l1_ratio else '--shrinkage'}; leave one out"
         return None
@@ -330,6 +352,12 @@ class RunOptions:
             raise UsageError("--checkpoint-every needs --checkpoint FILE.")
 
 
+def option_parsers() -> dict[str, Parser]:
+    """Return, for every option, the function that checks its value and raises ValueError with what is wanted."""
+    declared = {option.name: option.metadata["parse"] for kind in (FitOptions, RunOptions) for option in fields(kind)}
+    return declared | {name: _READING.get(name, _spelling) for name in READ_OPTIONS}
+
+
 def take(kind: type[Options], keywords: dict[str, Any]) -> Options:
     """Build one group of options from the keywords that belong to it, and remove those."""
     names = [option.name for option in fields(kind) if option.compare]  # type: ignore[arg-type]
@@ -350,7 +378,7 @@ def require_features(given: str | tuple[str, ...] | None) -> None:
 
 
 def refuse_leftovers(keywords: Mapping[str, Any], caller: str) -> None:
-    known = [*(option.name for kind in (FitOptions, RunOptions) for option in fields(kind)), *READ_OPTIONS]
+    known = [*option_parsers(), "config"]
     for name in keywords:
         close = [] if name in known else difflib.get_close_matches(name, known, 1)
         if name in _ELSEWHERE:

@@ -5,6 +5,7 @@ from typing import Any
 
 from streamlin import storage
 from streamlin.api.model import Model
+from streamlin.config import with_config
 from streamlin.errors import StreamlinWarning
 from streamlin.files import PathLike
 from streamlin.listener import SILENT
@@ -18,6 +19,7 @@ def fit(data: Any, y: Any = None, **options: Any) -> Model:
     from streamlin.learners.training import train
     from streamlin.sources import open_source
 
+    options = with_config(options, "fit")
     fit_options, run, read = take(FitOptions, options), take(RunOptions, options), take(ReadOptions, options)
     refuse_leftovers(options, "fit")
     with open_source(data, y, read=read) as source:

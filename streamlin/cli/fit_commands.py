@@ -3,11 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from streamlin import storage
-from streamlin.cli.parameters import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, output
+from streamlin.cli.parameters import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, option, output
 from streamlin.cli.paths import check_model_output, default_model_file, expanded, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
+from streamlin.config import with_config
 from streamlin.learners.compare_options import COMPARE_OPTIONS
 from streamlin.options import FitOptions, RunOptions, require_features, take
 
@@ -15,12 +17,13 @@ if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
 
 _MERGE_OPTIONS = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
+_CONFIG = option("--config", "FILE.toml", "Take options from this file, by their Python names. Those typed here win.")
 
 
 @command(
     DATA,
     output("Save the model here. Default: the data's stem plus .streamlin, in the current folder."),
-    JSON, *declared([*FIT, *RESOURCES, *CHECKPOINTS]), *READING,
+    JSON, _CONFIG, *declared([*FIT, *RESOURCES, *CHECKPOINTS]), *READING,
     examples="""
     streamlin fit data.parquet --target churned
     streamlin fit data.parquet --target 'spend > 50' --holdout 'month >= 11'
@@ -33,6 +36,7 @@ def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> 
 
     DATA is Parquet, Arrow, CSV or LIBSVM: files, folders, globs or URIs, or - for standard input.
     """
+    keywords = _configured(keywords)
     options, run = take(FitOptions, keywords), take(RunOptions, keywords)
     path = default_model_file(data[0]) if output is None else output
     with open_data(data, keywords) as source, Reporter() as reporter:
@@ -44,7 +48,7 @@ def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> 
 
 
 @command(
-    DATA, JSON, *declared([*FIT, "threads", "memory"]), *READING,
+    DATA, JSON, _CONFIG, *declared([*FIT, "threads", "memory"]), *READING,
     examples="""
     streamlin inspect data.parquet
     streamlin inspect data.parquet --target churned --exclude spend --model lda
@@ -56,6 +60,7 @@ def inspect(data: list[str], as_json: bool, **keywords: Any) -> None:
     It trains nothing and reads only footers and a sample, so it is quick on data of any size. It takes
     the options of fit, and needs no target.
     """
+    keywords = _configured(keywords)
     options, run = take(FitOptions, keywords), take(RunOptions, keywords)
     with open_data(data, keywords) as source, Reporter() as reporter:
         from streamlin.inspection import survey, text
@@ -70,6 +75,7 @@ def inspect(data: list[str], as_json: bool, **keywords: Any) -> None:
     DATA,
     output("Save the best model here."),
     JSON,
+    _CONFIG,
     *declared(
         [*COMPARE_OPTIONS, *RESOURCES, *CHECKPOINTS],
         holdout="Rank on these rows: a fraction (default 0.2), or a rule such as 'month >= 11'.",
@@ -93,8 +99,9 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
         if output is not None:
             storage.save(output, "model", models[0])
 
+    keywords = _configured(keywords)
     run = take(RunOptions, keywords)
-    require_features(keywords["features"])
+    require_features(keywords.get("features"))
     with open_data(data, keywords) as source, Reporter() as reporter:
         if output is not None:
             check_model_output(output, source.paths(), run.checkpoint)
@@ -134,6 +141,13 @@ def merge(model_files: list[str], output: str, as_json: bool, **keywords: Any) -
             reporter.warn(warning)
     storage.save(output, "model", merged)
     _announce(merged, output, as_json)
+
+
+def _configured(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that were typed, and for the others those of the --config file."""
+    context = click.get_current_context()
+    typed = {n: value for n, value in keywords.items() if context.get_parameter_source(n) != ParameterSource.DEFAULT}
+    return with_config(typed, str(context.command.name), accepted=keywords)
 
 
 def _given(keywords: dict[str, Any]) -> dict[str, Any]:

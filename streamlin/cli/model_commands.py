@@ -10,6 +10,7 @@ import click
 from streamlin.cli.parameters import DATA, JSON, MODEL, READING, RESOURCES, command, declared, option, output, switch
 from streamlin.cli.paths import check_output, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say, stdout_is_file
+from streamlin.config import config_text
 from streamlin.errors import UsageError
 from streamlin.files import check_writable, replacing
 from streamlin.options import RunOptions, column_names, take
@@ -126,19 +127,29 @@ def evaluate(model_file: str, data: list[str], report: str | None, as_json: bool
     option("--top", "N", f"List the N most important terms or features. Default: {_TOP}.", type=click.IntRange(1)),
     switch("--all everything", "List every term and feature."),
     option("--report", "FILE.html", "Also write a page that draws the terms."),
+    switch("--config as_config", "Print its options as a file for fit --config."),
     JSON,
     examples="""
     streamlin show data.streamlin
     streamlin show data.streamlin --report model.html
     streamlin show data.streamlin --json
+    streamlin show data.streamlin --config > options.toml
     """,
 )  # fmt: skip
-def show(model_file: str, top: int | None, everything: bool, report: str | None, as_json: bool) -> None:
+def show(
+    model_file: str, top: int | None, everything: bool, report: str | None, as_config: bool, as_json: bool
+) -> None:
     """Print a model's terms and coefficients, or draw them."""
     from streamlin.reporting.description import show_json
     from streamlin.reporting.model_report import DRAWN_TERMS, write_model_report
     from streamlin.reporting.text import show_text
 
+    if as_config:
+        if top is not None or everything or report is not None or as_json:
+            raise UsageError("--config prints the options alone; leave out --top, --all, --report and --json.")
+        fitted = load_model(model_file)
+        print_text(config_text(fitted.options, fitted.design.reading))
+        return
     if top is not None and (everything or as_json):
         raise UsageError(f"{'--json' if as_json else '--all'} lists every feature; leave out --top.")
     fitted = load_model(model_file)

@@ -67,18 +67,19 @@ class Roles:
 
 def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Roles:
     """`screen` lets the first rows decide what to leave out or hash."""
-    if source.parsed and len(source.schema) == 1:
+    if source.parsed and len(source.schema) == 1 and not options.is_intercept_only:
         raise DataError(
             f"{source.name} reads as one column, so it has no column to use as a feature. If its cells are "
             "separated, say by what with --delimiter, such as --delimiter space."
         )
     named = matching(options.categorical, source, "--categorical") | matching(options.hash, source, "--hash")
-    named |= {c.name: True for c in columns_of(terms_written_for(source, options)) if c.kind == "category"}
+    written = [] if options.is_intercept_only else terms_written_for(source, options)
+    named |= {column.name: True for column in columns_of(written) if column.kind == "category"}
     numbers = (options.weight, options.offset)
     source = with_codes_as_text(source, [name for name in named if name not in numbers], are_codes)
     where = where_rule(options.where, source)
     source = filtered(source, where)
-    if where is not None and source.repeatable and not source.head([], 1):
+    if where is not None and screen and source.repeatable and not source.head([], 1):
         raise NoRowMatches.of(source.name, where)
     weight, offset, group = row_columns = RowColumns.of(source, options)
     excluded = matching(options.exclude, source, "--exclude")
@@ -96,12 +97,14 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     if isinstance(options.holdout, str):
         holdout = rule_for(options.holdout, source, lambda name: find_column(name, source, "--holdout"))
     taken = {*columns_read_by(target), *row_columns.not_features(source, options)}
+    if options.is_intercept_only:
+        taken.update(source.schema.names)
     terms, left_out, auto_hashed = choose_features(source, options, taken, screen)
-    if options.terms:
+    if options.terms and not options.is_intercept_only:
         terms, auto_hashed = with_written_terms(terms, auto_hashed, source, options, {*columns_read_by(target), weight})
         used = {column.name for column in columns_of(terms)}
         left_out = {name: why for name, why in left_out.items() if name not in used}
-    if not terms:
+    if not (terms or options.is_intercept_only):
         reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
     categories = [column.name for column in columns_of(terms) if column.kind == "category"]

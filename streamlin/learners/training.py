@@ -74,7 +74,7 @@ def train(
             listener=listener,
             cleanup=cleanup,
         )
-        if options.terms:
+        if options.terms and not options.is_intercept_only:
             job, design = with_fitted_terms(job)
             roles = roles.with_design(design)
         job = replace(job, options=roles.design.options_for(job.options))

@@ -31,6 +31,7 @@ def least_encoded_bytes(rows: int, layout: Layout) -> int:
 
 def _size(block: Block) -> int:
     row_bytes = _ROW_BYTES + int(block.addresses[:, 1].sum())
+    row_bytes += sum(each.itemsize for each in (block.offset, block.group) if each is not None)
     return row_bytes * len(block) + block.tail.positions.nbytes + block.tail.values.nbytes
 
 
