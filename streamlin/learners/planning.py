@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from streamlin.design.layout import Layout
 from streamlin.learners.alpha_path import FOLDS, LOGISTIC_CANDIDATES
+from streamlin.learners.logistic.head import CELLS_FOR_LEVELS, MOST_CELLS
 from streamlin.learners.logistic.pilot import pilot_bytes
 from streamlin.limits import MAX_MATRIX_SIDE
 from streamlin.losses import count_pairs
@@ -18,9 +19,10 @@ GRAM_WIDTH = 1200
 # Newton takes about a tenth of the passes of L-BFGS, so it wins while a row's Hessian costs less than ten
 # decodings, or while the whole pass takes under a second anyway. These count multiplications.
 _ROW_WORK, _PASS_WORK = 40_000, 5e9
-_AUTO_SIDE = 2048
+AUTO_SIDE = 2048
 # Copies of the matrix, or of the coefficients, that a solver holds at once.
 _MATRIX_COPIES, _VECTOR_COPIES = 5, 12
+_LEAST_HEAD_CELLS = 1 << 14
 _ONLINE_BUFFERS = 120_000_000
 # A level takes far more as a Python object than its coefficients do: its text, its key and its place in a lookup.
 # Each state may have found its own. The finished model has them sorted, named and written out as well.
@@ -32,6 +34,7 @@ class FitPlan:
     solver: str
     needs: Needs
     side_limit: int = 0  # how wide the layout may grow while its matrices still fit
+    head_cells: int = 0  # that a two-level Hessian may have
 
 
 def plan_fit(
@@ -76,7 +79,7 @@ def _plan(
     optimiser = optimiser_for(options.solver, hessian_is_affordable=True)
     if optimiser.uses_hessian:
         pairs = count_pairs(outputs)
-        insist = options.method.holds_matrix or options.penalty.is_per_term
+        insist = options.method.holds_matrix
         matrices = candidates * pairs + (1 if options.penalty.is_zero else 0)
         newton = _with_matrices(optimiser.name, layout, matrices, outputs, needs, budget, insist)
         row_work = pairs * (layout.dense + tail_entries) ** 2 / 2
@@ -85,19 +88,33 @@ def _plan(
             return newton
     optimiser = optimiser_for(options.solver, hessian_is_affordable=False)
     vectors = candidates * (_VECTOR_COPIES + 2 * optimiser.history)
-    gram = 8 * width**2 if width <= GRAM_WIDTH else 0
+    gram_width = 0 if options.penalty.is_per_term else GRAM_WIDTH
+    gram = 8 * width**2 if width <= gram_width else 0
     factors = gram * (_MATRIX_COPIES + 2 * candidates * (outputs if options.l1_ratio else 1))
     levels = len(layout.keys)
     state = needs.state + gram + _LEVEL_IN_A_STATE * levels
     solving = vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels
-    return FitPlan(optimiser.name, replace(needs, state=state, solver=solving), GRAM_WIDTH)
+    needs = replace(needs, state=state, solver=solving)
+    if options.penalty.is_zero or options.l1_ratio or candidates > 1 or gram:
+        return FitPlan(optimiser.name, needs, gram_width)
+    return _with_head(optimiser.name, options, layout, needs, budget)
+
+
+def _with_head(solver: str, options: FitOptions, layout: Layout, needs: Needs, budget: Budget) -> FitPlan:
+    """Plan for a two-level Hessian, which shrinks to half of the memory that is left."""
+    has_knots = options.penalty.is_per_term and any(term.needs_own_penalty for term in layout.terms)
+    room = (budget.memory - needs.total(1)) // (2 * 8 * (needs.copies(1) + _MATRIX_COPIES))
+    cells = max(min(MOST_CELLS if has_knots else CELLS_FOR_LEVELS, room), _LEAST_HEAD_CELLS)
+    size = 8 * min(cells, layout.width**2 * len(layout.classes))
+    needs = replace(needs, state=needs.state + size, solver=needs.solver + _MATRIX_COPIES * size)
+    return FitPlan(solver, needs, head_cells=cells)
 
 
 def _with_matrices(
     solver: str, layout: Layout, matrices: int, outputs: int, needs: Needs, budget: Budget, insist: bool
 ) -> FitPlan:
     """Plan for a state of so many matrices as wide as the layout, and a solve on one `outputs` times as wide."""
-    width, limit = layout.width, (MAX_MATRIX_SIDE if insist else _AUTO_SIDE) // outputs
+    width, limit = layout.width, (MAX_MATRIX_SIDE if insist else AUTO_SIDE) // outputs
     if insist:
         check_side(layout, limit)
     solving = _MATRIX_COPIES * outputs**2

@@ -24,6 +24,8 @@ _LONGEST_STEP = 4.0
 # A quadratic holds only nearby, so one Hessian changes the log of a variance by no more than this.
 _FIRST_REACH = 3.5
 _MOST_UPDATES = 15
+# However many coefficients share a variance, a change of one per cent in it changes no prediction.
+_LEAST_GAIN_A_FREEDOM = 5e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,7 @@ class Tuning:
     updates: int = 0
     change: np.ndarray | float = 0.0  # of the log of each variance, in the last update
     reach: np.ndarray | float = _FIRST_REACH  # the most that the next may change it
+    freedom: float = np.inf  # the degrees of freedom of all the priors, at the last update
 
 
 def ridge_of(priors: Sequence[Prior], variances: np.ndarray, size: int) -> Ridge:
@@ -133,16 +136,18 @@ def tuned(
         proposed, gain = updated_variances(priors, variances, squares, freedoms)
         # Within the sampling error of the optimum, the curvature is much the same as there.
         is_near = pull @ move / scale <= 1 + freedoms.sum()
-        if number == 0 and is_near and gain < least_gain:
+        negligible = least_gain + _LEAST_GAIN_A_FREEDOM * freedoms.sum()
+        if number == 0 and is_near and gain < negligible:
             return replace(tuning, is_held=True)
         step = np.log(proposed / variances)
         lengths = np.where(step * last_step > 0, np.minimum(2 * lengths, _LONGEST_STEP), 1.0)
         last_step = step
         change = np.clip(np.log(variances) + lengths * step - first, -tuning.reach, tuning.reach)
         earlier, variances = variances, np.exp(first + change).clip(_LEAST, _MOST)
-        if gain < least_gain / 4 or np.allclose(earlier, variances, rtol=1e-3, atol=0):
+        if gain < negligible / 4 or np.allclose(earlier, variances, rtol=1e-3, atol=0):
             break
     change = np.log(variances) - first
     # A variance that turns back has overshot, as on a rare class, whose curvature falls as its coefficients grow.
     reach = np.where(change * tuning.change < 0, np.maximum(np.abs(change), tuning.reach / 2) / 2, tuning.reach)
-    return Tuning(variances, tuning.updates + 1 >= _MOST_UPDATES, tuning.updates + 1, change, reach)
+    updates = tuning.updates + 1
+    return Tuning(variances, updates >= _MOST_UPDATES, updates, change, reach, float(freedoms.sum()))

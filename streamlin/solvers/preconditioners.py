@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from streamlin.solvers.cholesky import Factor, factor
+from streamlin.solvers.posterior import Posterior
 
 # A share of the diagonal that keeps dependent columns, which only the penalty tells apart, from dominating.
 _L1_DAMPING, _DAMPING = 1e-4, 1e-12
@@ -18,6 +19,17 @@ class Preconditioner(Protocol):
     diagonal: np.ndarray
 
     def solve(self, rows: np.ndarray, free: np.ndarray | None) -> np.ndarray: ...
+
+
+class PosteriorPreconditioner:
+    """Takes its curvature from near the optimum, and not from the null model. It serves no L1 penalty."""
+
+    def __init__(self, posterior: Posterior, shape: tuple[int, int]) -> None:
+        self._posterior = posterior
+        self.diagonal = np.broadcast_to(1.0, shape)
+
+    def solve(self, rows: np.ndarray, free: np.ndarray | None) -> np.ndarray:
+        return self._posterior.solve(rows.ravel()).reshape(rows.shape)
 
 
 class FullPreconditioner:

@@ -31,6 +31,7 @@ class Evaluation:
     loss: float
     gradient: np.ndarray
     hessian: np.ndarray | None = None
+    approximate_hessian: Curvature | None = None
     # These two are measured only on data with extreme rows, and leave out the rows of which the model is certain.
     log_odds_change: float | None = None  # the largest change in a row's log-odds on the way here from the best point
     curvature_share: np.ndarray | None = None  # each coordinate's curvature, as a share of the null model's
@@ -90,6 +91,7 @@ class Search:
     hessian: np.ndarray | None = None  # kept at an unpenalised optimum
     step_scale: np.ndarray | None = None  # of each coordinate's steps, where far values mislead the preconditioner
     curvature: Curvature | None = None  # of the loss, at the latest good point where it was gathered
+    travelled: float = 0.0  # since then: the sum of the squared lengths of the steps
     tuning: Tuning | None = None  # of a penalty for each term
 
     def accepts(self, value: float) -> bool:

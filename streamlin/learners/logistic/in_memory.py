@@ -6,15 +6,19 @@ from functools import partial
 import numpy as np
 
 from streamlin.blocks.block import Block
+from streamlin.learners.logistic.convergence import close_enough
+from streamlin.learners.logistic.head import MOST_CELLS
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import Minimiser
 from streamlin.learners.logistic.objective import BlockObjective, FirstPass
 from streamlin.learners.logistic.per_term import PerTermPenalty, Variances
 from streamlin.learners.logistic.uncertainty import log_marginal_likelihood, posterior_of, term_fits_of
+from streamlin.learners.logistic.wide import WideMinimiser
+from streamlin.learners.planning import AUTO_SIDE
 from streamlin.model.fitted import TermFit
 from streamlin.options import FitOptions
 from streamlin.penalty import Penalty
-from streamlin.solvers.optimisers import NEWTON
+from streamlin.solvers.optimisers import LBFGS, NEWTON
 from streamlin.states.derivatives import Coefficients, Derivatives
 from streamlin.states.summary import Summary
 
@@ -37,7 +41,7 @@ def fit_block(
     most_steps: int = 15,
 ) -> Coefficients:
     """Fit by Newton's method, to within `tolerance` standard errors."""
-    first = _first_pass(block, start, needs_gram=not penalty.alpha)
+    first = _first_pass(block, start, order=2, needs_gram=not penalty.alpha)
     likelihood = Likelihood(first.summary, options, penalised=penalty.alpha > 0, sparse=penalty.l1 > 0)
     minimiser = Minimiser(likelihood, NEWTON, [penalty], tolerance)
     progress = minimiser.run(BlockObjective(block), minimiser.first_steps(first), most_steps)
@@ -50,16 +54,26 @@ def fit_block_per_term(
     start: PerTermFit | None = None,
     tolerance: float = 0.5,
     least_gain: float = 0.5,
+    head_cells: int = MOST_CELLS,
 ) -> PerTermFit:
     """Choose each term's penalty, until an update gains less than `least_gain` in log marginal likelihood.
 
     `start` may be a fit of other rows and other terms, but has the same classes. The terms in common begin there.
     """
-    first = _first_pass(block, _carried_over(start.coefficients, block) if start else None, needs_gram=False)
+    fits_matrix = block.layout.width * (len(block.layout.classes) - 1) <= AUTO_SIDE
+    optimiser = NEWTON if fits_matrix and options.solver in ("auto", "newton") else LBFGS
+    coefficients = _carried_over(start.coefficients, block) if start else None
+    first = _first_pass(block, coefficients, optimiser.order, needs_gram=False)
     likelihood = Likelihood(first.summary, options, penalised=True, sparse=False, per_term=True)
     penalty = PerTermPenalty(likelihood, options.standardize, least_gain, start.variances if start else {})
-    minimiser = Minimiser(likelihood, NEWTON, [penalty], tolerance)
-    progress = minimiser.run(BlockObjective(block), minimiser.first_steps(first), NEWTON.most_passes)
+    if optimiser.uses_hessian:
+        minimiser = Minimiser(likelihood, optimiser, [penalty], tolerance)
+        progress = minimiser.first_steps(first)
+    else:
+        tolerance = max(tolerance, close_enough(optimiser, block.layout))
+        minimiser = WideMinimiser(likelihood, optimiser, [penalty], tolerance, head_cells=head_cells)
+        progress = minimiser.first_steps(first, block)
+    progress = minimiser.run(BlockObjective(block), progress, optimiser.most_passes)
     (search,) = progress.searches
     posterior = posterior_of(minimiser, search)
     assert posterior is not None and search.tuning is not None
@@ -72,12 +86,12 @@ def fit_block_per_term(
     )
 
 
-def _first_pass(block: Block, start: Coefficients | None, needs_gram: bool) -> FirstPass:
+def _first_pass(block: Block, start: Coefficients | None, order: int, needs_gram: bool) -> FirstPass:
     starts = [] if start is None else [start]
-    gram_limit = block.layout.width if needs_gram or not starts else 0
+    gram_limit = block.layout.width if order == 2 and (needs_gram or not starts) else 0
     # The class means give the derivatives at the null model, but only where the rows have no offsets.
     summarise = partial(Summary.empty, block.layout, block.offset is None, gram_limit)
-    return BlockObjective(block).first_pass(block.layout, summarise, starts, partial(Derivatives.empty, order=2))
+    return BlockObjective(block).first_pass(block.layout, summarise, starts, partial(Derivatives.empty, order=order))
 
 
 def _carried_over(start: Coefficients, block: Block) -> Coefficients:

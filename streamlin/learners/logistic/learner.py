@@ -23,6 +23,7 @@ from streamlin.learners.logistic.per_term import PerTermPenalty, Variances
 from streamlin.learners.logistic.pilot import PILOT_ROWS, draw_pilot
 from streamlin.learners.logistic.std_errors import with_std_errors
 from streamlin.learners.logistic.uncertainty import with_term_fits
+from streamlin.learners.logistic.wide import WideMinimiser, is_too_extreme
 from streamlin.learners.parametrization import constant_within_classes
 from streamlin.learners.planning import FitPlan, plan_fit
 from streamlin.model.fitted import Fitted
@@ -68,7 +69,7 @@ def fit(job: Job) -> Fitted:
     else:
         path = ()
         earlier_passes = 0
-        if penalty.is_per_term and preview.pilot is not None:
+        if penalty.is_per_term and preview.pilot is not None and OPTIMISERS[preview.plan.solver].uses_hessian:
             piloted = fit_block_per_term(preview.pilot, options, tolerance=1.0, least_gain=2.0)
             starts = [piloted.coefficients]
             preview = replace(preview, variances=piloted.variances)
@@ -94,8 +95,7 @@ def _preview(job: Job) -> Preview:
     job.encoder = replace(job.encoder, batch_rows=batch_rows_for(pilot.layout))
     plan = _reserve(job, job.options, pilot.layout, rows, tail_entries)
     preview = Preview(pilot.layout, plan, tail_entries, thinned(pilot))
-    # The other optimisers start from the null model, whose gradient the first pass gives for nothing.
-    if OPTIMISERS[plan.solver].uses_hessian or job.options.penalty.by_validation:
+    if OPTIMISERS[plan.solver].uses_hessian or plan.head_cells or job.options.penalty.by_validation:
         pilot = without_far_rows(pilot)
         if np.count_nonzero(np.bincount(pilot.target)) == len(pilot.layout.classes) > 1:
             return replace(preview, pilot=pilot)
@@ -196,7 +196,10 @@ def _minimiser(
         likelihood = Likelihood(summary, options, fixed[0].alpha > 0, fixed[0].l1 > 0, preview.sample)
         penalties = fixed
     tolerance = optimiser.tightest_tolerance if passes_are_cheap else close_enough(optimiser, summary.layout)
-    return Minimiser(likelihood, optimiser, penalties, options.tol or tolerance, options.learning_rate or 1)
+    arguments = likelihood, optimiser, penalties, options.tol or tolerance, options.learning_rate or 1
+    if plan.head_cells and (choices[0].is_per_term or not is_too_extreme(likelihood)):
+        return WideMinimiser(*arguments, head_cells=plan.head_cells)
+    return Minimiser(*arguments)
 
 
 def _most_passes(objective: JobObjective, minimiser: Minimiser) -> int:

@@ -61,10 +61,7 @@ class Minimiser:
     ) -> FitProgress:
         """Make passes until every search has ended or there have been `most_passes`, and `save` after each."""
         while progress.running and progress.passes < most_passes:
-            searches = [progress.searches[index] for index in progress.running]
-            number = progress.passes + 1
-            found = objective.evaluate(number, self.likelihood, searches, self.optimiser.order, progress.tally)
-            progress = self.next_steps(progress, found)
+            progress = self.next_steps(progress, self._evaluate(objective, progress))
             save(progress)
         return progress
 
@@ -74,7 +71,7 @@ class Minimiser:
         if first.derivatives:
             searches = [self._from_start(index, found, pilot) for index, found in enumerate(first.derivatives)]
         else:
-            searches = [self._from_null_model(index) for index in range(count)]
+            searches = [self._from_null_model(index, pilot) for index in range(count)]
         losses = tuple(first.validation_losses or [np.inf] * count)
         curve = (self._mean_objective(searches[0]),)
         return FitProgress(self.likelihood.summary, first.tally, self.optimiser.name, tuple(searches), losses, 1, curve)
@@ -111,6 +108,14 @@ class Minimiser:
         preconditioners = map(self.likelihood.preconditioner, self._fixed_problems.values())
         return [Descent(each, self.optimiser.history, self.learning_rate) for each in preconditioners]
 
+    def _evaluate(self, objective: Objective, progress: FitProgress) -> list[tuple[Evaluation, float]]:
+        searches = [progress.searches[index] for index in progress.running]
+        return objective.evaluate(progress.passes + 1, self.likelihood, searches, self.optimiser.order, progress.tally)
+
+    def _first_step(self, index: int, search: Search, evaluation: Evaluation, pilot: Block | None) -> Search:
+        remainder = None if pilot is None else partial(_remainder, self.likelihood, pilot)
+        return self._advance(index, search, evaluation, remainder)
+
     def _begun(self, index: int, point: np.ndarray) -> Search:
         penalty = self.penalties[index]
         return Search(point, tuning=penalty.first_tuning() if isinstance(penalty, PerTermPenalty) else None)
@@ -136,7 +141,7 @@ class Minimiser:
             return penalty.retuned(search, evaluation, curvature)
         return search
 
-    def _from_null_model(self, index: int) -> Search:
+    def _from_null_model(self, index: int, pilot: Block | None) -> Search:
         search = self._begun(index, self.likelihood.null_point())
         evaluation = self.likelihood.null_evaluation(self.optimiser.uses_hessian)
         return search if evaluation is None else self._advance(index, search, evaluation)
@@ -144,7 +149,7 @@ class Minimiser:
     def _from_start(self, index: int, found: Derivatives, pilot: Block | None) -> Search:
         """Step from the start, unless the null model is better or the start has to be evaluated again."""
         if not found.has_every_class:
-            return self._from_null_model(index)
+            return self._from_null_model(index, pilot)
         likelihood = self.likelihood
         summary = likelihood.summary
         scales = likelihood.usual_scales[1 : 1 + summary.layout.dense]
@@ -157,8 +162,7 @@ class Minimiser:
             return self._begun(index, likelihood.null_point())
         if not (is_near and is_exact):
             return search
-        remainder = None if pilot is None else partial(_remainder, likelihood, pilot)
-        return self._advance(index, search, evaluation, remainder)
+        return self._first_step(index, search, evaluation, pilot)
 
     def _mean_objective(self, search: Search) -> float:
         value = self.likelihood.null_loss if search.point is None else search.value

@@ -14,11 +14,13 @@ from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
 from streamlin.learners.alpha_path import FOLDS
 from streamlin.learners.job import Job
+from streamlin.learners.logistic.head import Head
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.runners.scan import Scanned
 from streamlin.solvers.search import Evaluation, Search
 from streamlin.states.base import Folds, Many, State, started
 from streamlin.states.derivatives import Coefficients, Derivatives, Saturation
+from streamlin.states.head_curvature import HeadCurvature
 from streamlin.states.summary import Summary
 
 Start = Callable[[], State]
@@ -68,13 +70,22 @@ class Objective(ABC):
         states, losses, tally = self._gather(number, likelihood.layout, requests, trials)
         derivatives = states[: len(trials)]
         saturations = states[len(trials) :] or [None] * len(trials)
-        has_same_features = derivatives[0].at.layout.width == likelihood.layout.width
-        if tally != expected or not has_same_features or not derivatives[0].has_every_class:
-            raise DataError(
-                f"The data changed between passes: the first had {expected.used:,} usable rows, and pass "
-                f"{number} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
-            )
+        _check_unchanged(number, likelihood, derivatives[0], tally, expected)
         return list(zip(map(likelihood.evaluation, derivatives, saturations), losses, strict=True))
+
+    def evaluate_with_head(
+        self, number: int, head: Head, search: Search, with_curvature: bool, expected: Tally
+    ) -> tuple[Evaluation, float]:
+        """Return the gradient, perhaps a two-level Hessian, and the validation loss, at the search's trial point."""
+        likelihood = head.likelihood
+        trial = likelihood.coefficients(search.trial)
+        requests: list[Start] = [partial(Derivatives.empty, trial, 1)]
+        if with_curvature:
+            requests.append(partial(HeadCurvature.empty, trial, head.places, head.has_dense, head.stride))
+        (derivatives, *curvatures), losses, tally = self._gather(number, likelihood.layout, requests, [trial])
+        _check_unchanged(number, likelihood, derivatives, tally, expected)
+        hessian = head.hessian(curvatures[0]) if with_curvature else None
+        return replace(likelihood.evaluation(derivatives), approximate_hessian=hessian), losses[0]
 
     def _gather(
         self, number: int, layout: Layout, requests: Sequence[Start], points: Sequence[Coefficients]
@@ -90,6 +101,14 @@ class Objective(ABC):
         if not all(each.weight for each in validated.parts):
             raise DataError("There are too few rows to choose --alpha by validation. Give a number.")
         return trained.parts, [each.loss / each.weight for each in validated.parts], scanned.tally
+
+
+def _check_unchanged(number: int, likelihood: Likelihood, found: Derivatives, tally: Tally, expected: Tally) -> None:
+    if tally != expected or found.at.layout.width != likelihood.layout.width or not found.has_every_class:
+        raise DataError(
+            f"The data changed between passes: the first had {expected.used:,} usable rows, and pass "
+            f"{number} has {tally.used:,}, or other levels. Fit a copy that stays as it is."
+        )
 
 
 @dataclass(frozen=True)
