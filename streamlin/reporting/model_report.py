@@ -81,7 +81,8 @@ def _how_to_read(fitted: Fitted, profiles: Sequence[Profile]) -> str:
         subject = f"{score_name(fitted)} of {visible(classes[1])}"
     else:
         subject = "score for each class"
-    sentences = [f"A row's {subject} is the sum of the terms and an intercept."]
+    offset = "" if fitted.design.offset is None else f", plus its {fitted.design.offset}"
+    sentences = [f"A row's {subject} is the sum of the terms and an intercept{offset}."]
     if profiles:
         sentences.append("Each chart shows what one term adds, measured from its mean over the training rows.")
         sentences.append("Grey bars and dots show where those rows lie.")
