@@ -105,15 +105,7 @@ class FilteredSource(WrappedSource):
 
     def _kept(self, batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
         rows = np.flatnonzero(rule_holds(self.rule, batch.column))
-        return make_batch([taken(batch.column(name), rows) for name in columns], columns, len(rows))
-
-
-def taken(array: pa.Array, indices: np.ndarray) -> pa.Array:
-    if array.null_count == 0 and pa.types.is_floating(array.type):
-        return arrays.to_arrow(arrays.raw(array).take(indices))
-    # Arrow cannot take rows from string views.
-    whole = arrays.plain(array) if pa.types.is_string_view(arrays.value_type(array.type)) else array
-    return whole.take(arrays.to_arrow(indices))
+        return make_batch([arrays.take(batch.column(name), rows) for name in columns], columns, len(rows))
 
 
 def filtered(source: Source, rule: Rule | None) -> Source:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from streamlin import arrays
 from streamlin.blocks.block import Block, unit_weights
 from streamlin.design.design import Design, column_of
-from streamlin.design.filtering import taken
 from streamlin.design.layout import Layout
 from streamlin.design.row_columns import check_offset_fits
 from streamlin.design.truth import rule_codes, rule_holds
@@ -106,7 +105,9 @@ class Encoder:
     @cached_property
     def categories(self) -> frozenset[str]:
         """The inputs that matter only as levels, and so may come as dictionaries."""
-        names = (column.name for column in self.layout.columns if column.kind == "category")
+        names = [column.name for column in self.layout.columns if column.kind == "category"]
+        if isinstance(target := self.design.target, str) and self.kinds.get(target) == "text":
+            names.append(target)
         return frozenset(self.source_names.get(name, name) for name in names) - set(self.carried)
 
     def encode(self, piece: Piece, layout: Layout | None = None) -> tuple[Block | None, Tally]:
@@ -149,7 +150,7 @@ class Encoder:
             kept, tally = self._choose(batch, labels, weights, groups, part, rows)
             if kept is not None and 0 < tally.used < batch.num_rows:
                 indices = np.flatnonzero(kept)
-                features = [taken(column, indices) for column in batch.columns[: len(layout.columns)]]
+                features = [arrays.take(column, indices) for column in batch.columns[: len(layout.columns)]]
                 batch = pa.RecordBatch.from_arrays(features, self._names[: len(features)])
                 rows, weights = RowNumbers(rows.origin, _numbers(rows)[indices]), weights[indices]
                 numbers, offset, groups = (
@@ -207,7 +208,7 @@ class Encoder:
         if self.design.where is not None and self.subset != "score" and batch.num_rows:
             indices = np.flatnonzero(rule_holds(self.design.where, partial(self._column, batch)))
             if len(indices) < batch.num_rows:
-                columns = [taken(column, indices) for column in batch.columns[: len(self._names)]]
+                columns = [arrays.take(column, indices) for column in batch.columns[: len(self._names)]]
                 kept = pa.RecordBatch.from_arrays(columns, self._names)
                 return kept, RowNumbers(piece.origin, indices + piece.first_row)
         return batch, RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))

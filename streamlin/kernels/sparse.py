@@ -11,7 +11,9 @@ from streamlin.kernels.simd_math import multiply
 from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 
 TAIL = (reads(i8), reads(i4), reads(f8))
+_SEARCHED_ROWS = 1024
 _LINE = 16  # codes in a cache line
+_FOLLOWED_STREAMS = 16  # A processor fetches ahead by itself in so many arrays at once.
 
 
 @inline
@@ -44,8 +46,9 @@ def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
     (count, stride), entry = slots.shape, 0
     found, out = codes_at(np.int64(slots.ctypes.data)), codes_at(np.int64(positions.ctypes.data))
     for row in range(len(starts) - 1):
-        for slot in range(row % _LINE, count, _LINE):
-            prefetch(slots, slot * stride + row + 4 * _LINE)
+        if count > _FOLLOWED_STREAMS:
+            for slot in range(row % _LINE, count, _LINE):
+                prefetch(slots, slot * stride + row + 4 * _LINE)
         for slot in range(count):
             out[entry] = position = found[slot * stride + row]
             entry += position >= 0
@@ -55,12 +58,12 @@ def pack(slots: ndarray, starts: ndarray, positions: ndarray) -> None:
 @kernel(reads(i4, 2), reads(f8, 2), writes(i8), writes(i4), writes(f8))
 def pack_weighted(slots: ndarray, weights: ndarray, starts: ndarray, positions: ndarray, values: ndarray) -> None:
     """As `pack`, with a value for each position. Zeros are left out, which makes a row's Hessian cheaper."""
-    entry = 0
+    entry = np.uint64(0)
     for row in range(len(starts) - 1):
         for slot in range(len(slots)):
-            positions[entry] = slots[slot, row]
-            values[entry] = weights[slot, row]
-            entry += (slots[slot, row] >= 0) & (weights[slot, row] != 0)
+            positions[entry] = position = slots[slot, row]
+            values[entry] = weight = weights[slot, row]
+            entry += np.uint64((position >= 0) & (weight != 0))
         starts[row + 1] = entry
 
 
@@ -68,14 +71,21 @@ def pack_weighted(slots: ndarray, weights: ndarray, starts: ndarray, positions: 
 def locate_knots(values: ndarray, knots: ndarray, codes: ndarray, weights: ndarray) -> None:
     """The knot on either side of each value, or −1 for NaN, and their weights. There are two knots or more."""
     last = len(knots) - 1
-    for row in range(len(values)):
-        value = min(max(values[row], knots[0]), knots[last])
-        left, span = 0, last
+    for start in range(0, len(values), _SEARCHED_ROWS):
+        run = values[start : start + _SEARCHED_ROWS]
+        lefts = codes[0, start : start + _SEARCHED_ROWS]
+        lefts[:] = 0
+        # The binary searches of many rows advance together, so that none waits for its own last step.
+        span = last
         while span > 1:
             half = span // 2
-            left += half * (knots[left + half] <= value)
+            for row in range(len(run)):
+                lefts[row] += half * (knots[np.uint32(lefts[row] + half)] <= run[row])
             span -= half
-        share = (value - knots[left]) / (knots[left + 1] - knots[left])
+    for row in range(len(values)):
+        value = min(max(values[row], knots[0]), knots[last])
+        left = np.uint32(codes[0, row])
+        share = (value - knots[left]) / (knots[np.uint32(left + 1)] - knots[left])
         is_missing = np.isnan(values[row])
         codes[0, row] = -1 if is_missing else left
         codes[1, row] = -1 if is_missing else left + 1
