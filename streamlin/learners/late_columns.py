@@ -16,7 +16,9 @@ from streamlin.wording import listed
 
 def is_wanted(name: str, options: FitOptions) -> bool:
     """Say whether the options would make a feature of a column of this name."""
-    return not is_named(name, options.exclude) and (not options.features or is_named(name, options.features))
+    if options.is_intercept_only or is_named(name, options.exclude):
+        return False
+    return not options.features or is_named(name, options.features)
 
 
 def excluding_present(options: FitOptions, source: Source) -> FitOptions:

@@ -13,7 +13,7 @@ from streamlin.solvers.marginal_likelihood import Prior
 def term_fits_under_one_alpha(layout: Layout, freedoms: np.ndarray, alpha: float) -> tuple[TermFit, ...]:
     """`freedoms` has each coordinate's degrees of freedom. Terms that share hash buckets share theirs equally."""
     positions = positions_by_term(layout)
-    users = np.bincount(np.concatenate(list(positions.values())), minlength=layout.width)
+    users = np.bincount(np.concatenate([np.zeros(0, np.intp), *positions.values()]), minlength=layout.width)
     shares = freedoms / np.maximum(users, 1)
     return tuple(TermFit(name, alpha, float(shares[own].sum())) for name, own in positions.items())
 

@@ -53,7 +53,7 @@ class Buffer(NamedTuple):
 
 
 def most_strata(layout: Layout) -> int:
-    columns = max(len(layout.columns), layout.dense) + sum(term.is_hashed for term in layout.terms)
+    columns = max(len(layout.columns), layout.dense, 1) + sum(term.is_hashed for term in layout.terms)
     return min(max(_OPEN_COLUMNS // columns, _STRATA[0]), _STRATA[1])
 
 
@@ -73,7 +73,7 @@ class MixingOrder:
         """`seed` should differ from pass to pass."""
         strata, small = strata or most_strata(layout), small_rows(layout)
         stratum_rows = min(
-            max(min(_BUFFER_CELLS // layout.cost.kept, _MOST_ROWS) // strata, _STRATUM_ROWS[0]), _STRATUM_ROWS[1]
+            max(min(_BUFFER_CELLS // max(layout.cost.kept, 1), _MOST_ROWS) // strata, _STRATUM_ROWS[0]), _STRATUM_ROWS[1]
         )
         batch_rows = 1 << round(math.log2(stratum_rows))
         buffer_rows, rows = strata * batch_rows, total_rows(splits)
