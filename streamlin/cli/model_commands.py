@@ -98,7 +98,7 @@ def transform(**keywords: Any) -> None:
     option("--top", "K", "Also give how often the true class is among the K likeliest.", type=int),
     option("--report", "FILE.html", "Also write a page of charts."),
     _THRESHOLD, JSON,
-    *declared(["target"], target="Where the labels are, if not where they were in training."),
+    *declared(["target", "where"], target="Where the labels are, if not where they were in training."),
     *_SCANNING,
     examples="""
     streamlin evaluate data.streamlin test.parquet
@@ -111,7 +111,7 @@ def evaluate(model_file: str, data: list[str], report: str | None, as_json: bool
     from streamlin.reporting.evaluation import evaluation_text
     from streamlin.scoring import evaluation
 
-    asked = {name: keywords.pop(name) for name in ("target", "threshold", "top", "by", "held_out")}
+    asked = {name: keywords.pop(name) for name in ("target", "where", "threshold", "top", "by", "held_out")}
     run, fitted = take(RunOptions, keywords), load_model(model_file)
     with open_data(data, keywords, fitted) as source, Reporter() as reporter:
         if report is not None:

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.reporting.typesetting import amount, fits, joined, number, paragraph, share, shortened, table, visible
+from streamlin.reporting.typesetting import (
+    amount,
+    fits,
+    joined,
+    number,
+    paragraph,
+    share,
+    shortened,
+    table,
+    visible,
+    width_of,
+)
 from streamlin.terms.primitives import Level
 from streamlin.wording import counted
 
@@ -29,6 +40,7 @@ _SEGMENT_METRICS = ("auc", "top_k_accuracy", "accuracy", "log_loss", "ks", "brie
 _TABLED_SEGMENTS = 100
 _TABLED_CLASSES = 30
 _LABEL_WIDTH = 24
+_HEADING_WIDTH = 12
 
 
 def short_label(label: Level) -> str:
@@ -68,6 +80,8 @@ def metric_rows(results: Mapping[str, Any], left_out: Sequence[str] = ()) -> lis
 
 def extent_of(results: Mapping[str, Any]) -> str:
     facts = [counted(results["rows"], "held-out row" if results.get("held_out") else "row")]
+    if results.get("where"):
+        facts[0] += f" where {results['where']}"
     if results["skipped_rows"]:
         facts[0] += f" ({results['skipped_rows']:,} skipped)"
     facts += [counted(results["errors"], "error")] if "errors" in results else []
@@ -116,9 +130,10 @@ def segment_rows(results: Mapping[str, Any], most: int = _TABLED_SEGMENTS) -> li
     """Return a table, with its heading, of the `most` largest segments. Its columns fit a terminal."""
     segments = [results["by"][place] for place in largest([each["rows"] for each in results["by"]], most)]
     shown: Callable[[Any], str] = share if "classes" in results else number
+    by = visible(results["by_column"])
     many = len(results.get("classes", ())) > 2
     columns = [
-        [short_label(results["by_column"]), *(segment_label(each["value"]) for each in segments)],
+        [by if width_of(by) <= _HEADING_WIDTH else "", *(segment_label(each["value"]) for each in segments)],
         ["rows", *(amount(each["rows"]) for each in segments)],
     ]
     for key, name in (

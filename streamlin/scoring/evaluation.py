@@ -1,6 +1,6 @@
 """A model against labelled data, in one scan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from streamlin.design.design import column_of
+from streamlin.design.filtering import FilteredSource, NoRowMatches
 from streamlin.design.roles import find_column
-from streamlin.design.targets import named_target
+from streamlin.design.targets import named_target, rule_for
 from streamlin.encoding.binding import bind, matched, time_warnings
 from streamlin.encoding.encoder import Encoder, batch_rows_for
 from streamlin.encoding.tally import Tally, bad_row_warnings
@@ -24,7 +25,7 @@ from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import scorer_of
 from streamlin.model.unseen_values import unseen_warnings
 from streamlin.options import RunOptions
-from streamlin.rules import Rule
+from streamlin.rules import Compound, Rule
 from streamlin.runners.base import Runner
 from streamlin.runners.budget import Needs
 from streamlin.runners.opening import open_runner
@@ -48,6 +49,7 @@ def evaluate(
     listener: Listener,
     *,
     target: str | None = None,
+    where: str | None = None,
     threshold: float | None = None,
     top: int | None = None,
     by: str | None = None,
@@ -67,14 +69,17 @@ def evaluate(
     if held_out:
         require_holdout(fitted)
     encoder, warnings = _encoder(fitted, source, target, held_out)
+    if where is not None:
+        encoder = _narrowed(encoder, source, where)
     encoder, typed = bind(encoder, source)
     if by is not None:
         encoder, typed = segmenting(encoder, typed, by)
+    typed = _pruned(typed, encoder)
     warnings += time_warnings(fitted.design, typed)
     for warning in warnings:
         listener.warn(warning)
     # Other labels, or fewer rows, do not give the figures by which the model's data is recognised.
-    checks_apart = held_out and target is not None
+    checks_apart = held_out and (target is not None or where is not None)
     found: list[str] = []
     with open_runner(run, typed) as runner:
         runner.budget.reserve(Needs.of(typed, encoder, _state_bytes(scorer, by)))
@@ -86,6 +91,12 @@ def evaluate(
     results["skipped_rows"] += tally.bad_rows
     if threshold is not None:
         results["threshold"] = float(threshold)
+    if isinstance(typed, FilteredSource):
+        results["filtered_rows"] = tally.filtered + typed.pruned_rows
+        if tally.filtered == tally.read:
+            raise NoRowMatches.of(source.name, typed.rule)
+    if where is not None:
+        results["where"] = where
     if held_out:
         results["held_out"] = True
         found += [] if checks_apart else check_own_data(fitted, source.name, results, tally)
@@ -114,6 +125,29 @@ def _start(scorer: Scorer, top: int | None, by: str | None, charts: Callable[[],
     return Many((whole,) if by is None else (whole, Segments(scorer, by, top)))
 
 
+def _narrowed(encoder: Encoder, source: Source, where: str) -> Encoder:
+    """Return the encoder of only those of its rows for which the rule holds."""
+    if not isinstance(where, str):
+        raise UsageError(f"where must be a rule such as 'year >= 2020', not {where!r}.")
+    design = encoder.design
+    # A column that the model reads keeps the model's spelling, so that it is found only once.
+    spellings = {found: name for name, found in matched(list(encoder.kinds), source).items()}
+    rule = _respelt(rule_for(where, source, lambda name: find_column(name, source, "--where")), spellings)
+    both = rule if design.where is None else Compound("and", (design.where, rule))
+    return replace(encoder, design=replace(design, where=both))
+
+
+def _pruned(source: Source, encoder: Encoder) -> Source:
+    """Return the source without the splits in which a bound encoder's rule can hold for no row."""
+    if encoder.design.where is None:
+        return source
+    return FilteredSource(source, _respelt(encoder.design.where, encoder.source_names), encoder.finds_missing_numbers)
+
+
+def _respelt(rule: Rule, names: Mapping[str, str]) -> Rule:
+    return rule.mapped(lambda each: replace(each, column=names.get(each.column, each.column)))
+
+
 def _state_bytes(scorer: Scorer, by: str | None) -> int:
     whole = _CLASS_RANKS_BYTES if len(scorer.classes) > 2 else _RANKING_BYTES
     return whole + (_SEGMENTS_BYTES if by is not None and scorer.classes else 0)
@@ -128,7 +162,7 @@ def _checked_apart(fitted: Fitted, source: Source, runner: Runner, listener: Lis
         return unchecked(source.name, f"it lacks the column {column_of(encoder.design.target)!r}")
     encoder, typed = bind(encoder, source)
     scan = Scan(encoder, partial(new_metrics, scorer_of(fitted)))
-    scanned = runner.scan(typed, scan, "Checking the holdout", listener)
+    scanned = runner.scan(_pruned(typed, encoder), scan, "Checking the holdout", listener)
     results = results_of(fitted, scanned.state, scanned.tally, encoder.design.weight, confusion_classes=0)
     return check_own_data(fitted, source.name, results, scanned.tally)
 
@@ -182,16 +216,17 @@ def _target(fitted: Fitted, source: Source, named: str | None) -> str | Rule:
 def _require_rows(tally: Tally, source: Source, encoder: Encoder) -> None:
     if not tally.read:
         raise DataError(f"{source.name} has no rows.")
-    if tally.other_side == tally.read:
+    chosen = tally.used + tally.skipped
+    if not chosen:
         raise DataError(f"{source.name} has no held-out rows.")
-    if tally.unlabelled == tally.read:
+    if tally.unlabelled == chosen:
         raise DataError(
             f"{source.name} has no labels: {column_of(encoder.design.target)!r} is missing in every row. "
             "Name the labels with --target, or use predict."
         )
     if not tally.used:
         raise DataError(
-            f"{source.name} has no row to evaluate: each of its {counted(tally.read, 'row')} lacks a label, "
+            f"{source.name} has no row to evaluate: each of its {counted(chosen, 'row')} lacks a label, "
             "has weight 0, or has a null feature, which this model drops."
         )
 

@@ -171,3 +171,18 @@ def test_a_regression_and_its_baseline_both_add_the_offset():
         assert each["r2"] == pytest.approx(metrics.r2_score(part.loss, model.predict(part)))
         assert each["baseline"]["r2"] == pytest.approx(metrics.r2_score(part.loss, baseline))
         assert each["baseline"]["mae"] == pytest.approx(metrics.mean_absolute_error(part.loss, baseline))
+
+
+def test_where_narrows_the_rows_and_the_models_own_holdout(tmp_path):
+    DATA.rename(columns={"x": "X"}).to_parquet(tmp_path / "a.parquet", row_group_size=250)
+    model = fitted("bad", where="z > -1", holdout="t >= 2024-03-01")
+    rule, rows = "x > 0 and t < 2024-04-01", DATA[(DATA.x > 0) & (DATA.t < "2024-04-01")]
+    for held_out, expected in ((False, rows), (True, rows[(rows.z > -1) & (rows.t >= "2024-03-01")])):
+        found = model.evaluate(tmp_path / "a.parquet", where=rule, held_out=held_out, by="region")
+        assert found["log_loss"] == pytest.approx(metrics.log_loss(expected.bad, model.predict_proba(expected)))
+        assert [each["rows"] for each in found["by"]] == expected.groupby("region", dropna=False).size().tolist()
+        assert not found["warnings"]
+        assert held_out or found["filtered_rows"] == len(DATA) - len(rows)
+    assert model.evaluate(DATA, held_out=True)["rows"] == model.to_dict()["holdout"]["rows"]
+    with pytest.raises(DataError, match="no row where"):
+        model.evaluate(tmp_path / "a.parquet", where="x > 99")
