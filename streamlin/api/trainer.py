@@ -6,13 +6,16 @@ from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
-from streamlin import storage
+from streamlin import arrays, storage
 from streamlin.api.functions import warn_and_wrap
 from streamlin.api.model import Model
 from streamlin.design.design import Design
+from streamlin.design.hashing import hashed_warnings, newly_hashed
 from streamlin.design.roles import assign_roles
+from streamlin.design.written import check_references, constant_term_warnings, plain_columns
 from streamlin.encoding.binding import bind, time_warnings
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.padding import PaddedSource
@@ -23,11 +26,14 @@ from streamlin.learners.advice import model_advice
 from streamlin.learners.job import check_trainable
 from streamlin.learners.late_columns import can_be_null, is_wanted, joining_from, terms_of, why_left_out
 from streamlin.learners.moments.learner import solve
-from streamlin.learners.moments.merging import design_difference
+from streamlin.learners.moments.merging import check_same_terms, design_difference
 from streamlin.learners.online import solution
 from streamlin.learners.online.state import Online
 from streamlin.learners.retyping import has_values, retyped, with_blank_columns
 from streamlin.learners.sampling import Sample, extended, sample_rows
+from streamlin.learners.terms.fitting import needs_sample, settled_design
+from streamlin.learners.terms.held import HeldRows, provisional
+from streamlin.learners.terms.sample import sample_of_first_rows
 from streamlin.methods import METHODS, one_pass_models
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, flag, refuse_leftovers, take
@@ -39,6 +45,7 @@ from streamlin.sources import Source, is_index, open_source
 from streamlin.sources.structs import parents_of
 from streamlin.states.moments import Moments
 from streamlin.terms.base import Term
+from streamlin.terms.building import has_auto
 from streamlin.wording import counted, listed
 
 _NAME = "The data so far"
@@ -65,6 +72,7 @@ class _Learnt:
     late: tuple[str, ...] = ()  # columns that some batch has lacked, and that any other therefore may
     left_out: tuple[str, ...] = ()  # columns that cannot be used, and have been named in a warning
     sample: Sample = field(default_factory=dict)
+    held: HeldRows | None = None  # while there are any, the design and the state are provisional
 
     def __post_init__(self) -> None:
         for values in self.sample.values():
@@ -105,6 +113,8 @@ class Trainer:
 
     `lda`, `least-squares` and `linear` give exactly the model of all the rows so far. `logistic` (by SGD)
     and `perceptron` take a step for each row, so they depend on the order of the batches.
+
+    Knots, and whatever else `terms` takes from the data, come from the first 10,000 rows, which are held until then.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -147,10 +157,12 @@ class Trainer:
             raise DataError("The trainer has no rows yet. Call partial_fit first.")
         check_trainable(_NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ())
         with one_blas_thread():
+            learnt = _settled(learnt)
+            assert learnt.design and learnt.state
+            check_references(learnt.state.layout)
             if isinstance(learnt.state, Online):
                 fitted = solution.solve(learnt.state, learnt.tally, learnt.design)
             else:
-                assert learnt.state
                 fitted = solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
         warnings = (*learnt.warnings, *model_advice(fitted, learnt.sample), *fitted.report.warnings)
         notes = [*learnt.notes, *fitted.report.notes]
@@ -199,11 +211,50 @@ def _started(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     options = learnt.options
     roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, screen=False)
     design = replace(roles.design, weight=None) if weighted else roles.design
+    held = None
+    if has_auto(options.terms_text) or any(map(needs_sample, design.terms)):
+        held = HeldRows(tuple(term for term in design.terms if needs_sample(term)))
+        design = provisional(design, options)
+    notes, warnings = tuple(roles.notes), tuple(roles.warnings)
+    told = _Learnt(options, learnt.tally, notes=notes, warnings=warnings, left_out=tuple(roles.left_out), held=held)
+    return _with_empty_state(told, design)
+
+
+def _with_empty_state(learnt: _Learnt, design: Design) -> _Learnt:
+    options = learnt.options
+    design = replace(design, separate_buckets=design.options_for(options).penalty.is_per_term)
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.method.is_one_pass else Online(options, layout)
-    blank = tuple(term.name for term in design.terms if can_be_null(term))
-    notes, warnings = tuple(roles.notes), tuple(roles.warnings)
-    return _Learnt(options, learnt.tally, design, state, blank, notes, warnings, left_out=tuple(roles.left_out))
+    blank = tuple(term.name for term in plain_columns(design.terms) if can_be_null(term))
+    return replace(learnt, design=design, state=state, blank=blank, sample={})
+
+
+def _held_rows(learnt: _Learnt, batches: int | None = None) -> tuple[pa.Table, bool]:
+    """Return the rows of the first so many held batches, and whether any batch came with weights beside it."""
+    assert learnt.held and learnt.design
+    table = learnt.held.table(batches)
+    if _SAMPLE_WEIGHT in learnt.design.kinds() or _SAMPLE_WEIGHT not in table.schema.names:
+        return table, False
+    weights = np.nan_to_num(arrays.floats(table[_SAMPLE_WEIGHT].combine_chunks()), nan=1)
+    return table.drop_columns(_SAMPLE_WEIGHT).append_column(_SAMPLE_WEIGHT, arrays.to_arrow(weights)), True
+
+
+def _settled(learnt: _Learnt, batches: int | None = None) -> _Learnt:
+    """Settle the terms on all the held rows, and learn the first so many batches of them again."""
+    if learnt.held is None:
+        return learnt
+    assert learnt.design
+    table, weighted = _held_rows(learnt)
+    written = learnt.held.unsettled(learnt.design, learnt.options)
+    reading = replace(written, weight=_SAMPLE_WEIGHT) if weighted else written
+    design = settled_design(written, sample_of_first_rows(reading, _NAME, table.to_batches()), learnt.options)
+    warnings = (*hashed_warnings(newly_hashed(written, design), design), *constant_term_warnings(design.terms))
+    afresh = replace(learnt, held=None, tally=Tally(), warnings=(*learnt.warnings, *warnings))
+    settled = _with_empty_state(afresh, design)
+    if batches != 0:
+        with open_source(_held_rows(learnt, batches)[0]) as source:
+            settled = _after_rows(settled, source, weighted, None)
+    return replace(settled, tally=learnt.tally)
 
 
 def _bound(learnt: _Learnt, source: Source, weighted: bool) -> tuple[Encoder, Source]:
@@ -253,12 +304,22 @@ def _with_blanks_typed(learnt: _Learnt, source: Source) -> _Learnt:
 
 
 def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
-    """A batch of one buffer can only fail before the state changes. A larger one is learnt by a copy."""
     learnt = (
         _with_blanks_typed(_with_new_columns(before, source, weighted), source)
         if before.state
         else _started(before, source, weighted)
     )
+    if learnt.held is not None:
+        earlier = len(learnt.held.batches)
+        held = learnt.held.extended(*_bound(learnt, source, weighted))
+        learnt = replace(learnt, held=held)
+        if held.is_full:
+            learnt = _settled(learnt, earlier)
+    return _after_rows(learnt, source, weighted, before.state)
+
+
+def _after_rows(learnt: _Learnt, source: Source, weighted: bool, kept: Moments | Online | None) -> _Learnt:
+    """A batch of one buffer can only fail before the state changes. A larger one is learnt by a copy of `kept`."""
     state, tally, blank, sample = learnt.state, learnt.tally, learnt.blank, learnt.sample
     assert state
     encoder, source = _bound(learnt, source, weighted)
@@ -267,7 +328,7 @@ def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
     order = MixingOrder.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
     with closing(Mixer(order, encoder)) as mixer:
         for buffer in mixer:
-            if not buffer.last and state is before.state:
+            if not buffer.last and state is kept:
                 state = deepcopy(state)
             if isinstance(state, Online):
                 state.room = state.room if state.room < float("inf") else usable_memory() / 4
@@ -286,7 +347,14 @@ def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
 
 
 def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
+    # Rows that are still held have chosen no knots, so the other trainer can learn them.
+    for holding, other in ((theirs, ours), (ours, theirs)):
+        if holding.held is not None:
+            table, weighted = _held_rows(holding)
+            with open_source(table) as source, one_blas_thread():
+                return _after_batch(deepcopy(other), source, weighted)
     assert ours.design and theirs.design
+    check_same_terms([ours.design, theirs.design], ours.options, "trainers")
     from_theirs = joining_from(theirs.design, ours.design, ours.left_out)
     theirs = theirs.with_late(joining_from(ours.design, theirs.design, theirs.left_out))
     ours = ours.with_late(from_theirs)

@@ -90,6 +90,12 @@ def is_usual(term: Term) -> bool:
     return term in (usual, usual.hashed())
 
 
+def plain_columns(terms: Sequence[Term]) -> list[Term]:
+    """Return the bare columns that no other term reads."""
+    readers = Counter(column.name for term in terms for column in term.columns)
+    return [term for term in terms if is_usual(term) and readers[term.name] == 1]
+
+
 def is_of_one_column(term: Term) -> bool:
     return len({column.name for column in term.columns}) == 1
 

@@ -102,7 +102,6 @@ class Progress:
 
     leaves: int = 0  # that are finished
     trees: tuple[Scanned, ...] = ()  # one for each set bit of `leaves`, the largest first
-    chunks: int = 0  # only format 1 counted these
     partial: Scanned | None = None  # the first rows of the next leaf
 
     @property

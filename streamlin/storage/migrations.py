@@ -94,10 +94,15 @@ def _checkpoint(checkpoint: Record) -> None:
         checkpoint.fields["activity"] = checkpoint.fields["activity"].rpartition(" ")[0]
 
 
+def _progress(progress: Record) -> None:
+    """A scan now goes on from the number of its rows, which its tallies hold."""
+    del progress.fields["chunks"]
+
+
 # By the version that they start from, and then by tag.
 _CHANGES: dict[int, dict[str, Callable[[Record], None]]] = {
     1: {
         "block": _block, "checkpoint": _checkpoint, "design": _design, "layout": _layout,
-        "model": _model, "moments": _moments, "residuals": _residuals,
+        "model": _model, "moments": _moments, "progress": _progress, "residuals": _residuals,
     },
 }  # fmt: skip

@@ -26,7 +26,7 @@ RECORDS = {
     "operation": ("terms.primitives:Operation", "operator operands"),
     "course": (
         "learners.online.passes:OnlineProgress",
-        "states moments no_moments source_rows lanes tally passes finished buffers rows places plan",
+        "states moments no_moments source_rows lanes=strata tally passes finished buffers rows places plan",
     ),
     "curves": ("metrics.curves:Curves", "scorer charted rankings calibration"),
     "derivatives": (
@@ -40,6 +40,7 @@ RECORDS = {
     ),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "folds": ("states.base:Folds", "parts"),
+    "held rows": ("learners.terms.held:HeldRows", "terms batches rows"),
     "layout": ("design.layout:Layout", "terms buckets sparse_first sparse_stop keys classes separate_buckets"),
     "many": ("states.base:Many", "parts"),
     "metrics": (
@@ -61,7 +62,7 @@ RECORDS = {
         "where offset group "
         "intercept weight class_weight nulls passes tol seed learning_rate shuffle average holdout",
     ),
-    "progress": ("runners.scan:Progress", "leaves trees chunks partial"),
+    "progress": ("runners.scan:Progress", "leaves trees partial"),
     "ranking": ("metrics.distribution:Ranking", "negatives positives"),
     "reading": (
         "read_options:Reading",
@@ -112,7 +113,7 @@ RECORDS = {
         "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined filtered",
     ),
     "target moments": ("states.moments:TargetMoments", "centre squares products"),
-    "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample"),
+    "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample held"),
 }
 # A term's record is tagged "term.KIND", and holds the parameters of that kind in `streamlin.terms.KINDS`.
 _TERM = "term."

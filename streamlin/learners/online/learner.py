@@ -37,11 +37,11 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
     budget, saved = job.runner.budget, job.checkpoint.peek("course")
     for strata in range(most_strata(job.encoder.layout), 0, -1):
-        progress.lanes = strata
+        progress.strata = strata
         plan = plan_pass(job, progress)
         needs = _needs(job, plan, len(learners), copies, moments)
         # Other strata would lose a checkpoint's progress, which is worse than a little more memory.
-        if not (saved and saved.lanes == strata):
+        if not (saved and saved.strata == strata):
             needs = replace(needs, solver=needs.solver + _ENCODING_BYTES * needs.categories)
         if budget.fits(needs):
             break

@@ -33,7 +33,7 @@ class OnlineProgress:
     moments: Moments | None = None
     no_moments: str | None = None  # why they were given up
     source_rows: int | None = None  # where known, and where the first rows are a fair sample of them
-    lanes: int | None = None  # the most strata that the memory allows
+    strata: int | None = None  # the most strata that the memory allows
     tally: Tally = field(default_factory=Tally)  # of the first pass
     passes: int = 0  # that are over
     finished: bool = False
@@ -136,7 +136,7 @@ def seed_of_pass(job: Job, progress: OnlineProgress) -> int:
 
 def plan_pass(job: Job, progress: OnlineProgress) -> MixingOrder:
     return MixingOrder.of(
-        job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, progress), progress.lanes
+        job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, progress), progress.strata
     )
 
 

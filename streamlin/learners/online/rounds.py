@@ -55,7 +55,7 @@ class _Work:
     def __call__(self, splits: Sequence[Split]) -> OnlineProgress:
         progress = deepcopy(self.start)
         plan = MixingOrder.of(
-            splits, self.encoder.layout, progress.states[0].options.shuffle, self.seed, progress.lanes
+            splits, self.encoder.layout, progress.states[0].options.shuffle, self.seed, progress.strata
         )
         with closing(Mixer(plan, self.encoder)) as mixer:
             for buffer in mixer:

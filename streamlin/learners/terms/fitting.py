@@ -41,7 +41,7 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
     if design is not None:
         return job, design
     is_auto = has_auto(job.options.terms_text)
-    sampled = [term for term in job.design.terms if is_auto or _needs_sample(term)]
+    sampled = [term for term in job.design.terms if is_auto or needs_sample(term)]
     # A stream that is copied in any case can be sampled all over, as a file is.
     if sampled and not job.source.repeatable and (job.rereads or any(term.counts_levels for term in sampled)):
         job = job.repeatable()
@@ -58,7 +58,7 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
     return job, design
 
 
-def _needs_sample(term: Term) -> bool:
+def needs_sample(term: Term) -> bool:
     return not term.is_fitted or lists_cells(term) or bool(with_reference([term]))
 
 

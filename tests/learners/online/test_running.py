@@ -115,7 +115,7 @@ def test_a_resumed_fit_has_the_same_bits(tmp_path, remote, learner, rows, after,
     assert replace(resumed._fitted.report, seconds=0) == replace(whole._fitted.report, seconds=0, resumed=True)
 
 
-def test_encoding_text_costs_lanes_but_a_checkpoint_keeps_its_own(tmp_path, monkeypatch):
+def test_encoding_text_costs_strata_but_a_checkpoint_keeps_its_own(tmp_path, monkeypatch):
     path, run = written(mixed_table(14_000), tmp_path, 400), {"checkpoint": tmp_path / "checkpoint", "memory": "1GB"}
     whole = streamlin.fit(path, solver="sgd", memory="1GB")
     interrupted(path, {"solver": "sgd"}, run, 3)
