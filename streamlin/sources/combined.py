@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.sources.base import SPARSE_WIDTH_KEY, Bounds, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, conform
+from streamlin.sources.data_file import check_listed
 from streamlin.sources.digest import digest_of
 from streamlin.sources.fields import under_nulls, with_null_fields
 from streamlin.sources.structs import clash_of, struct_names
@@ -185,8 +186,11 @@ class CombinedSource(Source):
         return None if None in digests else digest_of(*digests)
 
     def check_unchanged(self) -> None:
+        if listed := [part.listed_file for part in self._parts if part.listed_file]:
+            check_listed(listed)
         for part in self._parts:
-            part.check_unchanged()
+            if not part.listed_file:
+                part.check_unchanged()
 
     def close(self) -> None:
         for part in self._parts:

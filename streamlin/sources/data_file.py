@@ -1,7 +1,7 @@
 """One file, local or remote, as it was when the source was opened."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +21,7 @@ class DataFile:
     size: int
     modified_ns: int | None
     filesystem: Any = field(default=None, compare=False, repr=False)  # None for a local file
+    listed_in: str | None = field(default=None, compare=False, repr=False)  # the remote folder whose listing found it
 
     def open(self) -> pa.NativeFile:
         """The file's bytes, seekable. Not a memory map, whose pages would count as resident."""
@@ -55,6 +56,9 @@ class DataFile:
                 size, modified_ns = status.st_size, status.st_mtime_ns
         except OSError as error:
             raise DataError(f"{self.origin} can no longer be read: {one_line(error)}.") from error
+        self.compare(size, modified_ns)
+
+    def compare(self, size: int | None, modified_ns: int | None) -> None:
         if size != self.size or not self._has_time(modified_ns):
             raise self._changed()
 
@@ -66,3 +70,18 @@ class DataFile:
 
     def _changed(self) -> DataError:
         return DataError(f"{self.origin} changed while it was in use. Run again once it is complete.")
+
+
+def check_listed(files: Iterable[DataFile]) -> None:
+    """As `check_unchanged`, with one listing for each folder and not a request for each file."""
+    from pyarrow import fs
+
+    folders: dict[tuple[int, str | None], list[DataFile]] = {}
+    for file in files:
+        folders.setdefault((id(file.filesystem), file.listed_in), []).append(file)
+    for (_, folder), own in folders.items():
+        with reported_as(f"The folder of {own[0].origin} can no longer be read"):
+            listing = own[0].filesystem.get_file_info(fs.FileSelector(folder, recursive=True, allow_not_found=True))
+        found = {info.path: (info.size, info.mtime_ns) for info in listing}
+        for file in own:
+            file.compare(*found.get(file.path, (None, None)))

@@ -37,6 +37,7 @@ class FileSource(WrappedSource):
         self._read = read
         self.splits = inner.splits
         self.size_bytes = file.size
+        self.listed_file = None if file.listed_in is None else file
 
     def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
         return self.inner.head(columns, rows)

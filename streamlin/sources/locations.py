@@ -161,9 +161,9 @@ def _find_remote(uri: str) -> Iterator[Found]:
             yield from _find_local(path)
         return
 
-    def described(info: fs.FileInfo) -> DataFile:
+    def described(info: fs.FileInfo, listed_in: str | None = None) -> DataFile:
         origin = f"{scheme}://{info.path}"
-        return DataFile(origin, info.path, info.size, info.mtime_ns, filesystem)
+        return DataFile(origin, info.path, info.size, info.mtime_ns, filesystem, listed_in)
 
     with reported_as(f"{name} cannot be read"):
         info = filesystem.get_file_info(path)
@@ -183,7 +183,7 @@ def _find_remote(uri: str) -> Iterator[Found]:
     for info in listing:
         parts = tuple(info.path[len(root) :].strip("/").split("/"))
         if info.type == fs.FileType.File and _is_data(parts) and _matches(parts, pattern):
-            data[info.path] = Found(described(info), parts[:-1])
+            data[info.path] = Found(described(info, root), parts[:-1])
     folders = RemoteFolders(scheme, filesystem, root, (info.path for info in listing))
     refuse_versioned_tables({root, *map(posixpath.dirname, data)}, folders)
     for kept in without_dataset_extras(data, folders):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,19 +14,20 @@ from streamlin.errors import DataError
 from streamlin.sources.base import Bounds, Kind, Source
 from streamlin.sources.columns import conform, require_columns
 from streamlin.sources.data_file import DataFile
+from streamlin.sources.fetching import REQUEST_BYTES, Extent, Fetch, fetched
 from streamlin.sources.fields import with_null_fields
 from streamlin.sources.footprint import FileSplit
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, offsets_of, piece_rows, rejoined
 from streamlin.sources.offering import judged_on_rows
 from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
 from streamlin.sources.parquet_statistics import bounds_of
+from streamlin.sources.read_ahead import ReadAhead
 from streamlin.sources.structs import leaf_batch
 from streamlin.sources.structure import check_columns, pointing_fields
 
 # Without a buffer of fixed size, PyArrow loads each column chunk whole. What passes through it is copied twice, so it
 # is small, except where each read costs a request.
 _LOCAL_BUFFER_BYTES = 16 << 10
-_REMOTE_BUFFER_BYTES = 1 << 20
 # Strings are several times quicker to read as codes, but each batch then gets a copy of the dictionary.
 _DICTIONARY_BYTES_A_ROW = 8
 # The reader then holds a dozen times the dictionary's size, which must fit the budget's allowance for open columns.
@@ -60,16 +62,33 @@ def _is_codable(chunk: pq.ColumnChunkMetaData) -> bool:
     return bool(chunk.has_dictionary_page and _CODED_ENCODINGS.issuperset(chunk.encodings))
 
 
-def _opened(handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[int]) -> pq.ParquetFile:
+def _opened(
+    handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[int], in_memory: bool = False
+) -> pq.ParquetFile:
     return pq.ParquetFile(
         handle,
         metadata=footer.metadata,
         pre_buffer=False,
-        buffer_size=_REMOTE_BUFFER_BYTES if file.filesystem else _LOCAL_BUFFER_BYTES,
+        buffer_size=0 if in_memory else REQUEST_BYTES if file.filesystem else _LOCAL_BUFFER_BYTES,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=INT96_UNIT,
         read_dictionary=list(coded),
     )
+
+
+def _extents(file: DataFile, footer: Footer, row_group: int, names: Sequence[str]) -> list[Extent]:
+    """Where these columns' chunks lie in the file, or nowhere past the last row group."""
+    if row_group >= footer.metadata.num_row_groups:
+        return []
+    extents = []
+    for chunk in map(footer.metadata.row_group(row_group).column, footer.places_of(names)):
+        start = chunk.data_page_offset
+        if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
+            start = chunk.dictionary_page_offset
+        # The reader itself reports a damaged footer.
+        if 0 <= start < start + chunk.total_compressed_size <= file.size:
+            extents.append(Extent(start, chunk.total_compressed_size))
+    return extents
 
 
 def _innermost(column: pa.Array) -> pa.Array:
@@ -130,9 +149,10 @@ class RowGroupSplit(FileSplit):
     def bulk_bytes(self, columns: Sequence[str], batch_rows: int) -> int:
         footer = FOOTERS.of(self.file)
         usual, _ = self._row_text_bytes(footer, columns, self._coded(footer, columns, batch_rows), batch_rows)
+        held = Fetch.of(_extents(self.file, footer, self.row_group, columns)).held_bytes if self.file.filesystem else 0
         if usual * min(batch_rows, self.rows or 0) <= BATCH_TEXT_BYTES:
-            return 0
-        return int(_TEXT_COPIES * BATCH_TEXT_BYTES + 2 * usual * min(_PAGE_VALUES, self.rows or 0))
+            return held
+        return held + int(_TEXT_COPIES * BATCH_TEXT_BYTES + 2 * usual * min(_PAGE_VALUES, self.rows or 0))
 
     def _coded(self, footer: Footer, names: Sequence[str], batch_rows: int) -> list[str]:
         """The columns to read as dictionaries: the smallest while there is room, and any with long entries."""
@@ -179,6 +199,19 @@ class RowGroupSplit(FileSplit):
             check_columns(exact, suspects, self.origin)
             yield exact
 
+    @contextmanager
+    def _reading(
+        self, footer: Footer, names: Sequence[str], coded: Sequence[int]
+    ) -> Iterator[tuple[pq.ParquetFile, ReadAhead | None]]:
+        chunks = _extents(self.file, footer, self.row_group, names)
+        with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
+            if self.file.filesystem:
+                fetch = Fetch.of(chunks)
+                yield _opened(fetched(handle, fetch.requests), self.file, footer, coded, not fetch.stepped), None
+                return
+            with ReadAhead(handle.fileno(), chunks, _extents(self.file, footer, self.row_group + 1, names)) as ahead:
+                yield _opened(handle, self.file, footer, coded), ahead
+
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = FOOTERS.of(self.file)
         names = list(columns)
@@ -188,12 +221,13 @@ class RowGroupSplit(FileSplit):
         whole = min(batch_rows, self.rows or batch_rows)
         step = piece_rows(self._row_text_bytes(footer, names, coded, whole)[1], whole)
         rows = 0
-        with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
-            reader = _opened(handle, self.file, footer, footer.places_of(coded))
+        with self._reading(footer, names, footer.places_of(coded)) as (reader, ahead):
             pieces = self._pieces(reader, footer, names, batch_rows if step == whole else step)
             batches = (conform(piece, types, self.origin) for piece in pieces)
             for batch in batches if step == whole else rejoined(batches, batch_rows):
                 rows += batch.num_rows
+                if ahead:
+                    ahead.reach(rows / (self.rows or 1))
                 yield batch
         if rows != self.rows:
             raise DataError(
