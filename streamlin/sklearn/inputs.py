@@ -23,7 +23,9 @@ def _is_frame(X: Any) -> bool:
         return True
     if not library_of(X) & {"pandas", "polars"} or len(getattr(X, "shape", ())) != 2:
         return False
-    return not any(str(dtype).startswith("Sparse") for dtype in X.dtypes)
+    # scikit-learn makes a sparse matrix of a frame that is all sparse, but would make a mixed one dense.
+    sparse = [str(dtype).startswith("Sparse") for dtype in X.dtypes]
+    return not (sparse and all(sparse))
 
 
 def checked_features(estimator: Any, X: Any, names: list[str] | None, reset: bool) -> Any:
