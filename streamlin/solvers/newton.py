@@ -4,6 +4,9 @@ Log loss is self-concordant in this sense: if a step changes no row's log-odds b
 Hessian by at most a factor e^m. So for small m a full step of length d ends within about d·m/2 of the optimum.
 That bound is the evidence for convergence, and it needs no further pass.
 
+A Hessian from a sample proves nothing about the end of its step. But the sample's rows, without their extra weight, are
+part of the true Hessian, which bounds the distance of the point where the gradient was taken. That is then the answer.
+
 One far value makes m huge for any step, even when its row has long ceased to matter. On such data the next pass
 measures m on the rows that do, and the same bound confirms the step afterwards.
 """
@@ -52,6 +55,13 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
     after_full_step = search.point is not None and search.step == 1
     at_floor = after_full_step and search.decrement / 2 < decrement < _NOISE
     arrived = log_odds_change < _SMALL_CHANGE and (distance <= problem.tolerance or at_floor)
+    if is_sampled := found.least_curvature < 1:
+        doubt = found.least_curvature**-0.5
+        distance = doubt * decrement
+        can_prove = problem.penalised and not problem.l1.any()
+        arrived = can_prove and doubt * log_odds_change < _SMALL_CHANGE and distance <= problem.tolerance
+        if arrived:
+            direction = np.zeros_like(direction)
     confirmed = after_full_step and found.log_odds_change is not None and found.log_odds_change < _SMALL_CHANGE
     if confirmed and not arrived and (decrement <= problem.tolerance or at_floor):
         # The answer is this point, because a further step might put a far row on the wrong side unseen.
@@ -63,7 +73,8 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
         corrected = direction_for(gradient + remainder(point, direction))
         direction = corrected if length(corrected - direction) < decrement / 2 else direction
     slope = float(gradient @ direction + problem.l1 @ (np.abs(point + direction) - np.abs(point)))
-    faint = not (problem.penalised or confirmed) and decrement < np.clip(problem.tolerance, *_FAINT) / shortening
+    may_be_separated = not (problem.penalised or confirmed or is_sampled)
+    faint = may_be_separated and decrement < np.clip(problem.tolerance, *_FAINT) / shortening
     search = replace(
         search,
         point=point,
@@ -80,7 +91,7 @@ def advance(search: Search, problem: Problem, found: Evaluation, remainder: Rema
         return replace(search, status="stalled", distance=np.inf)
     if not arrived:
         return replace(stepped(search, problem), status="separated")
-    search = replace(search, trial=point + direction, value=value + slope + decrement**2 / 2)
+    search = replace(search, trial=point + direction, value=value + slope + length(direction) ** 2 / 2)
     if problem.penalised:
         return replace(search, status="converged")
     assert factored is not None

@@ -32,6 +32,7 @@ class Evaluation:
     gradient: np.ndarray
     hessian: np.ndarray | None = None
     approximate_hessian: Curvature | None = None
+    least_curvature: float = 1.0  # In every direction, the true Hessian is at least this share of `hessian`.
     # These two are measured only on data with extreme rows, and leave out the rows of which the model is certain.
     log_odds_change: float | None = None  # the largest change in a row's log-odds on the way here from the best point
     curvature_share: np.ndarray | None = None  # each coordinate's curvature, as a share of the null model's

@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 
 from streamlin.blocks.block import Block
+from streamlin.blocks.importance import least_chance
 from streamlin.learners.logistic.convergence import close_enough
 from streamlin.learners.logistic.head import MOST_CELLS
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import Minimiser
 from streamlin.learners.logistic.objective import BlockObjective, FirstPass
 from streamlin.learners.logistic.per_term import PerTermPenalty, Variances
+from streamlin.learners.logistic.sampled_hessian import hessian_share
 from streamlin.learners.logistic.uncertainty import log_marginal_likelihood, posterior_of, term_fits_of
 from streamlin.learners.logistic.wide import WideMinimiser
 from streamlin.learners.planning import AUTO_SIDE
@@ -38,12 +40,12 @@ def fit_block(
     penalty: Penalty,
     start: Coefficients | None = None,
     tolerance: float = 0.1,
-    most_steps: int = 15,
+    most_steps: int = 25,
 ) -> Coefficients:
     """Fit by Newton's method, to within `tolerance` standard errors."""
     first = _first_pass(block, start, order=2, needs_gram=not penalty.alpha)
     likelihood = Likelihood(first.summary, options, penalised=penalty.alpha > 0, sparse=penalty.l1 > 0)
-    minimiser = Minimiser(likelihood, NEWTON, [penalty], tolerance)
+    minimiser = _newton(block, likelihood, penalty, tolerance, samples_hessian=True)
     progress = minimiser.run(BlockObjective(block), minimiser.first_steps(first), most_steps)
     return likelihood.coefficients(progress.searches[0].answer())
 
@@ -55,6 +57,7 @@ def fit_block_per_term(
     tolerance: float = 0.5,
     least_gain: float = 0.5,
     head_cells: int = MOST_CELLS,
+    samples_hessian: bool = False,
 ) -> PerTermFit:
     """Choose each term's penalty, until an update gains less than `least_gain` in log marginal likelihood.
 
@@ -67,7 +70,7 @@ def fit_block_per_term(
     likelihood = Likelihood(first.summary, options, penalised=True, sparse=False, per_term=True)
     penalty = PerTermPenalty(likelihood, options.standardize, least_gain, start.variances if start else {})
     if optimiser.uses_hessian:
-        minimiser = Minimiser(likelihood, optimiser, [penalty], tolerance)
+        minimiser = _newton(block, likelihood, penalty, tolerance, samples_hessian)
         progress = minimiser.first_steps(first)
     else:
         tolerance = max(tolerance, close_enough(optimiser, block.layout))
@@ -83,6 +86,19 @@ def fit_block_per_term(
         term_fits_of(minimiser, search, posterior),
         log_marginal_likelihood(minimiser, search, posterior),
         progress.passes,
+    )
+
+
+def _newton(
+    block: Block, likelihood: Likelihood, penalty: Penalty | PerTermPenalty, tolerance: float, samples_hessian: bool
+) -> Minimiser:
+    """With a sampled Hessian, the tolerance is widened by what its proof gives away. A start needs no proof."""
+    entries = block.tail.entries / len(block)
+    share = hessian_share(block.layout, len(block), entries, for_pilot=True) if samples_hessian else 1.0
+    if share < 1:
+        tolerance /= least_chance(share) ** 0.5
+    return Minimiser(
+        likelihood, NEWTON, [penalty], tolerance, hessian_share=share, most_sampled_passes=NEWTON.most_passes
     )
 
 

@@ -1,33 +1,29 @@
 """Exact logistic regression: fit a pilot sample in memory, and then go on from there by passes over all the rows."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
-from streamlin.encoding.encoder import batch_rows_for
 from streamlin.errors import DataError, UsageError
 from streamlin.learners.alpha_path import LOGISTIC_CANDIDATES, Path, alphas_below, best_of
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.logistic.convergence import close_enough, fitted_model
-from streamlin.learners.logistic.extremes import centred_on_ordinary_rows, thinned, without_far_rows
-from streamlin.learners.logistic.in_memory import fit_block, fit_block_per_term
+from streamlin.learners.logistic.extremes import centred_on_ordinary_rows, thinned
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress, Minimiser
 from streamlin.learners.logistic.objective import FirstPass, JobObjective
-from streamlin.learners.logistic.per_term import PerTermPenalty, Variances
-from streamlin.learners.logistic.pilot import PILOT_ROWS, draw_pilot
+from streamlin.learners.logistic.per_term import PerTermPenalty
+from streamlin.learners.logistic.preview import Preview, fit_pilot, preview_of, reserve
+from streamlin.learners.logistic.sampled_hessian import hessian_share
 from streamlin.learners.logistic.std_errors import with_std_errors
 from streamlin.learners.logistic.uncertainty import with_term_fits
 from streamlin.learners.logistic.wide import WideMinimiser, is_too_extreme
 from streamlin.learners.parametrization import constant_within_classes
-from streamlin.learners.planning import FitPlan, plan_fit
 from streamlin.model.fitted import Fitted
-from streamlin.options import FitOptions
 from streamlin.penalty import Penalty, PenaltyChoice
 from streamlin.runners.block_cache import least_encoded_bytes
 from streamlin.runners.budget import SMALL_DATA
@@ -40,41 +36,24 @@ _REFIT_PASSES = 2
 _LEAST_GAIN, _LEAST_GAIN_OF_CHEAP_PASSES = 0.5, 0.01
 
 
-@dataclass(frozen=True)
-class Preview:
-    """What is known of the data before a first pass, which may find more levels and classes."""
-
-    layout: Layout
-    plan: FitPlan
-    tail_entries: float = 0.0  # the mean number in a row
-    sample: Block | None = None  # a few rows, to tell ordinary values from extreme ones
-    pilot: Block | None = None  # rows of every class, if the fit has a use for them
-    variances: Variances = field(default_factory=dict)  # of per-term penalties, as the pilot chose them
-
-
 def fit(job: Job) -> Fitted:
     options = job.options
     penalty = options.penalty
     if penalty.by_validation and options.passes is not None and options.passes <= _REFIT_PASSES:
         raise UsageError(f"--alpha auto needs more than {_REFIT_PASSES} passes: some to choose, some to refit.")
     job = job.repeatable()
-    preview = _preview(job)
+    preview = preview_of(job)
     if penalty.by_validation:
         alpha, path, earlier_passes, start = job.checkpoint.once("path", partial(_choose_alpha, job, preview))
         penalty = penalty.fixed_at(alpha)
         starts = [start]
         rows = job.checkpoint.recall("candidates").tally.read
-        plan = _reserve(job, options, start.layout, rows, preview.tail_entries)
+        plan = reserve(job, options, start.layout, rows, preview.tail_entries)
         preview = replace(preview, layout=start.layout, plan=plan)
     else:
         path = ()
-        earlier_passes = 0
-        if penalty.is_per_term and preview.pilot is not None and OPTIMISERS[preview.plan.solver].uses_hessian:
-            piloted = fit_block_per_term(preview.pilot, options, tolerance=1.0, least_gain=2.0)
-            starts = [piloted.coefficients]
-            preview = replace(preview, variances=piloted.variances)
-        else:
-            starts = _fit_pilot(preview, options, [penalty])
+        earlier_passes = 1 if preview.is_surveyed else 0
+        preview, starts = fit_pilot(preview, options, [penalty])
     progress, minimiser = _minimise("fit", JobObjective(job, earlier_passes), preview, [penalty], starts)
     likelihood = minimiser.likelihood
     fitted = fitted_model(progress, likelihood, job.design, options, earlier_passes)
@@ -82,43 +61,6 @@ def fit(job: Job) -> Fitted:
     fitted = with_term_fits(fitted, minimiser, progress.searches[0])
     used = None if penalty.is_per_term else penalty.at(progress.summary.weight).alpha
     return replace(fitted, report=replace(fitted.report, alpha=used, path=path))
-
-
-def _preview(job: Job) -> Preview:
-    """Draw the pilot, and size the job's batches, threads and cache for the features that it shows."""
-    rows = job.source.rows
-    plan = _reserve(job, job.options, job.encoder.layout, rows, 0.0)
-    pilot = draw_pilot(job, min(PILOT_ROWS, (rows or 2 * PILOT_ROWS) // 2))
-    if pilot is None:
-        return Preview(job.encoder.layout, plan)
-    tail_entries = pilot.tail.entries / len(pilot)
-    job.encoder = replace(job.encoder, batch_rows=batch_rows_for(pilot.layout))
-    plan = _reserve(job, job.options, pilot.layout, rows, tail_entries)
-    preview = Preview(pilot.layout, plan, tail_entries, thinned(pilot))
-    if OPTIMISERS[plan.solver].uses_hessian or plan.head_cells or job.options.penalty.by_validation:
-        pilot = without_far_rows(pilot)
-        if np.count_nonzero(np.bincount(pilot.target)) == len(pilot.layout.classes) > 1:
-            return replace(preview, pilot=pilot)
-    return preview
-
-
-def _reserve(job: Job, options: FitOptions, layout: Layout, rows: int | None, tail_entries: float) -> FitPlan:
-    """Choose the optimiser, cut the threads to the memory that it leaves, and give the rest to the cache."""
-    budget = job.runner.budget
-    plan = plan_fit(options, layout, rows, tail_entries, job.needs(), budget)
-    job.runner.keep_blocks(budget.cache_allowance(budget.reserve(plan.needs)))
-    return plan
-
-
-def _fit_pilot(preview: Preview, options: FitOptions, penalties: Sequence[PenaltyChoice]) -> list[Coefficients]:
-    """Return a starting point for each penalty, or none at all if the fit starts from the null model."""
-    starts: list[Coefficients] = []
-    if preview.pilot is not None and OPTIMISERS[preview.plan.solver].uses_hessian:
-        for choice in penalties:
-            # A little ridge keeps the optimum finite where the pilot, being small, is separable.
-            penalty = choice.at(math.inf).with_ridge_of_at_least(1 / len(preview.pilot))
-            starts.append(fit_block(preview.pilot, options, penalty, starts[-1] if starts else None))
-    return starts
 
 
 def _minimise(
@@ -156,7 +98,11 @@ def _first_pass(
     gram_limit = 0 if optimiser.uses_hessian and starts and not penalty.is_zero else limit
     summarise = partial(Summary.empty, preview.layout, not starts or _may_leak(preview.pilot), gram_limit)
     insist = job.options.method.holds_matrix
-    differentiate = partial(Derivatives.empty, order=optimiser.order, side_limit=limit, insist=insist)
+    # Only a survey tells for certain how many features there are.
+    share = _hessian_share(objective, preview, preview.layout, job.source.rows or 0) if preview.is_surveyed else 1.0
+    differentiate = partial(
+        Derivatives.empty, order=optimiser.order, side_limit=limit, insist=insist, hessian_share=share
+    )
     first = objective.first_pass(preview.layout, summarise, starts, differentiate)
     check_trainable(job.source.name, job.design, first.tally, first.summary.layout.classes)
     if not (first.summary.class_sums[0] > 0).all():
@@ -183,7 +129,7 @@ def _minimiser(
 ) -> Minimiser:
     """Reserve memory for the whole of the data, and settle the optimiser, the penalties and the tolerance."""
     options = objective.job.options
-    plan = _reserve(objective.job, replace(options, solver=solver), summary.layout, rows, preview.tail_entries)
+    plan = reserve(objective.job, replace(options, solver=solver), summary.layout, rows, preview.tail_entries)
     optimiser = OPTIMISERS[plan.solver]
     passes_are_cheap = least_encoded_bytes(rows, summary.layout) <= SMALL_DATA / 2 and not objective.validating
     penalties: Sequence[Penalty | PerTermPenalty]
@@ -199,7 +145,13 @@ def _minimiser(
     arguments = likelihood, optimiser, penalties, options.tol or tolerance, options.learning_rate or 1
     if plan.head_cells and (choices[0].is_per_term or not is_too_extreme(likelihood)):
         return WideMinimiser(*arguments, head_cells=plan.head_cells)
-    return Minimiser(*arguments)
+    share = 1.0 if likelihood.extremes.present else _hessian_share(objective, preview, summary.layout, summary.rows)
+    return Minimiser(*arguments, hessian_share=share)
+
+
+def _hessian_share(objective: JobObjective, preview: Preview, layout: Layout, rows: int) -> float:
+    """Where the passes are limited, each had better gain all that it can."""
+    return 1.0 if objective.job.options.passes else hessian_share(layout, rows, preview.tail_entries)
 
 
 def _most_passes(objective: JobObjective, minimiser: Minimiser) -> int:
@@ -218,7 +170,7 @@ def _choose_alpha(job: Job, preview: Preview) -> tuple[float, Path, int, Coeffic
     alphas = _candidate_alphas(job, preview)
     penalties = [job.options.penalty.fixed_at(alpha) for alpha in alphas]
     objective = JobObjective(job, earlier_passes=1 if preview.pilot is None else 0, validating=True)
-    starts = _fit_pilot(preview, job.options, penalties)
+    _, starts = fit_pilot(preview, job.options, penalties)
     progress, minimiser = _minimise("candidates", objective, preview, penalties, starts)
     if not np.isfinite(progress.validation_losses).all():
         raise UsageError("--passes leaves too few to judge the candidates of --alpha auto; allow more.")

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from streamlin.blocks.block import Block
+from streamlin.blocks.importance import least_chance
 from streamlin.design.naming import is_scaled
 from streamlin.learners.logistic.extremes import Extremes
 from streamlin.learners.parametrization import Parametrization
@@ -138,6 +139,8 @@ class Likelihood:
         assert found.gradient is not None
         hessian = None if found.half_grams is None else self.matrix(found.half_grams, self.scale)
         evaluation = Evaluation(self.scale * found.loss, self._flat(found.gradient), hessian)
+        if found.hessian_share < 1:
+            evaluation = replace(evaluation, least_curvature=least_chance(found.hessian_share))
         if saturation is None:
             return evaluation
         measurable = max(self.summary.reach.max(initial=0), self.summary.tail_reach) < LARGEST_RULED_OUT_VALUE

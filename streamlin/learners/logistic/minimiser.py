@@ -23,6 +23,8 @@ from streamlin.states.summary import Summary
 # Sums about a centre this many deviations from the mean have lost too many digits to be moved there.
 _FAR_CENTRE = 1e4
 _FINITE_DIFFERENCE = 1e-3
+# After a step of no more standard errors than this, one exact step usually ends the search.
+_NEARLY_THERE = 5.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Minimiser:
     penalties: Sequence[Penalty | PerTermPenalty]
     tolerance: float  # in standard errors
     learning_rate: float = 1.0
+    hessian_share: float = 1.0  # of the rows, while a sample will do
+    most_sampled_passes: int = 8  # A search that takes more is ill served by its samples.
 
     def run(
         self,
@@ -110,7 +114,17 @@ class Minimiser:
 
     def _evaluate(self, objective: Objective, progress: FitProgress) -> list[tuple[Evaluation, float]]:
         searches = [progress.searches[index] for index in progress.running]
-        return objective.evaluate(progress.passes + 1, self.likelihood, searches, self.optimiser.order, progress.tally)
+        share = self.hessian_share if self._may_sample(progress) else 1.0
+        number = progress.passes + 1
+        return objective.evaluate(number, self.likelihood, searches, self.optimiser.order, progress.tally, share)
+
+    def _may_sample(self, progress: FitProgress) -> bool:
+        """A sample can prove convergence under a ridge. Standard errors and an L1 penalty need all the rows at last."""
+        if progress.passes >= self.most_sampled_passes:
+            return False
+        if self.likelihood.penalised and not any(isinstance(each, Penalty) and each.l1 for each in self.penalties):
+            return True
+        return all(progress.searches[index].decrement > _NEARLY_THERE for index in progress.running)
 
     def _first_step(self, index: int, search: Search, evaluation: Evaluation, pilot: Block | None) -> Search:
         remainder = None if pilot is None else partial(_remainder, self.likelihood, pilot)

@@ -58,11 +58,19 @@ class Objective(ABC):
         return FirstPass(summary.settled(), tally, derivatives, losses)
 
     def evaluate(
-        self, number: int, likelihood: Likelihood, searches: Sequence[Search], order: int, expected: Tally
+        self,
+        number: int,
+        likelihood: Likelihood,
+        searches: Sequence[Search],
+        order: int,
+        expected: Tally,
+        hessian_share: float = 1.0,
     ) -> list[tuple[Evaluation, float]]:
         """Return the derivatives up to `order`, and the validation loss, at the trial point of each search."""
         trials = [likelihood.coefficients(search.trial) for search in searches]
-        requests: list[Start] = [partial(Derivatives.empty, trial, order) for trial in trials]
+        requests: list[Start] = [
+            partial(Derivatives.empty, trial, order, hessian_share=hessian_share, seed=number) for trial in trials
+        ]
         if likelihood.extremes.present:
             for search, trial in zip(searches, trials, strict=True):
                 best = trial if search.point is None else likelihood.coefficients(search.point)

@@ -7,18 +7,22 @@ from functools import partial, reduce
 import numpy as np
 
 from streamlin.blocks.block import Block
+from streamlin.blocks.importance import leverages
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.learners.job import Job
 from streamlin.runners.scan import Scan
 from streamlin.runners.stream import encoded, pieces
-from streamlin.sources import Split
+from streamlin.sources import Source, Split
 from streamlin.states.sample import Sample, in_one_layout
+from streamlin.terms.base import MISSING
 
 PILOT_ROWS = 131_072
 _CELLS = 1 << 23
 # Each place costs the decoding of a page in every column.
 _PLACES = 40
+# A row of this leverage is one of only thirty or so that decide some coefficient.
+_HIGH_LEVERAGE = 0.03
 
 
 def pilot_bytes(layout: Layout, rows: int | None) -> int:
@@ -36,20 +40,27 @@ def draw_pilot(job: Job, rows: int) -> Block | None:
         groups, share = _spread_groups(job.source.splits, rows)
         heads = job.runner.map(partial(_head, job.encoder, share, -(-rows // max(len(groups), 1))), groups)
         blocks = in_one_layout(block for head in heads for block in head)
-    return _joined(blocks)
+    return _joined(blocks) if blocks else None
 
 
-def survey(job: Job, layout: Layout) -> Block | None:
+def may_mislead(pilot: Block, source: Source) -> bool:
+    """Whether a pilot from the first rows of splits is likely to lack levels, or to have too few rows of some."""
+    if source.rows is None or source.rows <= 2 * PILOT_ROWS + 1:
+        return False
+    has_levels = any(part != MISSING for _, part in pilot.layout.groups)
+    return (has_levels and len(source.splits) < _PLACES) or leverages(pilot, by_class=True).max() > _HIGH_LEVERAGE
+
+
+def survey(job: Job, layout: Layout) -> Block:
     """Return an importance sample of all the rows, which takes a pass. Its weights add up to about theirs."""
     assert job.source.rows is not None
     rows = min(PILOT_ROWS, _CELLS // max(layout.cost.kept, 1))
     start = partial(Sample, rows / job.source.rows, job.design.seed, by_importance=True)
-    return _joined(job.scan("Pass 1", start, replace(job.encoder, layout=layout)).state.blocks)
+    blocks = job.scan("Pass 1", start, replace(job.encoder, layout=layout)).state.blocks
+    return _joined(blocks)
 
 
-def _joined(blocks: Sequence[Block]) -> Block | None:
-    if not any(map(len, blocks)):
-        return None
+def _joined(blocks: Sequence[Block]) -> Block:
     layout = reduce(Layout.union, (block.layout for block in blocks))
     return Block.joined(blocks, layout).within(layout.sorted())
 
