@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamlin import arrays, storage
 from streamlin.api.functions import warn_and_wrap
 from streamlin.api.model import Model
+from streamlin.config import with_config
 from streamlin.design.design import Design
 from streamlin.design.hashing import hashed_warnings, newly_hashed
 from streamlin.design.roles import assign_roles
@@ -118,6 +119,7 @@ class Trainer:
     """
 
     def __init__(self, **options: Any) -> None:
+        options = with_config(options, "Trainer", accepted=[option.name for option in fields(FitOptions)])
         # A model that is no key of the table has a choice of solvers.
         if options.get("model") not in list(METHODS) and options.get("solver") in (None, "auto"):
             options["solver"] = "sgd"

@@ -4,9 +4,9 @@ Its splits still yield all their rows, for the encoder to filter. So a row keeps
 and a seeded holdout chooses it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from streamlin.sources.wrapper import WrappedSource
 from streamlin.wording import counted
 
 _BATCH_ROWS, _BATCH_CELLS = 16_384, 1 << 20
+_SPARE_ROWS, _SPARE_BYTES = 10_000, 8 << 20
 # A stream must keep all that is looked at before its one real read.
 _LOOKAHEAD_CELLS = 1 << 22
 
@@ -30,6 +31,12 @@ class NoRowMatches(DataError):
     @classmethod
     def of(cls, name: str, rule: Rule) -> "NoRowMatches":
         return cls(f"{name} has no row where {str(rule)!r}. Check the values in --where.")
+
+
+class _Search(NamedTuple):
+    columns: list[str]
+    batches: list[pa.RecordBatch]
+    is_all: bool  # no other row matches
 
 
 class FilteredSource(WrappedSource):
@@ -45,6 +52,7 @@ class FilteredSource(WrappedSource):
         self._pruned = [split.rows for split, is_kept in zip(inner.splits, kept, strict=True) if not is_kept]
         # The places of the splits that have been read to their end without a match.
         self._barren: set[int] = set()
+        self._latest: _Search | None = None
 
     @property
     def pruned_rows(self) -> int:
@@ -63,13 +71,10 @@ class FilteredSource(WrappedSource):
     def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
         """Return the first rows that the rule keeps. Of a stream, only so many are searched."""
         batches = []
-        search: Any = self._search(columns) if self.repeatable else self._peek(columns, rows)
-        with closing(search):
-            for batch in search:
+        for batch in self._search(columns, rows) if self.repeatable else self._peek(columns, rows):
+            if rows > 0 and batch.num_rows:
                 batches.append(batch.slice(0, rows))
                 rows -= batch.num_rows
-                if rows <= 0:
-                    break
         return batches
 
     def matching(self, split: Split, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
@@ -78,7 +83,26 @@ class FilteredSource(WrappedSource):
             if (kept := self._kept(batch, columns)).num_rows:
                 yield kept
 
-    def _search(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _search(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
+        """The first match may be far into a file, so a search goes on for the rows that the next call will want."""
+        last = self._latest
+        if last is not None and last.columns == list(columns) and (last.is_all or sum(map(len, last.batches)) >= rows):
+            return last.batches
+        batches: list[pa.RecordBatch] = []
+        found = size = 0
+        is_all = True
+        with closing(self._all_matching(columns)) as matches:
+            for batch in matches:
+                batches.append(batch)
+                found += batch.num_rows
+                size += batch.nbytes
+                if found >= rows and (found >= _SPARE_ROWS or size >= _SPARE_BYTES or not columns):
+                    is_all = False
+                    break
+        self._latest = _Search(list(columns), batches, is_all) if size <= 2 * _SPARE_BYTES else None
+        return batches
+
+    def _all_matching(self, columns: Sequence[str]) -> Generator[pa.RecordBatch, None, None]:
         batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), 256), _BATCH_ROWS)
         for place, split in enumerate(self.splits):
             if place not in self._barren:
@@ -89,16 +113,15 @@ class FilteredSource(WrappedSource):
                 if is_barren:
                     self._barren.add(place)
 
-    def _peek(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+    def _peek(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
         """Look further only while too few rows match, since a live stream makes its reader wait."""
         searched, most = rows, max(_LOOKAHEAD_CELLS // len(self.schema), rows)
         while True:
             found = self.inner.head(self._with_rule_columns(columns), searched)
             kept = [self._kept(batch, columns) for batch in found]
             if searched == most or sum(map(len, kept)) >= rows or sum(map(len, found)) < searched:
-                break
+                return kept
             searched = min(4 * searched, most)
-        yield from (batch for batch in kept if batch.num_rows)
 
     def _with_rule_columns(self, columns: Sequence[str]) -> list[str]:
         return list(dict.fromkeys([*columns, *self.rule.columns]))

@@ -79,7 +79,8 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     source = with_codes_as_text(source, [name for name in named if name not in numbers], are_codes)
     where = where_rule(options.where, source)
     source = filtered(source, where)
-    if where is not None and screen and source.repeatable and not source.head([], 1):
+    # A fit finds this out for itself, but a guess at the target would fail first, and text is slow to search.
+    if where and screen and source.repeatable and not (source.parsed and options.target) and not source.head([], 1):
         raise NoRowMatches.of(source.name, where)
     weight, offset, group = row_columns = RowColumns.of(source, options)
     excluded = matching(options.exclude, source, "--exclude")

@@ -35,7 +35,8 @@ def comparison_json(models: Sequence[Fitted]) -> dict[str, Any]:
     order = ranked(models)
     best = fit_json(order[0])
     return {
-        **{key: best[key] for key in ("target", "classes", "rows", "skipped_rows", "held_out_rows", "seconds")},
+        **{key: best[key] for key in ("target", "classes", "rows", "skipped_rows", "held_out_rows")},
+        **{key: best[key] for key in ("filtered_rows", "seconds")},
         "ranked_by": ranking_metric(models),
         "best": best["model"],
         "models": list(map(fit_json, order)),

@@ -21,7 +21,7 @@ _SPARKLINE_WIDTH = 12
 
 def is_read_by_term(fitted: Fitted) -> bool:
     """Whether its terms say more than its single coefficients."""
-    return bool(fitted.options.terms) or fitted.options.penalty.is_per_term
+    return bool(fitted.options.terms and fitted.design.terms) or fitted.options.penalty.is_per_term
 
 
 def ranked(fitted: Fitted) -> list[Contribution]:

@@ -62,15 +62,20 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_training")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn afresh from an array, a sparse matrix or a data frame, which may hold text and nulls."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn afresh from an array, a sparse matrix or a data frame, which may hold text and nulls.
+
+        Rows with one value in `groups` share a validation fold under `alpha="auto"`.
+        """
         if self.__sklearn_is_fitted__():
             del self._training
         X = checked_features(self, X, None, reset=True)
         y, names, parameters = checked_labels(self, X, y), _names_of(X), self._parameters()
         weights = checked_weights(y, sample_weight, self.class_weight, np.unique(y))
-        extra = {} if weights is None else {unique_name("sample_weight", set(names or ())): weights}
-        options = FitOptions(**parameters, seed=self._seed(), weight=next(iter(extra), None))
+        weight = None if weights is None else unique_name("sample_weight", set(names or ()))
+        group = None if groups is None else unique_name("groups", set(names or ()))
+        extra = {name: values for name, values in ((weight, weights), (group, groups)) if name is not None}
+        options = FitOptions(**parameters, seed=self._seed(), weight=weight, group=group)
         fitted, trainer = _trained(X, y, extra, options, RunOptions(threads=self.threads))
         self._training = _Training(_for_batches(parameters), names, trainer)
         self._training.model = warn_and_wrap(fitted)
@@ -194,6 +199,8 @@ def _trained(
     with open_source(X, y, extra=extra) as source:
         learner = learn_online if options.method.is_online else learn
         (fitted,) = train(source, options, run, SILENT, learner, screen_columns=False)
-    unweighted = replace(fitted, design=replace(fitted.design, weight=None), options=replace(options, weight=None))
+    # Later batches come without the weights and groups of these rows.
+    design = replace(fitted.design, weight=None, group=None)
+    unweighted = replace(fitted, design=design, options=replace(options, weight=None, group=None))
     state = states[0] if states else deepcopy(fitted.moments)
     return fitted, None if state is None else continuing(unweighted, state)

@@ -1,7 +1,6 @@
 """The bounds of a column in a row group, from the statistics in a Parquet footer."""
 
 import json
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -21,21 +20,12 @@ _LAST_CHARACTER = "\U0010ffff"
 _DECIMAL_SLACK = 1e-12
 
 
-@lru_cache(maxsize=256)
-def _place_of(file: DataFile, name: str) -> int | None:
-    """Return the place in a row group of a column that is neither nested nor a struct's field."""
-    footer = FOOTERS.of(file)
-    stored = map(footer.metadata.schema.column, range(footer.metadata.num_columns))
-    places = [place for place, column in enumerate(stored) if column.path == column.name == name]
-    return places[0] if len(places) == 1 and name in footer.schema.names else None
-
-
 def bounds_of(file: DataFile, row_group: int, name: str) -> Bounds | None:
-    if (place := _place_of(file, name)) is None:
-        return None
     footer = FOOTERS.of(file)
+    if len(places := footer.places_of([name])) != 1:
+        return None
     group, kind = footer.metadata.row_group(row_group), arrays.value_type(footer.schema.field(name).type)
-    statistics = group.column(place).statistics
+    statistics = group.column(places[0]).statistics
     if statistics is None or arrays.kind_of(kind) is None:
         return None
     nulls = statistics.null_count if statistics.has_null_count else None

@@ -42,6 +42,8 @@ def test_the_command_line_wins():
     for model in (streamlin.load("model"), streamlin.fit("d.csv", config="c.toml", alpha=0, exclude="b")):
         options = model.to_dict()["options"]
         assert (options["alpha"], options["exclude"], options["intercept"]) == (0, ["b"], False)
+    trained = streamlin.Trainer(config="c.toml", alpha=0, exclude="b").partial_fit("d.csv").model()
+    np.testing.assert_allclose(trained.coef_, model.coef_)
     assert "c.toml sets model, which compare does not take" in run("compare d.csv --config c.toml", status=2).stderr
 
 

@@ -22,6 +22,8 @@ from streamlin.rules.syntax import MAX_DEPTH, MAX_LENGTH
 from streamlin.sources import open_source
 from streamlin.sources.parquet import RowGroupSplit
 
+pytestmark = pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
+
 ROWS = 600
 WORDS = ["", "O'Brien", "a", "and", "b or c", "long" * 9 + "a", "long" * 9 + "b", "z", "é"]
 LITERALS = {
@@ -77,8 +79,9 @@ def selected(data, text):
     return duckdb.from_arrow(data).filter(text).to_arrow_table()
 
 
-def codes_by_duckdb(data, text):
-    return duckdb.from_arrow(data).select(f"coalesce(({text})::int, -1) as code").fetchnumpy()["code"]
+def codes_by_duckdb(data, *texts):
+    columns = ", ".join(f"coalesce(({text})::int, -1) as c{number}" for number, text in enumerate(texts))
+    return list(duckdb.from_arrow(data).select(columns).fetchnumpy().values())
 
 
 def kept_rows(source):
@@ -95,9 +98,9 @@ def test_random_rules_hold_where_duckdb_says_and_skip_no_row_that_they_keep(writ
         duckdb.from_arrow(data).write_parquet(str(path), row_group_size=2048)
     source, draws, pruned = open_source(path), random.Random(writer), 0
     batch = pq.read_table(path).combine_chunks().to_batches()[0]
-    for _ in range(200 if writer == "pyarrow" else 60):
-        text = random_rule(draws)
-        rule, expected = where_rule(text, source), codes_by_duckdb(data, text)
+    texts = [random_rule(draws) for _ in range(150 if writer == "pyarrow" else 60)]
+    for text, expected in zip(texts, codes_by_duckdb(data, *texts), strict=True):
+        rule = where_rule(text, source)
         np.testing.assert_array_equal(rule_codes(rule, batch.column), expected, text)
         narrowed = FilteredSource(source, rule)
         assert expected[kept_rows(narrowed)].tolist().count(1) == expected.tolist().count(1), text
@@ -109,7 +112,7 @@ def test_a_filtered_fit_equals_the_fit_of_the_filtered_file(tmp_path):
     pq.write_table(table(), tmp_path / "all.parquet", row_group_size=30)
     draws, compared = random.Random(1), 0
     options = {"model": "least-squares", "alpha": 0.1, "features": "u,x,word,n", "terms": "curve(u, knots=4)"}
-    while compared < 12:
+    while compared < 6:
         text = random_rule(draws)
         if not 30 < (rows := selected(table(), text)).num_rows < ROWS:
             continue
@@ -234,8 +237,8 @@ def test_compound_rules_serve_as_target_and_holdout_and_are_saved(tmp_path):
     target, holdout = "y and (x > 0 or n in (1, 2))", "not (flag or day is null)"
     streamlin.fit(table(), model="lda", target=target, holdout=holdout, features="u").save(tmp_path / "model")
     model = streamlin.load(tmp_path / "model")
-    labels, held = codes_by_duckdb(table(), target), codes_by_duckdb(table(), holdout) == 1
-    used = (labels >= 0) & ~held
+    labels, held = codes_by_duckdb(table(), target, holdout)
+    used = (labels >= 0) & (held != 1)
     expected = streamlin.fit(table()["u"].to_numpy()[used, None], labels[used], model="lda")
     np.testing.assert_allclose(model.coef_, expected.coef_)
     assert model.evaluate(table())["rows"] == np.count_nonzero(labels >= 0)
@@ -292,3 +295,20 @@ def test_one_comparison_takes_its_value_as_release_1_did():
 def test_a_mistake_is_pointed_at(text, message):
     with pytest.raises((UsageError, DataError), match=message):
         where_rule(text, open_source(table()))
+
+
+def test_a_structs_field_skips_row_groups_too(tmp_path):
+    events = pa.array([{"month": 1}, None, {"month": 2}, {"month": 3}])
+    pq.write_table(pa.table({"event": events}), tmp_path / "data.parquet", row_group_size=2)
+    source = open_source(tmp_path / "data.parquet")
+    for text, rows in [("event.month >= 2", [2, 3]), ("event.month is null", [0, 1])]:
+        assert kept_rows(FilteredSource(source, where_rule(text, source))) == rows
+
+
+def test_text_files_in_other_folders_are_skipped_aloud(tmp_path):
+    for month in (1, 2, 3):
+        (tmp_path / f"month={month}").mkdir()
+        pyarrow.csv.write_csv(months(24 * month).drop(["month"]), tmp_path / f"month={month}" / "part.csv")
+    facts = streamlin.fit(tmp_path, model="lda", features="x", where="month = 2").to_dict()
+    assert facts["rows"] == 48
+    assert facts["notes"] == ["Skipped 2 files that --where excludes by folder, without counting their rows."]

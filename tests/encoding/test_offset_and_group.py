@@ -15,6 +15,7 @@ from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.groups import NULL_GROUP, group_keys
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
+from streamlin.sklearn import LeastSquaresClassifier
 from streamlin.sources import open_source
 
 
@@ -126,3 +127,13 @@ def test_the_group_is_a_feature_only_if_it_is_named():
         design = assign_roles(open_source(data), FitOptions(group="shop", **keywords)).design
         assert len(design.terms) == count
         assert ("shop" in design.feature_kinds()) == ("shop" in str(keywords))
+
+
+def test_an_estimator_validates_on_whole_groups():
+    """Each row comes eight times, so folds that split the copies reward a model for remembering them."""
+    rng = np.random.default_rng(0)
+    groups = np.arange(60).repeat(8)
+    X, y = rng.normal(size=(60, 50))[groups], rng.integers(2, size=60)[groups]
+    apart, together = (LeastSquaresClassifier("auto").fit(X, y, groups=each) for each in (None, groups))
+    assert together.model_.to_dict()["alpha"] > 30 * apart.model_.to_dict()["alpha"]
+    assert together.predict(X).shape == y.shape
