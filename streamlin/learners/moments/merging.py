@@ -112,9 +112,7 @@ def design_difference(first: Design, second: Design) -> str | None:
         if getattr(first, name) != getattr(second, name):
             return f"they differ in {flag(name)}, {str(getattr(first, name))!r} and {str(getattr(second, name))!r}"
     if _bucket_shares(first) != _bucket_shares(second):
-        return (
-            "their hashed terms lie in other buckets. Fit both with the same --alpha and order of columns"
-        )
+        return "their hashed terms lie in other buckets. Fit both with the same --alpha and order of columns"
     return None
 
 
