@@ -4,9 +4,16 @@ MAX_COLUMNS = 100_000
 MAX_CLASSES = 10_000
 # A category with more levels than this is hashed.
 MAX_LEVELS = 10_000
+# The words of one term that keep their names. The second is for all terms together, where a method holds a matrix.
+MAX_WORDS = 100_000
+MAX_MATRIX_WORDS = 3072
+MAX_NGRAMS = 3
+# The pairs that a product of two lists or texts makes in one batch.
+MAX_CROSSED_ITEMS = 1 << 25
 # Of `evaluate --by`: its segments, and their product with the classes.
 MAX_SEGMENTS = 1000
 MAX_SEGMENT_CLASSES = 10_000
+HASH_BITS = 20  # the default
 MAX_HASH_BITS = 26
 MAX_LINE_BYTES = 16 << 20
 MAX_SPARSE_INDEX = 1 << 26

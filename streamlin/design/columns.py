@@ -1,5 +1,6 @@
 """What kind of feature each column makes, and which columns its first rows show to be useless or to need hashing."""
 
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from streamlin.design.head import JUDGED_ROWS, Head
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
-from streamlin.terms import Term, usual_term
+from streamlin.terms import Term, Words, usual_term
 from streamlin.terms.primitives import Column, LevelType
 from streamlin.wording import listed
 
@@ -58,7 +59,7 @@ def choose_features(
         if isinstance(column, str):
             left_out[name] = column
         elif not named and (reason := _uselessness(field, column, head, screen)):
-            left_out[name] = f"{reason} (--features keeps it)"
+            left_out[name] = reason
         else:
             columns.append(column)
     categories = [
@@ -73,7 +74,7 @@ def choose_features(
 
 def needs_rows(kind: pa.DataType, screen: bool) -> bool:
     if arrays.is_list(kind):
-        return kind != SPARSE_TYPE and kind_of(kind.value_type) in ("number", "bool")
+        return kind != SPARSE_TYPE and _holds_numbers(kind.value_type)
     return screen and (pa.types.is_integer(kind) or kind_of(kind) == "text" or pa.types.is_dictionary(kind))
 
 
@@ -89,24 +90,51 @@ def column_for(field: pa.Field, head: Head, categorical: bool) -> Column | str:
         return Column(name, "bool" if found == "bool" else "number")
     if kind == SPARSE_TYPE:
         return Column(name, "sparse", int((field.metadata or {}).get(SPARSE_WIDTH_KEY, 0)))
+    if pa.types.is_map(kind) and kind_of(kind.key_type) in ("text", "number") and _holds_numbers(kind.item_type):
+        return Column(name, "map", levels_are=level_type(kind.key_type))
+    if (
+        arrays.is_list(kind)
+        and (held := kind_of(kind.value_type))
+        and (held == "text" or (categorical and held != "time"))
+    ):
+        return Column(name, "tags", levels_are=level_type(kind.value_type))
     if needs_rows(kind, screen=False):
         lengths = [kind.list_size] if pa.types.is_fixed_size_list(kind) else head.list_lengths(name)
         if len(lengths) == 1 and lengths[0]:
             return Column(name, "vector", lengths[0])
+        if len(lengths) > 1 and pa.types.is_integer(kind.value_type):
+            return Column(name, "tags", levels_are="number")
         return "its lists differ in length" if len(lengths) > 1 else "its first lists are empty"
     return f"the type {str(kind)[:40]!r} is not supported"
 
 
+def _holds_numbers(kind: pa.DataType) -> bool:
+    return kind_of(kind) in ("number", "bool")
+
+
 def _uselessness(field: pa.Field, column: Column, head: Head, screen: bool) -> str | None:
     if is_index(field):
-        return "a pandas index"
+        return "a pandas index (--features keeps it)"
     if not screen or head.rows < JUDGED_ROWS:
         return None
     if pa.types.is_integer(field.type) and _counts_rows(head[field.name]):
-        return "it only counts the rows"
+        return "it only counts the rows (--features keeps it)"
     if column.kind == "category" and column.levels_are == "text" and head.is_distinct(field.name, 0.99):
-        return "it differs in nearly every row"
+        if head.is_free_text(field.name):
+            return f"free text ({words_advice([column])})"
+        return "it differs in nearly every row (--features keeps it)"
     return None
+
+
+def words_advice(columns: Sequence[Column]) -> str:
+    return f"--terms {shlex.quote(', '.join(Words(column).text for column in columns))} makes features of its words"
+
+
+def free_texts(source: Source, names: Sequence[str]) -> list[Term]:
+    """Return the term of words for each of these columns that holds free text."""
+    texts = [name for name in names if kind_of(source.schema.field(name).type) == "text"]
+    head = Head(source, texts)
+    return [Words(Column(name, "category")) for name in texts if head.is_free_text(name)]
 
 
 def _counts_rows(array: pa.Array) -> bool:

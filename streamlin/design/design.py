@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from streamlin.design.layout import Layout, columns_of
+from streamlin.design.layout import Layout, columns_of, first_keys
 from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _READ_AS: "dict[str, Kind]" = {
     "number": "number", "bool": "bool", "vector": "vector", "sparse": "sparse",
-    "date": "time", "time": "time",
+    "date": "time", "time": "time", "tags": "tags", "map": "map",
 }  # fmt: skip
 
 
@@ -76,7 +76,14 @@ class Design:
         """The layout before any row has been read."""
         width = sum(column.width for column in self.columns if column.kind == "sparse")
         buckets = 1 << self.hash_bits if self.hash_bits else 0
-        return Layout(self.terms, buckets, 0 if width else 1, width, separate_buckets=self.separate_buckets)
+        return Layout(
+            self.terms,
+            buckets,
+            0 if width else 1,
+            width,
+            first_keys(self.terms),
+            separate_buckets=self.separate_buckets,
+        )
 
     def feature_kinds(self) -> "dict[str, Kind]":
         kinds = {column.name: read_as(column) for column in self.columns}

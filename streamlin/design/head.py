@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.arrays import Coded
+from streamlin.design.lookalikes import is_free_text
 from streamlin.design.undecodable import not_utf8
 from streamlin.limits import MAX_LEVELS
 from streamlin.sources import Source
@@ -77,6 +78,10 @@ class Head:
     def is_distinct(self, name: str, share: float) -> bool:
         counts = self.counts(name)
         return bool(counts.sum() >= JUDGED_ROWS and len(counts) >= share * counts.sum())
+
+    def is_free_text(self, name: str) -> bool:
+        codes, levels = self.level_codes(name)
+        return is_free_text(levels, int(np.count_nonzero(codes >= 0)))
 
     def has_too_many_levels(self, name: str) -> bool:
         """Whether so many levels occur only once that the column is sure to pass the limit (Chao's bound)."""

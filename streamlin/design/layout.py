@@ -15,7 +15,7 @@ import numpy as np
 
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_CLASSES, MAX_LEVELS
-from streamlin.terms.base import MISSING, Term
+from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.levels import level_order
 from streamlin.terms.primitives import Column, Level, RowCost, Value
 from streamlin.terms.syntax import quoted_name
@@ -37,10 +37,17 @@ def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
     return tuple(columns.values())
 
 
+def first_keys(terms: Iterable[Term]) -> tuple[Key, ...]:
+    """Return the keys that are known before reading."""
+    return tuple((term.name, BAG_PART, level) for term in terms for level in term.first_levels)
+
+
 class TooManyLevels(LimitError):
-    def __init__(self, columns: Sequence[str], way_out: str = "name it in --hash or --exclude") -> None:
+    def __init__(
+        self, columns: Sequence[str], way_out: str = "name it in --hash or --exclude", limit: int = MAX_LEVELS
+    ) -> None:
         """`columns` are the names of the terms."""
-        super().__init__(columns, way_out)
+        super().__init__(columns, way_out, limit)
         self.columns = columns
 
     @classmethod
@@ -48,16 +55,16 @@ class TooManyLevels(LimitError):
         names = [term.name for term in terms]
         if all(term.text == quoted_name(term.name) for term in terms):
             return cls(names)
-        return cls(names, "give the term fewer, or name a category that it uses in --hash")
+        return cls(names, "give the term fewer, or name a category that it uses in --hash", terms[0].most_levels)
 
     def __str__(self) -> str:
-        return f"There are more than {MAX_LEVELS:,} levels in {listed(self.columns)}; {self.args[1]}."
+        return f"There are more than {self.args[2]:,} levels in {listed(self.columns)}; {self.args[1]}."
 
 
 class Group(dict[Level, int]):
     """The position of each level of one term and part. Layouts share it, so it never changes once built."""
 
-    # Its first levels in a form that finds them faster. `levels.known_texts` keeps this up to date.
+    # Its first levels in a form that finds them faster. `levels.known_texts` or its term's bag keeps this up to date.
     lookup: Any = None
 
 
@@ -199,7 +206,11 @@ class Layout:
         return grown
 
     def _check_limits(self) -> None:
-        names = {name for (name, part), levels in self.groups.items() if part != MISSING and len(levels) > MAX_LEVELS}
+        names = {
+            name
+            for (name, part), levels in self.groups.items()
+            if part != MISSING and len(levels) > self.terms_by_name[name].most_levels
+        }
         if names:
             raise TooManyLevels.of([term for term in self.terms if term.name in names])
         if len(self.classes) > MAX_CLASSES:

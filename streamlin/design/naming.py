@@ -6,9 +6,9 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from streamlin.design.layout import Group, Layout
-from streamlin.terms.base import MISSING, Term
+from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.levels import level_order
-from streamlin.terms.primitives import Buckets, Cells, Elements, Entries, Level, Lookup, Value
+from streamlin.terms.primitives import Bag, Buckets, Cells, Elements, Entries, Level, Lookup, Value
 
 
 class Feature(NamedTuple):
@@ -32,6 +32,8 @@ def _runs(layout: Layout) -> Iterator[tuple[int, Term | None, str, range | list[
                     yield layout.sparse_start + indices.start, term, "", indices
                 case Lookup(part):
                     yield from _keyed(layout, term, part)
+                case Bag():
+                    yield from _keyed(layout, term, BAG_PART)
                 case Buckets():
                     pass
                 case _:

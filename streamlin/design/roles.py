@@ -1,13 +1,13 @@
 """From a schema, the first rows and the options to a design: the target, the weight, the holdout and the terms."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 
 from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
-from streamlin.design.columns import choose_features, level_type, with_levels
+from streamlin.design.columns import choose_features, free_texts, level_type, with_levels
 from streamlin.design.design import Design, columns_read_by
 from streamlin.design.filtering import FilteredSource, NoRowMatches, filtered
 from streamlin.design.finding import find_column, matching, refuse_clashes
@@ -22,6 +22,7 @@ from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import Source
 from streamlin.terms import Term
+from streamlin.terms.building import has_auto
 from streamlin.wording import listed
 
 
@@ -102,19 +103,28 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
         taken.update(source.schema.names)
     terms, left_out, auto_hashed = choose_features(source, options, taken, screen)
     if options.terms and not options.is_intercept_only:
-        terms, auto_hashed = with_written_terms(terms, auto_hashed, source, options, {*columns_read_by(target), weight})
+        if has_auto(options.terms_text):
+            # Text that differs in every row has been left out. A column that an option calls a category stays one.
+            offered = {*left_out, *(term.name for term in terms)}.difference(named)
+            written = [*written, *free_texts(source, [name for name in source.schema.names if name in offered])]
+        if clash := [
+            column.name for column in columns_of(written) if column.name in (*columns_read_by(target), weight)
+        ]:
+            raise UsageError(f"--terms uses {listed(clash)}, which is the target or the weight.")
+        terms, auto_hashed = with_written_terms(terms, written, auto_hashed, source, options)
         used = {column.name for column in columns_of(terms)}
         left_out = {name: why for name, why in left_out.items() if name not in used}
     if not (terms or options.is_intercept_only):
         reasons = "".join(f" {name!r} was left out: {reason}." for name, reason in list(left_out.items())[:5])
         raise DataError(f"{source.name} has no column to use as a feature.{reasons}")
     categories = [column.name for column in columns_of(terms) if column.kind == "category"]
+    with_names = [column.name for column in columns_of(terms) if column.kind in ("category", "tags", "map")]
     # Classes are categories already, so naming their column does no harm.
     labels = [target] if isinstance(target, str) and not options.method.has_numeric_target else []
-    _check_honoured(options.categorical, [*categories, *labels], source, "--categorical")
-    _check_honoured(options.hash, categories, source, "--hash")
+    _check_honoured(options.categorical, [*with_names, *labels], source, "--categorical")
+    _check_honoured(options.hash, with_names, source, "--hash")
     _check_hashed(terms, source, options)
-    if options.hash_bits is not None and not (categories or options.terms):
+    if options.hash_bits is not None and not (with_names or options.terms):
         raise UsageError("--hash-bits has no effect, since no column is a category; leave it out.")
     design = Design(
         terms=terms,
@@ -145,16 +155,9 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
 
 
 def with_written_terms(
-    usual: Sequence[Term],
-    auto_hashed: Sequence[str],
-    source: Source,
-    options: FitOptions,
-    taken: Collection[str | None],
+    usual: Sequence[Term], written: Sequence[Term], auto_hashed: Sequence[str], source: Source, options: FitOptions
 ) -> tuple[tuple[Term, ...], list[str]]:
     """Return all the terms, and those hashed without being asked. A product of a hashed column is hashed too."""
-    written = terms_written_for(source, options)
-    if clash := [column.name for column in columns_of(written) if column.name in taken]:
-        raise UsageError(f"--terms uses {listed(clash)}, which is the target or the weight.")
     as_asked = with_columns_hashed(
         combined(usual, written, source.schema.names), matching(options.hash, source, "--hash")
     )

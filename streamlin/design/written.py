@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import TypeGuard
 
 import pyarrow as pa
 
@@ -17,7 +18,7 @@ from streamlin.options import FitOptions
 from streamlin.sources import Source
 from streamlin.terms import Bins, Category, Curve, Product, Term, usual_term
 from streamlin.terms.building import written_terms
-from streamlin.terms.primitives import Column, ColumnKind, Levels
+from streamlin.terms.primitives import Column, ColumnKind, Factor, Items, Levels
 from streamlin.terms.syntax import Name, parse
 from streamlin.wording import listed
 
@@ -79,9 +80,14 @@ def with_columns_hashed(terms: Sequence[Term], columns: Collection[str]) -> tupl
 
     def lists_one(term: Term) -> bool:
         factors = (part.factor for part in _factors_of(term))
-        return any(isinstance(factor, Levels) and factor.column.name in columns for factor in factors)
+        return any(_lists_values(factor) and factor.column.name in columns for factor in factors)
 
     return with_hashed(terms, {term.name for term in terms if lists_one(term)})
+
+
+def _lists_values(factor: Factor | None) -> TypeGuard[Levels | Items]:
+    """Words are not the values of their column, however many of those it has."""
+    return isinstance(factor, Levels) or (isinstance(factor, Items) and factor.vocabulary is None)
 
 
 def is_usual(term: Term) -> bool:

@@ -11,15 +11,18 @@ from streamlin.blocks.block import Block
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Group, Layout, TooManyLevels
+from streamlin.encoding.bags import CodedBag, coded_bag
 from streamlin.encoding.dictionaries import distinct_part
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
 from streamlin.encoding.factors import Factors, Slot
 from streamlin.encoding.levels import codes_beyond, known_texts
 from streamlin.kernels import sparse as sparse_kernels
 from streamlin.limits import MAX_LEVELS
-from streamlin.terms.base import MISSING, Term
+from streamlin.terms import Tags
+from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.primitives import (
     LARGEST_NUMBER,
+    Bag,
     Buckets,
     Cells,
     Column,
@@ -53,7 +56,8 @@ def vector_values(array: pa.Array, column: Column, rows: RowNumbers) -> np.ndarr
     wrong = lengths != column.width if missing is None else (lengths != column.width) & ~missing
     if wrong.any():
         found = lengths[wrong.argmax()]
-        raise rows.error(column.name, wrong.argmax(), f"the list has {found} numbers, not {column.width}.")
+        advice = " To fit lists of ids as tags, use --categorical." * pa.types.is_integer(array.type.value_type)
+        raise rows.error(column.name, wrong.argmax(), f"the list has {found} numbers, not {column.width}.{advice}")
     present = arrays.floats(array.flatten()).reshape(-1, column.width)
     values = np.empty((column.width, len(present)), present.dtype)
     for start in range(0, len(present), 128):  # a few rows at a time stay in cache
@@ -99,6 +103,7 @@ class Assembly:
         self._dense = DenseColumns(layout.dense, len(self._rows.numbers))
         self._keyed: list[_Keyed] = []
         self._buckets: list[tuple[int, Slot]] = []  # each with the position of its first bucket
+        self._bags: list[CodedBag] = []
         self._sparse: Tail | None = None
         self._sparse_name = ""
         self.unseen: dict[str, int] = {}
@@ -117,7 +122,7 @@ class Assembly:
             self._add(term)
         block = Block(self._layout, self._dense, Tail.empty(len(weights)), target, weights)
         self._add_missing(block)
-        if not (self._keyed or self._buckets or self._sparse):
+        if not (self._keyed or self._buckets or self._bags or self._sparse):
             return block
         layout = self._layout if self._frozen else self._grown()
         return block.with_tail(self._tail(layout), layout)
@@ -143,6 +148,9 @@ class Assembly:
                     self._buckets += [(positions.start, slot) for slot in slots]
                 case Entries(column):
                     self._add_sparse(term.name, array_of(column.name))
+                case Bag():
+                    self._bags.append(coded_bag(term, primitive, self._factors, self._layout, self._frozen))
+                    self._flag(term.name, None, self._bags[-1].missing)
                 case _:
                     assert_never(primitive)
         if slots:
@@ -216,6 +224,7 @@ class Assembly:
             if not known.get((keyed.term, keyed.part), {}).keys() >= set(keyed.levels)
             for level in keyed.levels
         ]
+        keys += [(bag.term.name, BAG_PART, level) for bag in self._bags for level in bag.levels_beyond(self._layout)]
         if self._sparse is None or not self._sparse.entries:
             return self._layout.extended(keys)
         indices = self._sparse.positions
@@ -236,12 +245,21 @@ class Assembly:
         for (first, slot), output in zip(self._buckets, outputs, strict=True):
             np.add(slot.codes, (slot.codes >= 0) * np.int32(first), out=output)
         tail = _packed(room, slots, rows)
+        for bag in self._bags:
+            tail = tail.beside(self._tail_of(bag, layout))
         if (sparse := self._sparse) is None:
             return tail
         if self._frozen and (beyond := sparse.positions >= layout.sparse_stop).any():
             self._count_unseen(self._sparse_name, beyond)
             sparse = sparse.kept(~beyond)
         return Tail(sparse.starts, sparse.positions + np.int32(layout.sparse_start), sparse.values).beside(tail)
+
+    def _tail_of(self, bag: CodedBag, layout: Layout) -> Tail:
+        """Only unseen tags are counted. Any text has new words, and a new tag makes new cells in all its products."""
+        tail, unseen = bag.tail(layout)
+        if unseen and isinstance(bag.term, Tags):
+            self.unseen[bag.term.name] = unseen
+        return tail
 
     def _positions(self, keyed: _Keyed, layout: Layout) -> np.ndarray:
         """Return the position of each code, and last that of the code −1."""

@@ -125,7 +125,10 @@ def _check_type(column: Column, field: pa.Field, where: str) -> None:
         "date": found == "time",
         "time": found == "time",
         "vector": arrays.is_list(kind) and kind_of(kind.value_type) in ("number", "bool"),
+        "tags": arrays.is_list(kind) and kind_of(kind.value_type) in ("text", "number", "bool"),
+        "map": pa.types.is_map(kind) and kind_of(kind.item_type) in ("number", "bool"),
         "sparse": kind == SPARSE_TYPE,
     }.get(column.kind, found is not None)
     if not fits and (column.kind == "sparse" or not pa.types.is_null(kind)):
-        raise DataError(f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {column.kind}.")
+        known = "list of tags" if column.kind == "tags" else column.kind
+        raise DataError(f"{where}: column {field.name!r} holds {kind}, but the model knows it as a {known}.")

@@ -11,6 +11,7 @@ from streamlin import arrays
 from streamlin.encoding.clock import Clock
 from streamlin.encoding.dictionaries import distinct_part
 from streamlin.encoding.expressions import Expressions
+from streamlin.encoding.items import CodedItems, coded_items
 from streamlin.encoding.levels import bucket_codes, category_codes, hash_seed
 from streamlin.kernels import sparse
 from streamlin.terms.primitives import (
@@ -21,6 +22,7 @@ from streamlin.terms.primitives import (
     Factor,
     Hats,
     Intervals,
+    Items,
     Level,
     Levels,
     Pooled,
@@ -29,7 +31,7 @@ from streamlin.terms.primitives import (
 )
 
 # A level's own hash leaves the sign bit free, so that −1 can stand for none.
-_LEVEL_HASHES = 1 << 31
+LEVEL_HASHES = 1 << 31
 
 
 class Slot(NamedTuple):
@@ -48,7 +50,9 @@ class Factors:
     """Each factor is coded once, however many products use it."""
 
     def __init__(self, expressions: Expressions) -> None:
-        self._expressions = expressions
+        self.expressions = expressions
+        self.count = len(expressions.rows.numbers)  # of the rows
+        self._items: dict[Items, CodedItems] = {}
         self._clocks: dict[Column, Clock] = {}
         self._coded: dict[Factor, CodedFactor] = {}
 
@@ -58,10 +62,15 @@ class Factors:
             self._coded[factor] = self._code(factor)
         return self._coded[factor]
 
+    def items(self, items: Items) -> CodedItems:
+        if items not in self._items:
+            self._items[items] = coded_items(items, self.expressions)
+        return self._items[items]
+
     def _code(self, factor: Factor) -> CodedFactor:
         match factor:
             case Levels(column):
-                entries, to_rows = distinct_part(self._expressions.array_of(column.name))
+                entries, to_rows = distinct_part(self.expressions.array_of(column.name))
                 codes, levels = category_codes(entries, column)
                 return CodedFactor([Slot(to_rows(codes))], levels)
             case Pooled(inner, kept):
@@ -70,19 +79,21 @@ class Factors:
                 return CodedFactor(slots, [level if level in known else OTHER for level in all_levels])
             case CalendarPart(column, part):
                 if column not in self._clocks:
-                    self._clocks[column] = Clock(self._expressions.array_of(column.name), column.zone)
+                    self._clocks[column] = Clock(self.expressions.array_of(column.name), column.zone)
                 codes, levels = self._clocks[column].codes(part)
                 return CodedFactor([Slot(codes)], levels)
             case Intervals(expression, edges):
-                values = self._expressions.values(expression)
+                values = self.expressions.values(expression)
                 codes = np.searchsorted(edges, values, "right").astype(np.int32)
                 codes[np.isnan(values)] = -1
                 return CodedFactor([Slot(codes)], range(len(edges) + 1))
             case Hats(expression, knots):
-                return CodedFactor(_hats(self._expressions.values(expression), knots), range(len(knots)))
+                return CodedFactor(_hats(self.expressions.values(expression), knots), range(len(knots)))
             case Slope(expression):
-                values = self._expressions.values(expression)
+                values = self.expressions.values(expression)
                 return CodedFactor([Slot(-np.isnan(values).astype(np.int32), values)], range(1))
+            case Items():
+                raise ValueError("items have no one level for each row")
             case Cells(factors):
                 cells = self.cells(factors)
                 assert cells is not None
@@ -123,7 +134,7 @@ class Factors:
         return CodedFactor(slots, cells if order == sorted(order) else list(map(in_order, cells)))
 
     def _combinations(self, factors: Sequence[Factor]) -> tuple[np.ndarray, list[tuple[Level, ...]]]:
-        codes = np.zeros(len(self._expressions.rows.numbers), np.int32)
+        codes = np.zeros(self.count, np.int32)
         combinations: list[tuple[Level, ...]] = [()]
         for factor in factors:
             own, levels = distinct_levels(self.coded(factor))
@@ -136,11 +147,11 @@ class Factors:
         """Return slots whose codes are hash buckets. docs/exports.md defines the hash of a cell."""
         if isinstance(factor, Levels):
             return [self._level_hashes(factor.column, buckets)]
-        seed = np.full(len(self._expressions.rows.numbers), hash_seed(term), np.uint32)
+        seed = np.full(self.count, hash_seed(term), np.uint32)
         present = np.ones(len(seed), bool)
         hashed: list[tuple[np.ndarray, np.ndarray | None]] = [(seed, None)]
         for each in factor.factors:
-            slots, numbers = self._level_numbers(each)
+            slots, numbers = self.level_numbers(each)
             present &= slots[0].codes >= 0
             hashed = [
                 (_mixed(hashes ^ own), _multiplied(weights, slot.weights))
@@ -150,13 +161,13 @@ class Factors:
         return [Slot(np.where(present, (each % buckets).astype(np.int32), -1), weights) for each, weights in hashed]
 
     def _level_hashes(self, column: Column, buckets: int) -> Slot:
-        entries, to_rows = distinct_part(self._expressions.array_of(column.name))
+        entries, to_rows = distinct_part(self.expressions.array_of(column.name))
         return Slot(to_rows(bucket_codes(entries, column, buckets)))
 
-    def _level_numbers(self, factor: Factor) -> tuple[list[Slot], list[np.ndarray]]:
+    def level_numbers(self, factor: Factor) -> tuple[list[Slot], list[np.ndarray]]:
         """Return a factor's slots, and for each a 32-bit number that stands for the row's level."""
         if isinstance(factor, Levels):
-            slot = self._level_hashes(factor.column, _LEVEL_HASHES)
+            slot = self._level_hashes(factor.column, LEVEL_HASHES)
             return [slot], [slot.codes.view(np.uint32)]
         slots, levels = self.coded(factor)
         if isinstance(factor, Pooled):

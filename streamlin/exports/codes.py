@@ -21,6 +21,7 @@ from streamlin.terms.primitives import (
     Factor,
     Hats,
     Intervals,
+    Items,
     Level,
     Levels,
     LevelType,
@@ -136,7 +137,7 @@ class Codes:
         match factor:
             case CalendarPart(_, part) if part in CYCLES:
                 return CYCLES[part]
-            case Levels() | Pooled() | CalendarPart():
+            case Levels() | Pooled() | CalendarPart() | Items():
                 return len(self._listed[factor]) + 1
             case Intervals() | Hats() | Slope():
                 return grid_size(factor) or 1
@@ -152,7 +153,7 @@ class Codes:
                 return int(level)
             case Pooled(_, kept) if level is OTHER:
                 return len(kept)
-            case Levels() | Pooled() | CalendarPart():
+            case Levels() | Pooled() | CalendarPart() | Items():
                 return self._listed[factor][level]
             case Intervals() | Hats() | Slope():
                 return int(level)

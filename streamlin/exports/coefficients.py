@@ -12,8 +12,9 @@ import numpy as np
 from streamlin.design.layout import Group
 from streamlin.errors import UsageError
 from streamlin.model.fitted import Fitted
-from streamlin.terms.base import MISSING, Term
+from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.primitives import (
+    Bag,
     Buckets,
     Cells,
     Column,
@@ -38,7 +39,7 @@ class Addend:
     primitive: Primitive
     coef: np.ndarray  # a row for each dense value, level, bucket or sparse index
     missing: np.ndarray  # what a row without a value adds; in a vector, one without any element
-    levels: Sequence[Level] = ()  # of a look-up
+    levels: Sequence[Level] = ()  # of a look-up or a bag, whose buckets follow them in `coef`
     centre: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each dense value
     # What each missing element of a vector adds, when some other is present.
     element_missing: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
@@ -92,6 +93,10 @@ def _addend(fitted: Fitted, term: str, primitive: Primitive) -> Addend:
         case Entries():
             entries = theta[layout.sparse_start + layout.sparse_first : layout.keys_start]
             return Addend(term, primitive, entries, missing())
+        case Bag():
+            group = layout.groups.get((term, BAG_PART), Group())
+            positions = [*group.values(), *layout.bucket_ranges.get(term, ())]
+            return Addend(term, primitive, theta[positions], missing(), list(group))
         case _:
             assert_never(primitive)
 

@@ -14,6 +14,7 @@ from streamlin.exports.hashing import seed_of
 from streamlin.model.fitted import Fitted
 from streamlin.read_options import Reading
 from streamlin.terms.primitives import (
+    Bag,
     Buckets,
     CalendarPart,
     Cells,
@@ -26,6 +27,7 @@ from streamlin.terms.primitives import (
     Factor,
     Hats,
     Intervals,
+    Items,
     Levels,
     Lookup,
     Operation,
@@ -136,13 +138,10 @@ def _term(addend: Addend, fitted: Fitted) -> Entry:
         case Lookup(_, factor):
             entry = {"kind": "table", "factor": _factor(factor, reading)} | _table(addend)
         case Buckets(factor):
-            entry = {
-                "kind": "hashed",
-                "factor": _factor(factor, reading),
-                "seed": seed_of(addend.term),
-                "first_bucket": fitted.layout.bucket_ranges[addend.term].start - fitted.layout.buckets_start,
-                "bucket_count": len(addend.coef),
-            }
+            entry = {"kind": "hashed", "factor": _factor(factor, reading)} | _buckets(addend, fitted)
+        case Bag(factor, _, hashes):
+            entry = {"kind": "bag", "factor": _factor(factor, reading)} | _table(addend)
+            entry |= _buckets(addend, fitted) if hashes else {}
         case Elements(column):
             entry = {"kind": "column", "column": _dense(column, addend, reading)}
         case Entries(column):
@@ -150,6 +149,12 @@ def _term(addend: Addend, fitted: Fitted) -> Entry:
         case _:
             assert_never(primitive)
     return {"name": addend.term, "missing": addend.missing.tolist()} | entry
+
+
+def _buckets(addend: Addend, fitted: Fitted) -> Entry:
+    buckets = fitted.layout.bucket_ranges[addend.term]
+    first = buckets.start - fitted.layout.buckets_start
+    return {"seed": seed_of(addend.term), "first_bucket": first, "bucket_count": len(buckets)}
 
 
 def _factor(factor: Factor, reading: Reading) -> Entry:
@@ -168,6 +173,13 @@ def _factor(factor: Factor, reading: Reading) -> Entry:
             return {"kind": "hats", "expression": _expression(expression, reading), "knots": knots}
         case Slope(expression):
             return {"kind": "slope", "expression": _expression(expression, reading)}
+        case Items(column, vocabulary):
+            entry = {"kind": column.kind, "column": column.name, "seed": seed_of(column.name)}
+            if vocabulary is None:
+                return entry
+            *weights, other_weight = vocabulary.weights.tolist()
+            words = {"ngrams": vocabulary.ngrams, "words": vocabulary.words, "weights": weights}
+            return entry | {"kind": "words"} | words | {"other_weight": other_weight} | _na(reading.missing_texts)
         case Cells(factors):
             return {"kind": "cells", "factors": [_factor(each, reading) for each in factors]}
         case _:
@@ -190,7 +202,7 @@ def _expression(expression: Expression, reading: Reading) -> Entry:
 
 
 def _table(addend: Addend) -> Entry:
-    return {"levels": addend.levels, "coef": addend.coef.tolist()}
+    return {"levels": addend.levels, "coef": addend.coef[: len(addend.levels)].tolist()}
 
 
 def _na(values: Sequence[float | str]) -> Entry:

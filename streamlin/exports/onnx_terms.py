@@ -17,6 +17,7 @@ from streamlin.exports.zones import DAY
 from streamlin.model.fitted import Fitted
 from streamlin.terms.primitives import (
     LARGEST_NUMBER,
+    Bag,
     Buckets,
     CalendarPart,
     Cells,
@@ -29,6 +30,7 @@ from streamlin.terms.primitives import (
     Factor,
     Hats,
     Intervals,
+    Items,
     Levels,
     Lookup,
     Operation,
@@ -102,6 +104,8 @@ class OnnxTerms:
                     yield self._looked_up(self._code(factor), self._codes.table(factor, addend), addend.missing)
                 case Buckets(factor):
                     yield self._in_buckets(factor, addend)
+                case Bag():
+                    raise refusal("ONNX", "words, tags or maps", [addend.term])
                 case Entries(column):
                     yield graph("MatMul", column.name, addend.coef)
                 case _:
@@ -159,7 +163,7 @@ class OnnxTerms:
             case CalendarPart(column, part):
                 level = calendar_part(graph, self._clock(column), part)
                 return _Coded(graph("Mod", level, WORDS), graph("IsNaN", column.name))
-            case Pooled() | Intervals() | Hats() | Slope() | Cells():
+            case Pooled() | Intervals() | Hats() | Slope() | Items() | Cells():
                 return self._code(factor)
             case _:
                 assert_never(factor)
@@ -244,6 +248,8 @@ class OnnxTerms:
             case Slope(expression):
                 value = self._value(expression)
                 return self._interval(value, [])._replace(corners=[Corner(0, (graph.named(value),))])
+            case Items():
+                raise ValueError("items have no one code for each row")
             case Cells():
                 return self._cells(factor)
             case _:

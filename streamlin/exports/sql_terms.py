@@ -18,6 +18,7 @@ from streamlin.exports.zones import DAY
 from streamlin.model.fitted import Fitted
 from streamlin.terms.primitives import (
     LARGEST_NUMBER,
+    Bag,
     Buckets,
     CalendarPart,
     Cells,
@@ -30,6 +31,7 @@ from streamlin.terms.primitives import (
     Factor,
     Hats,
     Intervals,
+    Items,
     Level,
     Levels,
     Lookup,
@@ -118,6 +120,8 @@ class SqlTerms:
             case Buckets(factor):
                 hashes, slopes = self._hashed(addend.term, factor)
                 return [self._in_buckets(hashes, slopes, addend.coef[:, s], addend.missing[s]) for s in scores]
+            case Bag():
+                raise refusal("SQL", "words, tags or maps", [addend.term])
             case Entries(column):
                 raise refusal("SQL", "sparse columns", [column.name], "Use --to json or --to onnx.")
             case _:
@@ -223,6 +227,8 @@ class SqlTerms:
             case Slope(expression):
                 value = self._value(expression)
                 return _Coded(dialect.interval(value, []), slopes=[value])
+            case Items():
+                raise ValueError("items have no one code for each row")
             case Cells():
                 return self._cells(factor)
             case _:
@@ -293,7 +299,7 @@ class SqlTerms:
                 return _Coded(f"{self._level_hash(column)} % {LEVEL_HASHES}")
             case CalendarPart(column, part):
                 return _Coded(self._share(f"CAST({self._calendar_part(column, part)} AS BIGINT) & {WORDS - 1}"))
-            case Pooled() | Intervals() | Hats() | Slope() | Cells():
+            case Pooled() | Intervals() | Hats() | Slope() | Items() | Cells():
                 return self._code(factor)
             case _:
                 assert_never(factor)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamlin.design import sentinels
+from streamlin.design.columns import words_advice
 from streamlin.design.filtering import filtered
 from streamlin.design.head import Head
 from streamlin.design.layout import Layout
@@ -15,6 +16,7 @@ from streamlin.learners.sampling import Sample, first_rows, read_column, sample_
 from streamlin.model.fitted import Fitted
 from streamlin.rules import Comparison, Rule
 from streamlin.sources import Source
+from streamlin.terms.primitives import Column
 from streamlin.wording import counted, listed
 
 _MOST_COLUMNS_READ = 8
@@ -124,6 +126,8 @@ def _free_text(model: Fitted, source: Source | None) -> Iterator[str]:
     names = []
     for term in model.design.terms:
         column = term.columns[0]
+        if term.bag:
+            continue
         if is_free_text(model.layout.groups.get((term.name, "level"), ()), model.report.rows):
             names.append(term.name)
         elif term.is_hashed and term.name == column.name and column.levels_are == "text" and source is not None:
@@ -135,7 +139,7 @@ def _free_text(model: Fitted, source: Source | None) -> Iterator[str]:
     if names:
         yield (
             f"Free text, fitted as nearly one level a row, which says nothing about new rows: {listed(names)}. "
-            "Leave it out with --exclude, or make features of its words."
+            f"--exclude leaves it out, and {words_advice([Column(name, 'category') for name in names])}."
         )
 
 

@@ -3,7 +3,8 @@
 A model keeps each feature's mean and standard deviation, and no covariances. Those within a term follow from its
 structure: a row has one level of a category, and lies between two neighbouring knots of a curve. The figures are
 therefore exact for numbers, levels, bins, curves and their products with levels, and close for a product of curves.
-The elements of a vector, sparse entries, hash buckets and the parts of a calendar are taken to be uncorrelated.
+The elements of a vector, sparse entries, words, tags, hash buckets and the parts of a calendar are taken to be
+uncorrelated.
 """
 
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ import numpy as np
 from streamlin.design.layout import Group
 from streamlin.model.fitted import Fitted
 from streamlin.model.means import means_of, simple_factors
-from streamlin.terms.base import MISSING, Term
-from streamlin.terms.primitives import Buckets, Elements, Entries, Factor, Hats, Lookup, Primitive, Slope, Value
+from streamlin.terms.base import BAG_PART, MISSING, Term
+from streamlin.terms.primitives import Bag, Buckets, Elements, Entries, Factor, Hats, Lookup, Primitive, Slope, Value
 
 # The mean square of a knot's weight over its mean, where the rows are spread evenly between the knots.
 _EVEN_SPREAD = 2 / 3
@@ -104,6 +105,12 @@ class _Measurer:
                 return self._of_range(range(layout.sparse_start + layout.sparse_first, layout.keys_start))
             case Buckets():
                 return self._of_range(layout.bucket_ranges[term.name])
+            case Bag():
+                listed = self._uncorrelated(list(layout.groups.get((term.name, BAG_PART), Group()).values()))
+                hashed = self._of_range(layout.bucket_ranges.get(term.name, range(0)))
+                return _Part(
+                    listed.features + hashed.features, listed.mean + hashed.mean, listed.variance + hashed.variance
+                )
             case Lookup(part, factor):
                 return self._of_lookup(layout.groups.get((term.name, part), Group()), simple_factors(factor))
             case _:

@@ -21,6 +21,7 @@ from streamlin.terms.primitives import (
     Factor,
     Hats,
     Intervals,
+    Items,
     Level,
     Levels,
     Pooled,
@@ -63,7 +64,7 @@ def axis_of(factor: Factor, weights: Mapping[Level, float]) -> Axis:
             levels = sorted(_commonest(weights, _MOST_ORDERED))
             labels = [_calendar_label(part, level) for level in levels]
             return Axis(f"{part} of {title_of(column)}", levels, labels, len(weights))
-        case Levels(column) | Pooled(Levels(column)):
+        case Levels(column) | Pooled(Levels(column)) | Items(column):
             is_ordered = len(weights) <= _MOST_AMOUNTS and all(type(level) in (int, float) for level in weights)
             levels = sorted(weights, key=level_order) if is_ordered else _commonest(weights, _MOST_NAMED)
             labels = ["(other)" if level is OTHER else visible(level) for level in levels]

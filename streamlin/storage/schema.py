@@ -113,6 +113,10 @@ RECORDS = {
         "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined filtered",
     ),
     "target moments": ("states.moments:TargetMoments", "centre squares products"),
+    "vocabulary": (
+        "terms.vocabulary:Vocabulary",
+        "ngrams lines counts texts other_count words_a_text expected_words is_of_stream",
+    ),
     "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample held"),
 }
 # A term's record is tagged "term.KIND", and holds the parameters of that kind in `streamlin.terms.KINDS`.

@@ -11,6 +11,8 @@ from streamlin.terms.numeric import Numeric, Vector
 from streamlin.terms.primitives import Column
 from streamlin.terms.product import Product
 from streamlin.terms.sparse import Sparse
+from streamlin.terms.tags import Tags
+from streamlin.terms.words import Words
 
 # The table of terms. A kind's name and its fields are stored in model files.
 KINDS: dict[str, type[Term]] = {
@@ -27,6 +29,8 @@ KINDS: dict[str, type[Term]] = {
         Bins,
         TimePart,
         Product,
+        Words,
+        Tags,
     )
 }
 

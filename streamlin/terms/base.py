@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 import numpy as np
 
+from streamlin.limits import HASH_BITS, MAX_LEVELS
 from streamlin.terms.levels import level_order, level_text
 from streamlin.terms.primitives import (
+    Bag,
     Buckets,
     Column,
     Expression,
@@ -27,12 +29,15 @@ from streamlin.terms.primitives import (
     numbers_kept_by,
 )
 from streamlin.terms.syntax import Call, quoted_name
+from streamlin.terms.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from streamlin.terms.building import Builder
 
 # The part of the indicator that a term has no value in a row.
 MISSING = "missing"
+# The part of the levels that a bag lists.
+BAG_PART = "level"
 
 
 class TrainingSample(Protocol):
@@ -47,6 +52,8 @@ class TrainingSample(Protocol):
     def level_counts(self, column: Column) -> Mapping[Level, int]:
         """Return the number of training rows that have each level."""
 
+    def vocabulary(self, column: Column, ngrams: int) -> Vocabulary: ...
+
 
 @dataclass(frozen=True)
 class Term(ABC):
@@ -60,6 +67,8 @@ class Term(ABC):
     functions: ClassVar[tuple[str, ...]] = ()
     # It has so many features that a model with it takes --alpha per-term by default.
     needs_own_penalty: ClassVar[bool] = False
+    # With more levels than this it must be hashed.
+    most_levels: ClassVar[int] = MAX_LEVELS
 
     @classmethod
     def usual_for(cls, column: Column) -> Self | None:
@@ -153,24 +162,39 @@ class Term(ABC):
         return [primitive for primitive in self.primitives if isinstance(primitive, Lookup)]
 
     @property
+    def bag(self) -> Bag | None:
+        return next((primitive for primitive in self.primitives if isinstance(primitive, Bag)), None)
+
+    @property
+    def first_levels(self) -> list[Level]:
+        """The levels of its bag that are known before reading."""
+        return []
+
+    @property
     def factor(self) -> Factor | None:
         """What it brings to a product, if it can be part of one."""
         match self.primitives:
             case [Value(expression)]:
                 return Slope(expression)
-            case [Lookup(_, factor)]:
+            case [Lookup(_, factor) | Bag(factor, lists=True)]:
                 return factor
         return None
 
     @property
     def is_hashed(self) -> bool:
-        return any(isinstance(primitive, Buckets) for primitive in self.primitives)
+        return any(isinstance(each, Buckets) or (isinstance(each, Bag) and each.hashes) for each in self.primitives)
+
+    @property
+    def hash_bits(self) -> int:
+        """The default of --hash-bits that suits it, if it is hashed."""
+        return HASH_BITS
 
     @property
     def cost(self) -> RowCost:
         """The columns of a look-up are first decoded to codes."""
-        tail = sum(numbers_kept_by(each.factor) for each in self.primitives if isinstance(each, Lookup | Buckets))
-        return RowCost(self.dense_width + tail, len(self.columns) if tail else 0)
+        tail = sum(numbers_kept_by(each.factor) for each in self.primitives if isinstance(each, Lookup | Buckets | Bag))
+        # Items are also held as text, with their offsets and codes.
+        return RowCost(self.dense_width + tail, 2 * tail if self.bag else len(self.columns) if tail else 0)
 
     def hashed(self) -> Term | None:
         """Return what this term becomes when it has too many levels to list, if it can be hashed."""

@@ -24,7 +24,10 @@ from streamlin.terms.syntax import Call, Literal, Name, Node, error_at, is_auto,
 ColumnFinder = Callable[[str, ColumnKind | None], Column]
 
 _OPERATORS = ("+", "-", "*", "/", "**")
-_HOLDS = {"category": "levels", "date": "dates", "time": "times", "vector": "lists", "sparse": "sparse rows"}
+_HOLDS = {
+    "category": "levels", "date": "dates", "time": "times", "vector": "lists", "sparse": "sparse rows",
+    "tags": "tags", "map": "maps",
+}  # fmt: skip
 
 
 def has_auto(text: str) -> bool:
@@ -108,7 +111,8 @@ class Builder:
         if not isinstance(node, Call):
             column = self.column(node)
             if column.kind not in ("number", "bool"):
-                advice = {"category": " Write a product with levels as a:b.", "vector": "", "sparse": ""}
+                advice = dict.fromkeys(["category", "tags", "map"], " Write a product with levels as a:b.")
+                advice |= {"vector": "", "sparse": ""}
                 hint = advice.get(column.kind, " days(t) is a time as a number.")
                 raise self.error(node, f"{column.name!r} holds {_HOLDS[column.kind]}, not numbers.{hint}")
             return column

@@ -8,9 +8,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, assert_never
 
+from streamlin.terms.vocabulary import Vocabulary
+
 Level = Any  # str, int, float or bool
 LevelType = Literal["text", "number", "bool"]
-ColumnKind = Literal["number", "bool", "vector", "category", "date", "time", "sparse"]
+ColumnKind = Literal["number", "bool", "vector", "category", "date", "time", "sparse", "tags", "map"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Column:
     kind: ColumnKind
     width: int = 0  # of a vector, or of a sparse column that declares it
     zone: str | None = None  # of a time
-    levels_are: LevelType = "text"  # of a category
+    levels_are: LevelType = "text"  # of a category, of tags, or of the keys of a map
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,17 @@ class Slope:
 
 
 @dataclass(frozen=True)
+class Items:
+    """The distinct tags of a list with weight 1, the keys of a map with their numbers, or the distinct words of a text.
+
+    Words have the weights of the vocabulary, scaled so that their squares add up to 1. Only a Bag takes this factor.
+    """
+
+    column: Column
+    vocabulary: Vocabulary | None = None  # of a text
+
+
+@dataclass(frozen=True)
 class Cells:
     """Each tuple of the factors' levels, with the product of their weights. There is none if any factor has none."""
 
@@ -115,7 +128,7 @@ class Cells:
 
 
 # A factor gives each row a level with weight 1, a few levels with weights of their own, or none.
-Factor = Levels | Pooled | CalendarPart | Intervals | Hats | Slope | Cells
+Factor = Levels | Pooled | CalendarPart | Intervals | Hats | Slope | Items | Cells
 
 
 @dataclass(frozen=True)
@@ -154,7 +167,21 @@ class Entries:
     column: Column
 
 
-Primitive = Value | Elements | Lookup | Buckets | Entries
+@dataclass(frozen=True)
+class Bag:
+    """A feature for each level of a factor that gives a row any number of them, since it is or has Items.
+
+    Where it both lists and hashes, it lists the words of its vocabulary and hashes the others.
+    """
+
+    factor: Items | Cells
+    lists: bool = True
+    hashes: bool = False
+
+
+Primitive = Value | Elements | Lookup | Buckets | Entries | Bag
+# How many tags or keys a row has is not known before reading.
+_ASSUMED_ITEMS = 16
 
 
 class RowCost(NamedTuple):
@@ -171,11 +198,11 @@ def parts_of(whole: Primitive | Factor | Expression) -> tuple[Factor | Expressio
             return ()
         case Operation(_, parts) | Cells(parts):
             return parts
-        case Days(part) | Levels(part) | CalendarPart(part) | Elements(part) | Entries(part):
+        case Days(part) | Levels(part) | CalendarPart(part) | Elements(part) | Entries(part) | Items(part):
             return (part,)
         case Value(expression) | Intervals(expression) | Hats(expression) | Slope(expression):
             return (expression,)
-        case Pooled(factor) | Lookup(_, factor) | Buckets(factor):
+        case Pooled(factor) | Lookup(_, factor) | Buckets(factor) | Bag(factor):
             return (factor,)
         case _:
             assert_never(whole)
@@ -203,7 +230,7 @@ def grid_size(factor: Factor) -> int | None:
             return len(knots)
         case Slope():
             return 1
-        case Levels() | Pooled() | CalendarPart() | Cells():
+        case Levels() | Pooled() | CalendarPart() | Items() | Cells():
             return None
         case _:
             assert_never(factor)
@@ -212,8 +239,18 @@ def grid_size(factor: Factor) -> int | None:
 def numbers_kept_by(factor: Factor) -> int:
     """A level takes one number for its position, and a weighted level another for its weight."""
     factors = factor.factors if isinstance(factor, Cells) else (factor,)
-    levels = math.prod(2 if isinstance(each, Hats) else 1 for each in factors)
-    return 2 * levels if any(isinstance(each, Hats | Slope) for each in factors) else levels
+    levels = math.prod(map(_levels_a_row, factors))
+    return 2 * levels if any(isinstance(each, Hats | Slope | Items) for each in factors) else levels
+
+
+def _levels_a_row(factor: Factor) -> int:
+    if not isinstance(factor, Items):
+        return 2 if isinstance(factor, Hats) else 1
+    return math.ceil(factor.vocabulary.words_a_text) if factor.vocabulary else _ASSUMED_ITEMS
+
+
+def items_in(factor: Factor) -> list[Items]:
+    return [each for each in (factor.factors if isinstance(factor, Cells) else [factor]) if isinstance(each, Items)]
 
 
 def dense_width_of(primitive: Primitive) -> int:
@@ -222,7 +259,7 @@ def dense_width_of(primitive: Primitive) -> int:
             return 1
         case Elements(column):
             return column.width
-        case Lookup() | Buckets() | Entries():
+        case Lookup() | Buckets() | Entries() | Bag():
             return 0
         case _:
             assert_never(primitive)

@@ -12,6 +12,7 @@ from streamlin.limits import MAX_FACTORS, MAX_LEVELS
 from streamlin.terms.base import MISSING, Term, TrainingSample
 from streamlin.terms.curve import Curve
 from streamlin.terms.primitives import (
+    Bag,
     Buckets,
     Cells,
     Level,
@@ -20,6 +21,7 @@ from streamlin.terms.primitives import (
     Primitive,
     Slope,
     Value,
+    items_in,
 )
 from streamlin.terms.syntax import Call
 
@@ -92,6 +94,8 @@ class Product(Term):
         slopes = [factor.expression for factor in self.cells.factors if isinstance(factor, Slope)]
         if len(slopes) == len(self.factors):
             return (Value(reduce(lambda left, right: Operation("*", (left, right)), slopes)),)
+        if items_in(self.cells):
+            return (Bag(self.cells, lists=not self.hashes_cells, hashes=self.hashes_cells),)
         return (Buckets(self.cells) if self.hashes_cells else Lookup("level", self.cells),)
 
     def references(self, part: str, levels: Collection[Level], margins: Collection[frozenset[object]]) -> list[Level]:
@@ -113,7 +117,7 @@ class Product(Term):
         return ":".join(names)
 
     def hashed(self) -> Term | None:
-        return replace(self, hashes_cells=True) if self.lookups else None
+        return replace(self, hashes_cells=True) if isinstance(self.factor, Cells) else None
 
 
 def _as_factor(term: Term) -> Term:

@@ -7,13 +7,14 @@ import numpy as np
 
 from streamlin import arrays
 from streamlin.design.hashing import MATRIX_HASH_BITS
+from streamlin.encoding.bags import EntryFactors
 from streamlin.encoding.factors import Factors, distinct_levels
 from streamlin.errors import LimitError
 from streamlin.learners.terms.sample import RowSample
 from streamlin.limits import MAX_LEVELS, MAX_MATRIX_CELLS, MAX_TERM_FEATURES
 from streamlin.options import FitOptions
 from streamlin.terms import Product, Term
-from streamlin.terms.primitives import CalendarPart, Factor, grid_size
+from streamlin.terms.primitives import CalendarPart, Cells, Factor, grid_size
 
 _CALENDAR_LEVELS = {"month": 12, "weekday": 7, "hour": 24}
 # Chao's estimate of the levels still to come is a lower bound, and a stream cannot start again if it is passed.
@@ -21,14 +22,14 @@ _STREAM_MARGIN = 4
 
 
 def lists_cells(term: Term) -> bool:
-    return isinstance(term, Product) and bool(term.lookups)
+    return isinstance(term, Product) and isinstance(term.factor, Cells)
 
 
 def products_to_hash(terms: Sequence[Term], sample: RowSample, options: FitOptions) -> list[str]:
     """Name the products with more cells than a term may list, and then the largest until the others fit together."""
     factors = Factors(sample.expressions())
     cells = {
-        term.name: estimated_cells(term, factors, sample.share)
+        term.name: estimated_cells(term, EntryFactors(factors, term.cells) if term.bag else factors, sample.share)
         for term in terms
         if isinstance(term, Product) and lists_cells(term)
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamlin.design.design import Design
-from streamlin.design.hashing import with_hashed, with_terms
+from streamlin.design.hashing import with_bounded_words, with_hashed, with_terms
 from streamlin.design.written import with_reference
 from streamlin.learners.job import Job
 from streamlin.learners.terms.auto.choosing import chosen_terms
@@ -17,6 +17,7 @@ from streamlin.terms import Term
 from streamlin.terms.base import TrainingSample
 from streamlin.terms.building import has_auto
 from streamlin.terms.primitives import Column, Expression, Level
+from streamlin.terms.vocabulary import Vocabulary
 
 # The key under which checkpoints hold the settled design.
 SETTLED_DESIGN = "design"
@@ -29,7 +30,7 @@ def settled_design(
 
     `all_rows` answers for the terms in place of the sample, where the caller can count levels in all the data.
     """
-    terms = tuple(term.fitted(all_rows or sample) for term in design.terms)
+    terms = with_bounded_words([term.fitted(all_rows or sample) for term in design.terms], options)
     if has_auto(options.terms_text):
         terms = chosen_terms(terms, sample, options, threads)
     return with_terms(design, with_hashed(terms, products_to_hash(terms, sample, options)), options)
@@ -76,6 +77,9 @@ class _TrainingRows:
 
     def distribution(self, expression: Expression) -> tuple[np.ndarray, np.ndarray]:
         return self.sample.distribution(expression)
+
+    def vocabulary(self, column: Column, ngrams: int) -> Vocabulary:
+        return self.sample.vocabulary(column, ngrams)
 
     def level_counts(self, column: Column) -> Mapping[Level, int]:
         if self.sample.share == 1:

@@ -15,12 +15,14 @@ from streamlin.encoding.conditions import uniform
 from streamlin.encoding.encoder import Encoder, Piece
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
 from streamlin.encoding.levels import category_codes
+from streamlin.encoding.words import count_words
 from streamlin.errors import LimitError
 from streamlin.learners.job import Job
 from streamlin.limits import MAX_COUNTED_LEVELS
 from streamlin.runners.stream import pieces
 from streamlin.sources import Split
 from streamlin.terms.primitives import Column, Expression, Level
+from streamlin.terms.vocabulary import Vocabulary
 
 SAMPLE_ROWS = 131_072
 STREAM_ROWS = 10_000
@@ -54,6 +56,9 @@ class RowSample:
         weight = self.design.weight
         weights = None if weight is None else arrays.floats(self.batch.column(weight))[present]
         return distinct, np.bincount(codes, weights).astype(np.float64)
+
+    def vocabulary(self, column: Column, ngrams: int) -> Vocabulary:
+        return count_words(self.batch.column(column.name), ngrams, self.share)
 
     def level_counts(self, column: Column) -> Mapping[Level, int]:
         return _counts(self.batch.column(column.name), column)

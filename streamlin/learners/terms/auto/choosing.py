@@ -1,10 +1,9 @@
 """From the usual terms to those of `auto`: first the curves, and then rounds of pairs and triples."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
-from streamlin.design.written import combined, is_of_one_column, is_usual
+from streamlin.design.written import is_usual
 from streamlin.learners.terms.auto.backfitting import AdditiveModel
 from streamlin.learners.terms.auto.candidates import Candidate, Margin, margins_of
 from streamlin.learners.terms.auto.rows import bases_of, observed
