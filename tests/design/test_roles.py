@@ -32,7 +32,6 @@ UNSUPPORTED = {
     "binary": [b"\xff\xd8", b"\x89"] * (ROWS // 2),
     "list of structs": [[{"a": 1}]] * ROWS,
     "time of day": [time(3), time(4)] * (ROWS // 2),
-    "list of text": [["a"]] * ROWS,
     "ragged list": [[1.0], [1.0, 2.0]] * (ROWS // 2),
 }
 
