@@ -60,7 +60,7 @@ def _of_classes(fitted: Fitted, metrics: Metrics, weighted: bool, confusion_clas
         confusion[truths, decisions] = weights
     with np.errstate(divide="ignore"):
         baseline_loss = -support[support > 0] @ np.log(shares[support > 0])
-    binary, forecasts = len(classes) == 2, fitted.has_probabilities
+    binary, forecasts = len(classes) == 2, fitted.has_probabilities and metrics.fully_summed == metrics.rows
     # Brier's score adds the squared errors of all the classes, but is by custom that of one class where there are two.
     baseline_brier = (total * (1 + shares @ shares) - 2 * support @ shares) / (2 if binary else 1)
     results: dict[str, Any] = {
@@ -96,7 +96,8 @@ def _of_ranks(metrics: Metrics, weighted: bool) -> dict[str, Any]:
     if classes == 2:
         gains = gains_of(ranking, weighted, metrics.scorer.has_probabilities)
         return {"auc": ranking.auc(), "ks": ranking.ks(), "gains": gains}
-    aucs = [None] * classes if metrics.class_ranks is None else metrics.class_ranks.aucs()
+    ranks = metrics.class_ranks if metrics.fully_summed == metrics.rows else None
+    aucs = [None] * classes if ranks is None else ranks.aucs()
     defined = [auc for auc in aucs if auc is not None]
     return {"auc": _ratio(sum(defined), len(defined)), "class_auc": aucs, "ks": None, "gains": None}
 
@@ -113,8 +114,9 @@ def _of_residuals(sums: Residuals) -> dict[str, Any]:
     about_training_mean = sums.target_square_sum + sums.weight * sums.target_mean**2
     baseline = figures(max(about_training_mean - sums.offset_gain, 0.0), sums.target_absolute_sum)
     observed = sums.scorer.target_mean + sums.target_mean
+    predicted = _ratio(observed * sums.weight - sums.residual_sum, sums.weight)
     calibration = {
-        "predicted": _ratio(observed * sums.weight - sums.residual_sum, sums.weight),
+        "predicted": predicted if sums.fully_summed == sums.rows else None,
         "observed": observed if sums.weight else None,
     }
     return {**figures(sums.square_sum, sums.absolute_sum), "calibration": calibration, "baseline": baseline}

@@ -38,6 +38,8 @@ class Metrics:
     class_ranks: ClassRanks | None = None  # for more than two classes
     top: int | None = None
     top_weight: float = 0.0  # of the rows whose class is among the `top` that score highest
+    # The rows in the sums from `brier_sum` on, which a checkpoint of format 1 lacks.
+    fully_summed: int = 0
 
     def update(self, block: Block) -> None:
         rows, labels = known_rows(self.scorer, block)
@@ -52,6 +54,7 @@ class Metrics:
         decisions = self.scorer.decisions(scores)
         weights_or_none = None if (weights == 1).all() else weights
         self.rows += len(labels)
+        self.fully_summed += len(labels)
         self.errors += int(np.count_nonzero(decisions != labels))
         ranked = self._add_forecasts(scores, labels, weights) if self.scorer.has_probabilities else scores
         if classes == 2:
@@ -92,10 +95,7 @@ class Metrics:
         return replace(self, class_ranks=self._class_ranks().coarser(halvings + 2))
 
     def continues(self, start: Metrics) -> bool:
-        # A checkpoint of format 1 lacks the later sums.
-        lacks_forecasts = self.loss_sum > 0 and not self.forecast_sum
-        lacks_ranks = self.rows > 0 and len(self.scorer.classes) > 2 and self.class_ranks is None
-        return self.scorer.agrees_with(start.scorer) and not (lacks_forecasts or lacks_ranks)
+        return self.scorer.agrees_with(start.scorer)
 
     def merge(self, other: Metrics) -> Metrics:
         return Metrics(
@@ -111,6 +111,7 @@ class Metrics:
             self._class_ranks().merge(other._class_ranks()) if len(self.scorer.classes) > 2 else None,
             self.top,
             self.top_weight + other.top_weight,
+            self.fully_summed + other.fully_summed,
         )
 
     def confusion(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -161,6 +162,7 @@ class Residuals:
     target_absolute_sum: float = 0.0
     residual_sum: float = 0.0
     offset_gain: float = 0.0  # by how much adding the offset lowers the baseline's sum of squares
+    fully_summed: int = 0  # the rows in `residual_sum`, which a checkpoint of format 1 lacks
 
     def update(self, block: Block) -> None:
         self.add(self.scorer.scores(block), block.target, block.weights, block.offset)
@@ -180,6 +182,7 @@ class Residuals:
             target_absolute_sum=float(np.abs(target if offset is None else target - offset) @ weights),
             residual_sum=float(residuals @ weights),
             offset_gain=0.0 if offset is None else float(offset * (2 * target - offset) @ weights),
+            fully_summed=len(truth),
         )
         vars(self).update(vars(self.merge(added)))
 
@@ -187,8 +190,7 @@ class Residuals:
         return replace(self)
 
     def continues(self, start: Residuals) -> bool:
-        # A checkpoint of format 1 lacks the sum of the residuals.
-        return self.scorer.agrees_with(start.scorer) and bool(self.residual_sum or not self.square_sum)
+        return self.scorer.agrees_with(start.scorer)
 
     def merge(self, other: Residuals) -> Residuals:
         weight = self.weight + other.weight
@@ -205,6 +207,7 @@ class Residuals:
             self.target_absolute_sum + other.target_absolute_sum,
             self.residual_sum + other.residual_sum,
             self.offset_gain + other.offset_gain,
+            self.fully_summed + other.fully_summed,
         )
 
 

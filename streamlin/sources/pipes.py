@@ -66,7 +66,7 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
     if location == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("'-' reads standard input, but nothing is piped in. Pipe data in, or name a file.")
     with reported_as(f"{origin} cannot be read"):
-        raw = sys.stdin.buffer if location == "-" else open(location, "rb")  # noqa: SIM115
+        raw: Any = sys.stdin.buffer if location == "-" else open(location, "rb")  # noqa: SIM115
         live = LivePipe.of(raw) if read.live else None
         start = live.peek(formats.MAGIC_BYTES) if live else b""
         interruptible = _Interruptible(live.read1 if live else raw.read1)

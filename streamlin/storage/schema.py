@@ -46,7 +46,7 @@ RECORDS = {
     "metrics": (
         "metrics.sums:Metrics",
         "scorer rows errors loss_sum cells ranking strangers=unknown_labels brier_sum forecast_sum class_ranks top "
-        "top_weight",
+        "top_weight fully_summed",
     ),
     "model": (
         "model.fitted:Fitted",
@@ -78,7 +78,7 @@ RECORDS = {
     "residuals": (
         "metrics.sums:Residuals",
         "scorer rows weight square_sum absolute_sum target_mean target_square_sum target_absolute_sum residual_sum "
-        "offset_gain",
+        "offset_gain fully_summed",
     ),
     "rule": ("rules.tree:Comparison", "column operator value kind"),
     "compound rule": ("rules.tree:Compound", "operator parts"),
