@@ -53,6 +53,8 @@ def parse_rule(text: str, names: Sequence[str] = ()) -> Rule:
         raise UsageError(
             f"A rule may have {MAX_LENGTH:,} characters, and this has {len(text):,}. Mark the rows in a column instead."
         )
+    if re.search("[\ud800-\udfff]", text):
+        raise UsageError(f"The rule {text[: 3 * _CONTEXT]!r} holds bytes that are not text. Type it in UTF-8.")
     folded = {name.lower() for name in names}
     return _one_comparison(text.strip(), folded) or _Parser(text.strip(), folded).whole()
 

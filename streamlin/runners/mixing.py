@@ -72,9 +72,8 @@ class MixingOrder:
     def of(cls, splits: Sequence[Split], layout: Layout, shuffle: bool, seed: int, strata: int | None = None) -> Self:
         """`seed` should differ from pass to pass."""
         strata, small = strata or most_strata(layout), small_rows(layout)
-        stratum_rows = min(
-            max(min(_BUFFER_CELLS // max(layout.cost.kept, 1), _MOST_ROWS) // strata, _STRATUM_ROWS[0]), _STRATUM_ROWS[1]
-        )
+        most_rows = min(_BUFFER_CELLS // max(layout.cost.kept, 1), _MOST_ROWS)
+        stratum_rows = min(max(most_rows // strata, _STRATUM_ROWS[0]), _STRATUM_ROWS[1])
         batch_rows = 1 << round(math.log2(stratum_rows))
         buffer_rows, rows = strata * batch_rows, total_rows(splits)
         if rows is not None and rows <= small:

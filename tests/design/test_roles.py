@@ -170,7 +170,7 @@ def test_a_rule_holds_for_the_right_rows(values, rule, holds):
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        ("x = 1", "not a rule"),
+        ("x => 1", "cannot be read at character 4"),
         ("x > high", "needs quotes"),
         ("x > 'high'", "compare it with a number"),
         ("city > 3", "compare it with a quoted string"),
