@@ -51,6 +51,13 @@ def test_two_stray_quotes_swallow_no_rows(apart):
     assert len(values(opened(text, quote='"'))["item"]) == 60 - apart
 
 
+def test_a_message_with_one_comma_may_end_in_a_line_break():
+    messages = ["hello", "well, thanks", "my card, it is lost\n", "help", "where is it", "bye"]
+    text = io.StringIO()
+    csv.writer(text).writerows([("message", "label"), *((message, "card") for message in messages)])
+    assert values(opened(text.getvalue()))["message"] == messages
+
+
 def test_an_address_of_several_lines_is_one_cell():
     address = "Flat 2, Elm Road\nLeeds, LS1 4AB"
     assert values(opened("n,address,y\n" + f'1,"{address}",0\n' * 5))["address"] == [address] * 5

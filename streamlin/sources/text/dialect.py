@@ -145,8 +145,12 @@ class Dialect:
     def refuse_swallowed_rows(self, segment: Segment, numeric: Sequence[bool]) -> None:
         """Refuse a quoted cell whose lines are rows of the table, as they are between two stray quotes.
 
-        `numeric` tells for each column whether it holds numbers, which is most of the evidence.
+        `numeric` tells for each column whether it holds numbers, which is most of the evidence. Without it, any
+        line with a comma looks like a row, so quotes that guard a separator elsewhere are taken at their word.
         """
+        guarding = r"(?<![^{sep}\r\n]){quote}[^{quote}{sep}\r\n]*+{sep}[^{quote}\r\n]*+{quote}[{sep}\r\n]"
+        if not any(numeric) and self._compile(guarding).search(segment.data):
+            return
         text = r"(?>{in_line}(?=[{sep}\r\n])|[^{sep}\r\n]*+)"
         # Without two letters in a row, unless it is as short as NULL.
         number = r"(?=(?:(?![a-zA-Z]{{2}})[^{sep}\r\n])*+[{sep}\r\n]|[^{sep}\r\n ]{{2,4}}[{sep}\r\n])" + text
