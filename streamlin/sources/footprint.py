@@ -33,7 +33,8 @@ def file_split(split: Split) -> FileSplit | None:
 def bulk_bytes(split: Split, columns: Sequence[str], batch_rows: int) -> int:
     """What a reader of these columns holds of the file under this split, if there is one."""
     while isinstance(split, WrappedSplit):
-        split, columns = split.inner, split.stored_columns(columns)
+        columns = split.stored_columns(columns)
+        split = split.inner
     return split.bulk_bytes(columns, batch_rows) if isinstance(split, FileSplit) else 0
 
 

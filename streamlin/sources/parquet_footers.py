@@ -31,7 +31,7 @@ class Footer:
     places: dict[str, list[int]]  # of each column's chunks in a row group
     texts: dict[str, int]  # the place of each column of plain strings or bytes
     ragged: frozenset[str]  # the columns of tags and maps
-    # For the chunks of strings at each place, the mean and the greatest length of their dictionaries' entries, once they are known.
+    # By place, the mean and the greatest length of the strings in a column's dictionaries, once they are known.
     entry_lengths: dict[int, tuple[float, int]] = field(default_factory=dict)
 
     def places_of(self, names: Iterable[str]) -> list[int]:

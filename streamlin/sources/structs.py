@@ -72,6 +72,7 @@ def flat_schema(stored: pa.Schema) -> pa.Schema:
 
 def leaf_batch(batch: pa.RecordBatch, leaves: Sequence[Leaf]) -> pa.RecordBatch:
     """These columns of a nested batch. A field is null wherever a struct above it is."""
+    arrays: dict[tuple[str, ...], pa.Array]
     arrays = {(name,): column for name, column in zip(batch.schema.names, batch.columns, strict=True)}
 
     def array_at(path: tuple[str, ...]) -> pa.Array:

@@ -218,3 +218,23 @@ def test_a_key_with_the_name_of_a_field(given):
 def test_options_of_csv_are_refused(given):
     with pytest.raises(UsageError, match="--decimal does not apply"):
         values(given([{"a": 1}]), decimal=",")
+
+
+def test_quoted_amounts_are_numbers_and_quoted_codes_are_text(given, monkeypatch):
+    monkeypatch.setattr(json_lines, "_SURVEYED_LINES", 40)
+    monkeypatch.setattr(feed, "FIRST_SEGMENT_BYTES", 4000)
+    found = values(given([{"price": f"{row}.50", "zip": str(10_000 + row), "version": "3.10"} for row in range(40)]))
+    assert [column[1] for column in found.values()] == [1.5, "10001", "3.10"]
+
+
+def test_a_map_may_have_the_key_of_a_column_that_is_read_as_text(given):
+    records = [{"id": 2**63 + row, "m": {"id": 1} | {f"w{row}.{n}": n for n in range(12)}} for row in range(40)]
+    assert values(given(records))["m"] == [list(each["m"].items()) for each in records]
+
+
+def test_a_model_decides_whether_an_object_is_a_struct_or_a_map(given):
+    records = [{"m": {"a": row} | {f"w{row}.{n}": n for n in range(12)}} for row in range(40)]
+    as_struct = open_source(given(records)).with_kinds({"m.a": "number"})
+    assert read_all(as_struct, ["m.a"]) == {"m.a": list(range(40))}
+    as_map = open_source(given([{"m": {"a": 1}}, {}])).with_kinds({"m": "map"})
+    assert read_all(as_map) == {"m": [[("a", 1)], None]}

@@ -18,7 +18,7 @@ from streamlin.sources.text import dates
 from streamlin.sources.text.cells import BadCell, ColumnFormat, Spelling
 from streamlin.sources.text.compute import nulled, strings
 from streamlin.sources.text.json_keys import Key, Number, Path, form_of, spelt
-from streamlin.sources.text.shapes import profiles_of
+from streamlin.sources.text.shapes import Shape, profiles_of
 
 # "pairs" is a map that is written as a list of keys and values. "other" is offered as JSON, and makes no feature.
 Sort = Literal["scalar", "list", "map", "pairs", "spark", "other"]
@@ -27,6 +27,7 @@ _NUMBERS = pa.list_(pa.float64())
 _SPARK_TYPE = pa.struct({"type": pa.int64(), "size": pa.int64(), "indices": _NUMBERS, "values": _NUMBERS})
 _PAIRS_TYPE = pa.list_(pa.struct({"key": pa.string(), "value": pa.float64()}))
 _ID_DIGITS = 16
+_MOST_QUOTED_CODES = 20
 _FORM_NAMES = {"bool": "true or false", "text": "text", "list": "a list", "object": "an object"}
 
 
@@ -115,8 +116,9 @@ def _scalar_type(key: Key, kind: Kind | None, read: ReadOptions, seen_all: bool)
         return _number_type(key), None
     (profile,) = profiles_of(pa.Table.from_arrays([strings(key.sample)], [""]), read)
     found = kind if kind in ("number", "bool", "time") else profile.kind()
-    # Quotes say that "12" is text, unless the key holds bare numbers too.
-    if kind is None and forms == {"text"} and found != "time":
+    # Quotes say that "12" is a code, but many programs also quote amounts such as "19.99".
+    amounts = found == "number" and profile.counts()[Shape.REAL] and len(set(key.sample)) > _MOST_QUOTED_CODES
+    if kind is None and forms == {"text"} and found != "time" and not amounts:
         return pa.string(), None
     date_format = read.date_format if found == "time" and not profile.is_iso() else None
     return dates.type_of(date_format) if date_format else profile.type_as(found or "number"), date_format

@@ -84,10 +84,10 @@ class Key:
             self.map_values = Key({form: None for key in self.fields.values() for form in key.forms})
             self.fields = {}
 
-    def find_maps(self, structs: Collection[Path] = (), path: Path = ()) -> None:
+    def find_maps(self, structs: Collection[str] = (), path: Path = ()) -> None:
         """Turn the objects below this one whose keys are data into maps, except those that must stay `structs`."""
         for name, key in self.fields.items():
-            if (*path, name) not in structs and key._has_open_keys():
+            if ".".join((*path, name)) not in structs and key._has_open_keys():
                 key.become_map()
             key.find_maps(structs, (*path, name))
         if self.elements:
@@ -100,12 +100,6 @@ class Key:
         if all(key.is_numeric for key in self.fields.values()):
             return has_open_keys(*counts)
         return has_open_keys(*counts, _MOST_OPTIONAL_KEYS)
-
-    def below(self, path: Path = ()) -> Iterator[tuple[Path, "Key"]]:
-        """Each key within this one's objects, before those within its own."""
-        for name, key in self.fields.items():
-            yield (*path, name), key
-            yield from key.below((*path, name))
 
     def named(self, name: str, path: Path = ()) -> Iterator[tuple[Path, "Key"]]:
         """The keys with this full name. A dot may join two keys, or be part of one."""

@@ -5,7 +5,7 @@ data that a model scores, are surveyed only at their start.
 """
 
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -59,6 +59,8 @@ class Survey:
     """What some files were found to hold."""
 
     read: ReadOptions
+    feeds: Sequence[Feed]
+    structs: frozenset[str] = frozenset()  # the objects whose fields are wanted, however many they have
     root: Key = field(default_factory=Key)
     lines: int = 0
     bad_rows: int = 0
@@ -67,7 +69,21 @@ class Survey:
     late_columns: dict[str, None] = field(default_factory=dict)
     _parser: QuickParser = field(default=QuickParser.of(Key()), init=False)
 
-    def add(self, feed: Feed) -> None:
+    def __post_init__(self) -> None:
+        for feed in self.feeds:
+            self._add(feed)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Each split takes the survey to its worker, but needs only its own feed."""
+        return {**self.__dict__, "feeds": ()}
+
+    def with_structs(self, names: Iterable[str]) -> "Survey":
+        """This survey, or a new one if it took for a map an object of which these names are fields."""
+        structs = self.structs.union(*map(parents_of, names))
+        mistaken = any(key.map_values for name in structs for _, key in self.root.named(name))
+        return Survey(self.read, self.feeds, structs) if mistaken else self
+
+    def _add(self, feed: Feed) -> None:
         to_the_end = not (feed.once or self.read.scoring)
         if not to_the_end and self.lines >= _SURVEYED_LINES:
             self.seen_all = False
@@ -90,7 +106,7 @@ class Survey:
         self.bad_rows += bad_rows
         for record in records:
             self.root.learn(record.value)
-        self.root.find_maps()
+        self.root.find_maps(self.structs)
         check_width(len(self.root.fields), origin)
         self._parser = QuickParser.of(self.root)
         return len(records)
@@ -112,7 +128,7 @@ class _Columns:
     def with_kinds(self, kinds: Mapping[str, Kind]) -> "_Columns":
         wanted = {**self.kinds, **kinds}
         if not self._derived or self._derived[0].kinds != wanted:
-            self._derived[:] = [_Columns(self.survey, wanted)]
+            self._derived[:] = [_Columns(self.survey.with_structs(wanted), wanted)]
         return self._derived[0]
 
     @cached_property
@@ -143,10 +159,6 @@ class _Columns:
         """The columns that are wanted and that no line has had. A name in another letter case is not absent."""
         taken = {each.lower() for name in self.known for each in (name, *parents_of(name))}
         absent = [name for name in self.kinds if name.lower() not in taken and self.kinds[name] != "sparse"]
-        for name in absent:
-            for parent in parents_of(name):
-                if parent in self.known and self.known[parent].type == pa.json_():
-                    raise DataError(f"The key {parent!r} has too many different keys for {name!r} to be read from it.")
         # Data that has none of them is the wrong data.
         if len(absent) == len(self.kinds) and (self.survey.seen_all or self.survey.lines >= _TELLING_LINES):
             return {}
@@ -252,8 +264,7 @@ class _Reader:
             self.root.learn(record.value)
         for name, column in self._wanted.items():
             self._wanted[name] = self._updated(column)
-        paths = (column.path for column in self._found().values())
-        self.root.find_maps({path[:depth] for path in paths for depth in range(len(path) + 1)})
+        self.root.find_maps({each for name in self._wanted for each in (name, *parents_of(name))})
         known = self._columns.schema.names
         late = dict.fromkeys(".".join(path) for path, _ in column_keys(self.root, self._columns.kinds))
         self._survey.late_columns.update({name: None for name in late if name not in known})
@@ -266,13 +277,14 @@ class _Reader:
         if len(keys) > 1 and not clashed:
             problem = f"{shown(column.name)} is both a key and a field of the object {shown(keys[-1][0][0])}"
             raise ColumnError(f"{self._origin}: {problem}. Rename one.", column.name)
-        if not keys or not (column.name in self._awaited or pa.types.is_null(column.type)):
+        untyped = column.sort == "scalar" and pa.types.is_null(column.type)
+        if not keys or not (untyped or column.name in self._awaited):
             return column
         self._awaited.discard(column.name)
         path, key = keys[0]
         if self._columns.kinds.get(column.name) == "map" and key.form == "object":
             key.become_map()
-        return self._columns.column_at(path, key) if pa.types.is_null(column.type) else replace(column, path=path)
+        return self._columns.column_at(path, key) if untyped else replace(column, path=path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -315,14 +327,13 @@ def open_json_lines(feeds: Sequence[Feed], read: ReadOptions) -> list[Source]:
             flag = "no-header" if read.header is False and name == "header" else name.replace("_", "-")
             raise UsageError(f"--{flag} does not apply to {feeds[0].origin}, which is JSON Lines. Leave it out.")
     remembered = read.with_remembered()
-    survey = Survey(replace(read, na=remembered.na, date_format=remembered.date_format))
     for feed in feeds:
         if _ARRAY.match(feed.opening()):
             raise DataError(
                 f"{feed.origin} is JSON, but an array and not JSON Lines, which has one object on each line. "
                 "`jq -c '.[]'` turns an array of objects into that."
             )
-        survey.add(feed)
+    survey = Survey(replace(read, na=remembered.na, date_format=remembered.date_format), feeds)
     if not survey.lines:
         raise DataError(f"{feeds[0].origin} has no line that is a JSON object.")
     columns = _Columns(survey, {})

@@ -7,9 +7,8 @@ what is new in it, or which line is bad.
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -22,9 +21,11 @@ from streamlin.sources.text.feed import Segment, shown
 from streamlin.sources.text.json_keys import SCALAR_FORMS, Key, Number, Path
 
 _MOST_DEPTH = 64
-_STRING = rb'"(?:[^"\\\n]|\\.)*+"'
+_STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _UP_TO_NAN = re.compile(rb'((?:[^"N]++|' + _STRING + rb'|"|N(?!aN))*+)NaN')
 _ENTRY = re.compile(b"(" + _STRING + rb")[ \t]*:([^,\n]*+)")
+_BARE_VALUE = rb"(-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:[eE][-+]?\d++)?+|true|false)"
+_FLAT_OBJECT = rb'\{((?:[^{}"\n]++|' + _STRING + rb")*+)\}"
 _LEADING_SPACE = re.compile(rb"(?m)^\s+")
 # Half of a surrogate pair is what remains of an emoji that a logger cut through.
 _ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
@@ -99,25 +100,47 @@ def records_of(segment: Segment, origin: str, skip_bad_rows: bool) -> tuple[list
     return records, bad_rows
 
 
-@cache
-def _after_keys(names: frozenset[str], value: bytes) -> re.Pattern[bytes]:
-    """Within a string a quote follows a backslash, so this finds only keys."""
-    spellings = {json.dumps(name, ensure_ascii=escaped).encode() for name in names for escaped in (True, False)}
-    return re.compile(rb"([{,][ \t]*(?:" + b"|".join(map(re.escape, sorted(spellings))) + rb")[ \t]*:[ \t]*)" + value)
+def _patterns_for(data: bytes, name: str, value: bytes) -> Iterator[re.Pattern[bytes]]:
+    """Patterns for this key with such a value, one for each spelling that the data has.
+
+    Each begins with plain text, which is quick to find. Within a string, a quote would follow a backslash.
+    """
+    for spelling in sorted({json.dumps(name, ensure_ascii=escaped).encode() for escaped in (True, False)}):
+        if spelling in data:
+            key = re.escape(spelling)
+            yield re.compile(b"(" + key + rb"(?<!\\" + key + rb")[ \t]*+:[ \t]*+)" + value)
 
 
-def _with_quoted_values(data: bytes, names: frozenset[str]) -> bytes:
-    pattern = _after_keys(names, rb"(-?(?:0|[1-9]\d*+)(?:\.\d++)?+(?:[eE][-+]?\d++)?+|true|false)")
-    return pattern.sub(rb'\1"\2"', data)
+def _rejoined(parts: Sequence[bytes], before: bytes, values: Iterable[bytes], after: bytes) -> bytes:
+    """Undo a split at keys and their values, with these values between `before` and `after`."""
+    each = zip(parts[::3], parts[1::3], repeat(before), values, repeat(after), strict=False)
+    return b"".join(chain(chain.from_iterable(each), parts[-1:]))
 
 
-def _with_maps_as_lists(data: bytes, names: frozenset[str]) -> bytes:
-    """Arrow cannot parse a map, so each becomes a list of entries."""
-    parts = _after_keys(names, rb'\{((?:[^{}"\n]++|' + _STRING + rb")*+)\}").split(data)
-    if len(parts) == 1:
-        return data
-    bodies = _ENTRY.sub(rb'{"key":\1,"value":\2}', b"\n".join(parts[2::3])).split(b"\n")
-    return b"".join(chain(*zip(parts[::3], parts[1::3], repeat(b"["), bodies, repeat(b"]"), strict=False), parts[-1:]))
+def _with_quoted_values(data: bytes, name: str) -> bytes:
+    for pattern in _patterns_for(data, name, _BARE_VALUE):
+        parts = pattern.split(data)
+        data = _rejoined(parts, b'"', parts[2::3], b'"')
+    return data
+
+
+def _with_map_as_list(data: bytes, name: str) -> bytes:
+    """Arrow cannot parse a map, so it becomes a list of entries."""
+    for pattern in _patterns_for(data, name, _FLAT_OBJECT):
+        parts = pattern.split(data)
+        entries = _ENTRY.split(b"\n".join(parts[2::3]))
+        each = zip(
+            entries[::3],
+            repeat(b'{"key":'),
+            entries[1::3],
+            repeat(b',"value":'),
+            entries[2::3],
+            repeat(b"}"),
+            strict=False,
+        )
+        bodies = b"".join(chain(chain.from_iterable(each), entries[-1:]))
+        data = _rejoined(parts, b"[", bodies.split(b"\n"), b"]")
+    return data
 
 
 def _lines_of_objects(data: bytes) -> int | None:
@@ -162,10 +185,10 @@ class QuickParser:
                 return None
         if b"NaN" in data:  # as Python writes a missing float
             data = _UP_TO_NAN.sub(rb"\1null", data + b"NaN")[: -len(b"null")]
-        if self.maps:
-            data = _with_maps_as_lists(data, self.maps)
-        if self.quoted:
-            data = _with_quoted_values(data, self.quoted)
+        for name in sorted(self.maps):
+            data = _with_map_as_list(data, name)
+        for name in sorted(self.quoted):
+            data = _with_quoted_values(data, name)
         others = "error" if self.complete else "ignore"
         try:
             table = pj.read_json(
