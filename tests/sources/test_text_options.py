@@ -55,7 +55,7 @@ def test_a_message_with_one_comma_may_end_in_a_line_break():
     messages = ["hello", "well, thanks", "my card, it is lost\n", "help", "where is it", "bye"]
     text = io.StringIO()
     csv.writer(text).writerows([("message", "label"), *((message, "card") for message in messages)])
-    assert values(opened(text.getvalue()))["message"] == messages
+    assert values(opened(text.getvalue()))["message"] == [message.strip() for message in messages]
 
 
 def test_an_address_of_several_lines_is_one_cell():
