@@ -116,7 +116,8 @@ def test_an_evaluation_is_printed_beside_its_baseline():
     assert line_of(text, "accuracy") == ["accuracy", "0.8000", "0.4000"]
     assert line_of(text, "AUC") == ["AUC", "0.8333", "0.5000"]
     assert line_of(text, "yes") == ["yes", "0.7500", "1.0000", "3"]
-    assert [line.split() for line in text.splitlines()[-2:]] == [["no", "1", "1"], ["yes", "0", "3"]]
+    confusion = next(section for section in text.split("\n\n") if section.startswith("Confusion"))
+    assert [line.split() for line in confusion.splitlines()[-2:]] == [["no", "1", "1"], ["yes", "0", "3"]]
 
 
 @pytest.mark.parametrize(
