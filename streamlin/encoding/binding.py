@@ -40,7 +40,9 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
     labels = names.get(labels, labels)
     typed = source.with_kinds(roles, None if labels in features else labels)
     # A Trainer cannot tell a struct from a number while all its rows are null.
-    if structs := sorted(struct_names(typed.schema).intersection(features).difference(typed.schema.names)):
+    if structs := sorted(
+        n for n in struct_names(typed.schema) if features.get(n) == "number" and n not in typed.schema.names
+    ):
         typed = PaddedSource(typed, structs)
     names = found_in(typed)
     if absent := [name for name in kinds if name not in names]:

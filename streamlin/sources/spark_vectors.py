@@ -39,6 +39,14 @@ def _parts(column: pa.Array) -> dict[str, pa.Array]:
     return dict(zip((each.name for each in column.type), column.flatten(), strict=True))
 
 
+def completed(column: pa.Array) -> pa.Array:
+    """Dicts that are all dense vectors lack a size and indices, and get nulls for them."""
+    if {each.name for each in column.type} != {"type", "values"}:
+        return column
+    parts = _parts(column) | dict.fromkeys(("size", "indices"), pa.nulls(len(column)))
+    return pa.StructArray.from_arrays(list(parts.values()), list(parts), mask=column.is_null())
+
+
 def size_of(column: pa.Array) -> int | None:
     """The size of the first vector, if there is one."""
     if column.null_count == len(column):

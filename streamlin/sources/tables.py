@@ -14,6 +14,7 @@ from streamlin.sources.frames import table_of_frame
 from streamlin.sources.maps import column_of_maps, records_type, with_structs_as_maps
 from streamlin.sources.offering import offered
 from streamlin.sources.pandas_indexes import compare_indexes, indexes_of
+from streamlin.sources.spark_vectors import completed
 from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.vectors import library_of
 
@@ -74,15 +75,18 @@ class TableSource(Source):
         self.schema, self.splits = offered(table.schema, splits, self.name)
 
     def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
-        """A few dicts look like a struct, though the model knows them for a map."""
+        """A few dicts look like a struct, though the model knows them for a map or a vector."""
         maps = [name for name, kind in kinds.items() if kind == "map"]
         table = self.table
-        for place, field in enumerate(table.schema if maps and table.num_rows else ()):
-            if pa.types.is_struct(field.type):
-                column = pa.chunked_array(
-                    [with_structs_as_maps(each, field.name, maps) for each in table[place].chunks]
-                )
-                table = table.set_column(place, field.with_type(column.type), column)
+        for place, kind in enumerate(table.schema.types if table.num_rows else ()):
+            if not pa.types.is_struct(kind):
+                continue
+            field = table.field(place)
+            chunks = [with_structs_as_maps(chunk, field.name, maps) for chunk in table[place].chunks]
+            if kinds.get(field.name) == "vector":
+                chunks = list(map(completed, chunks))
+            if chunks[0].type != kind:
+                table = table.set_column(place, field.with_type(chunks[0].type), pa.chunked_array(chunks))
         return with_null_fields(self if table is self.table else TableSource(table), kinds)
 
     def fingerprint(self) -> str:

@@ -203,3 +203,13 @@ def test_sparse_columns_of_pandas_stay_sparse():
     found = read_all(source, batch_rows=4096)
     for name, expected in columns.items():
         np.testing.assert_array_equal(np.array(found[name], float), expected)
+
+
+def test_one_dict_is_scored_as_the_map_or_vector_that_the_model_knows():
+    rows = [
+        {"m": {f"w{row}": 1.0, "all": row % 5}, "v": {"type": 1, "values": [row % 3, 0.5 * row]}, "y": row % 2}
+        for row in range(70)
+    ]
+    rows[1]["v"] = sparse(2, [1], [3.0])
+    model = streamlin.fit(rows, target="y", alpha=1.0)
+    np.testing.assert_allclose(model.predict_proba(rows[8]), model.predict_proba(rows)[[8]])
