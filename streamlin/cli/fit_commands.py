@@ -34,7 +34,7 @@ _CONFIG = option("--config", "FILE.toml", "Take options from this file, by their
 def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> None:
     """Train a model, print a summary and save it.
 
-    DATA is Parquet, Arrow, CSV or LIBSVM: files, folders, globs or URIs, or - for standard input.
+    DATA is Parquet, Arrow, CSV, JSON Lines or LIBSVM: files, folders, globs or URIs, or - for standard input.
     """
     keywords = _configured(keywords)
     options, run = take(FitOptions, keywords), take(RunOptions, keywords)
