@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamlin.learners.terms.auto.bases import Basis
+from streamlin.learners.terms.auto.bases import Basis, DenseBasis
 from streamlin.learners.terms.auto.response import Response
 
 _VARIANCES = np.geomspace(1e-7, 30, 40)
-_BACKTRACKS, _NEWTON_STEPS = 8, 6
+_BACKTRACKS, _NEWTON_STEPS = 8, 8
 
 
 class Proposal(NamedTuple):
@@ -31,6 +31,7 @@ class Proposal(NamedTuple):
 class Effect(NamedTuple):
     basis: Basis
     coefficients: np.ndarray | None = None  # None stands for zeros
+    variance: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +71,26 @@ class AdditiveModel:
         for _ in range(_NEWTON_STEPS):
             proposal = model.propose(model.effects[index])
             model, gain = model._stepped(index, proposal)
-            if gain < max(0.02 * (self.loss - model.loss), 0.1):
+            if gain < 0.1:
                 break
         gain = self.loss - model.loss - _penalty(model.effects[index].coefficients, proposal.variance)
         return model, gain / self.response.excess_noise(model.scores, model.scores - self.scores) - proposal.complexity
+
+    def without_line(self, term: str) -> tuple[Self, float]:
+        """Return the model without the straight line of a number, and the evidence for that line."""
+        for index, (basis, coefficients, variance) in enumerate(self.effects):
+            if isinstance(basis, DenseBasis) and coefficients is not None and term in basis.members:
+                member = basis.members[term]
+                feature, slopes = basis.feature(member), coefficients[:, 0, member]
+                others = np.where(np.arange(coefficients.shape[2]) == member, 0, coefficients)
+                model = self._with(index, Effect(basis.without(member), others, variance), -np.outer(slopes, feature))
+                complexity = float(np.log1p(variance * (self._derivatives[1] @ feature**2)).sum()) / 2
+                return model, model.loss - self.loss - _penalty(slopes, variance) - complexity
+        return self, 0.0
+
+    def _with(self, index: int, effect: Effect, change: np.ndarray) -> Self:
+        effects = (*self.effects[:index], effect, *self.effects[index + 1 :])
+        return replace(self, effects=effects, scores=self.scores + change)
 
     def refitted(self, most_sweeps: int, tolerance: float) -> Self:
         """Update each effect in turn, and go on with those whose last step gained more than the tolerance."""
@@ -94,7 +111,7 @@ class AdditiveModel:
 
         A whole step overshoots where classes compete, where one is rare, and where a basis ignores correlations.
         """
-        basis, start = self.effects[index]
+        basis, start, _ = self.effects[index]
         start = np.zeros_like(proposal.coefficients) if start is None else start
         step, variance = proposal.coefficients - start, proposal.variance
         change = basis.scores(step)
@@ -102,9 +119,8 @@ class AdditiveModel:
         bend = self.response.bend(*self._derivatives, change) + 2 * _penalty(step, variance)
         length = min(float(-slope / bend), 1.0) if bend > 0 else 0.0
         for _ in range(_BACKTRACKS):
-            effect = Effect(basis, start + length * step)
-            effects = (*self.effects[:index], effect, *self.effects[index + 1 :])
-            model = replace(self, effects=effects, scores=self.scores + length * change)
+            effect = Effect(basis, start + length * step, variance)
+            model = self._with(index, effect, length * change)
             gain = self.loss - model.loss + _penalty(start, variance) - _penalty(effect.coefficients, variance)
             if gain >= -1e-9 * self.loss:
                 return model, gain

@@ -6,6 +6,7 @@ Hessian has a block for each output and group.
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple, Protocol
@@ -20,6 +21,7 @@ from streamlin.kernels import screening
 _MOST_DIRECTIONS = 128
 # The constant's prior is this many times as wide as that of a standardised number.
 _CONSTANT_WIDTH = 10.0
+_KNOWN_RIDGE = 1.0
 _NO_AXIS = np.zeros(0, np.int32), np.zeros(0)
 
 
@@ -40,9 +42,15 @@ class Axis(NamedTuple):
 
 
 class GridBasis:
-    """For each level a constant, a curve or a surface, as there are no axes, one or two."""
+    """For each level a constant, a curve or a surface, as there are no axes, one or two.
 
-    def __init__(self, levels: np.ndarray, count: int, axes: Sequence[Axis]) -> None:
+    What the model's other terms can do already is taken out of its features, under the curvatures of the first call
+    for derivatives. Otherwise a product would pay for freedom that it does not add.
+    """
+
+    def __init__(self, levels: np.ndarray, count: int, axes: Sequence[Axis], known: np.ndarray | None = None) -> None:
+        """Each column of `known` has the heights of a function that the model can fit for each level already."""
+        self._known = known
         self._count = count
         places = [*(axis[:2] for axis in axes), _NO_AXIS, _NO_AXIS]
         self._arrays = levels, *places[0], *places[1], len(axes[-1].root) if axes else 0
@@ -62,24 +70,42 @@ class GridBasis:
         if self._points == 1:
             return gradient, upper
         hessian = upper + np.triu(upper, 1).swapaxes(-1, -2)
-        return gradient @ self._root, self._root.T @ hessian @ self._root
+        if self._known is not None:
+            self._root, self._known = _orthogonal(self._root, self._known, hessian), None
+        return (gradient[..., None, :] @ self._root)[..., 0, :], self._root.swapaxes(-1, -2) @ hessian @ self._root
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
         scores = np.empty((len(coefficients), len(self._arrays[0])))
-        for heights, out in zip(coefficients @ self._root.T, scores, strict=True):
+        for heights, out in zip((self._root @ coefficients[..., None])[..., 0], scores, strict=True):
             screening.grid_scores(*self._arrays, heights, out)
         return scores
+
+
+def _orthogonal(root: np.ndarray, known: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """Return for each output and level what is left of the root's columns after a ridge regression on the known."""
+    cross = known.T @ hessian
+    return root - known @ np.linalg.solve(cross @ known + _KNOWN_RIDGE * np.eye(known.shape[1]), cross @ root)
 
 
 class DenseBasis:
     """A constant and some standardised numbers, in one group, since backfitting is slow where numbers correlate."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, terms: Sequence[str]) -> None:
+        """`terms` names the term of each of the block's dense columns."""
+        self.members = {term: member for member, term in enumerate(terms, 1)}
         self._block = replace(block, tail=Tail.empty(len(block)))
         weights, self._centre = self._block.observed()
         spread = np.sqrt(self._block.spread(self._centre)[1] / np.where(weights > 0, weights, 1))
         varies = spread > 1e-12 * np.abs(self._centre)
         self._scales = np.concatenate([[_CONSTANT_WIDTH], varies / np.where(varies, spread, 1)])
+
+    def without(self, member: int) -> "DenseBasis":
+        basis = copy(self)
+        basis._scales = np.where(np.arange(len(self._scales)) == member, 0, self._scales)
+        return basis
+
+    def feature(self, member: int) -> np.ndarray:
+        return np.nan_to_num((self._block.columns[member - 1] - self._centre[member - 1]) * self._scales[member])
 
     def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         width = len(self._scales)

@@ -19,7 +19,7 @@ from streamlin.terms.primitives import CalendarPart, Column, Days, Expression
 _CURVE_KNOTS = (4, 8, 16, 32, 64, 128)
 _FACTOR_KNOTS = (3, 6, 12, 32)
 # Screening uses the knots at these places in the two lists.
-_FIRST_CURVE, _FIRST_FACTOR = 2, 1
+_FIRST_CURVE, _FIRST_FACTOR = 1, 1
 # A category with more levels takes part in products with its commonest levels alone.
 _LISTED_LEVELS, _KEPT_LEVELS = 200, 24
 # The pairs of knots in one surface.
@@ -42,11 +42,27 @@ class Margin:
     column: Column
     resolutions: Sequence[Callable[[], Coded]]  # from coarse to fine
     first: int = 0  # the resolution that screening uses
+    is_discrete: bool = False  # its finest resolution has a knot at every value
 
     @cached_property
     def screened(self) -> Coded:
-        """Only this resolution is kept, since each takes memory for every row."""
-        return self.resolutions[self.first]()
+        return self.resolutions[self.first]() if self.first else self.coarsest
+
+    @cached_property
+    def coarsest(self) -> Coded:
+        return self.resolutions[0]()
+
+    @cached_property
+    def finest(self) -> Coded:
+        return self.resolutions[-1]()
+
+    def coded(self, resolution: int) -> Coded:
+        """Only the resolutions that screening uses are kept, since each takes memory for every row."""
+        if resolution == 0:
+            return self.coarsest
+        if resolution == self.first:
+            return self.screened
+        return self.finest if resolution == len(self.resolutions) - 1 else self.resolutions[resolution]()
 
     @cached_property
     def is_curve(self) -> bool:
@@ -60,7 +76,17 @@ class Candidate:
 
     @classmethod
     def of(cls, *margins: Margin) -> "Candidate":
-        return cls(margins, tuple(margin.first for margin in margins))
+        """A number with few values is screened with a knot at each, since it may be a code, or a day of the month."""
+        resolutions = [margin.first for margin in margins]
+        curves = [index for index, margin in enumerate(margins) if margin.is_curve]
+        if len(margins) == 2 and len(curves) == 1 and margins[curves[0]].is_discrete:
+            if margins[1 - curves[0]].screened.count <= _KEPT_LEVELS:
+                resolutions[curves[0]] = len(margins[curves[0]].resolutions) - 1
+        return cls(margins, tuple(resolutions))
+
+    def times(self, margin: Margin) -> "Candidate":
+        """A third factor multiplies the cells, so it comes at its coarsest."""
+        return Candidate((*self.margins, margin), (*self.resolutions, 0))
 
     def neighbours(self) -> Iterator["Candidate"]:
         """Yield the same term with one margin at each of its other resolutions."""
@@ -77,10 +103,7 @@ class Candidate:
 
     def built(self, most_cells: int) -> tuple[Term, GridBasis, int] | None:
         """Return the term, its features on the sample and their number, unless they are more than `most_cells`."""
-        factors = [
-            margin.screened if resolution == margin.first else margin.resolutions[resolution]()
-            for margin, resolution in zip(self.margins, self.resolutions, strict=True)
-        ]
+        factors = list(map(Margin.coded, self.margins, self.resolutions))
         axes = [factor.axis for factor in factors if factor.axis]
         points = math.prod(len(axis.root) for axis in axes)
         # Not every combination of levels occurs, but their sums are laid out as if all did.
@@ -91,10 +114,20 @@ class Candidate:
             # The shift spreads a sign bit, so that the level is −1 where either is.
             levels = levels * np.int32(factor.count) + factor.levels | (levels | factor.levels) >> 31
             count *= factor.count
-        basis = GridBasis(levels, count, axes)
+        basis = GridBasis(levels, count, axes, _lower_orders(len(factors), axes))
         cells = basis.cells() if count > 1 else points
         term = Product(tuple(factor.term for factor in factors)) if len(factors) > 1 else factors[0].term
         return (term, basis, cells) if 0 < cells <= most_cells else None
+
+
+def _lower_orders(factors: int, axes: Sequence[Axis]) -> np.ndarray | None:
+    """Return the main effects that lie within a pair's grid: both curves of a surface, or a level's constant."""
+    if factors != 2 or not axes:
+        return None
+    if len(axes) == 1:
+        return np.ones((len(axes[0].root), 1))
+    first, second = (len(axis.root) for axis in axes)
+    return np.hstack([np.kron(np.eye(first), np.ones((second, 1))), np.kron(np.ones((first, 1)), np.eye(second))])
 
 
 def margins_of(term: Term, sample: RowSample) -> tuple[list[Margin], list[Margin]]:
@@ -142,7 +175,7 @@ def _curves(expression: Expression, column: Column, sample: RowSample, alone: bo
     knots = sorted({min(count, distinct) for count in (_CURVE_KNOTS if alone else _FACTOR_KNOTS)})
     curves = [Curve(expression, count).fitted(known) for count in knots]
     first = min(_FIRST_CURVE if alone else _FIRST_FACTOR, len(knots) - 1)
-    return [Margin(column, [partial(_hats, curve, sample, alone) for curve in curves], first)]
+    return [Margin(column, [partial(_hats, curve, sample, alone) for curve in curves], first, knots[-1] == distinct)]
 
 
 def _hats(curve: Curve, sample: RowSample, alone: bool) -> Coded:

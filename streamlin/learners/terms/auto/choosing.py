@@ -13,8 +13,8 @@ from streamlin.options import FitOptions
 from streamlin.terms import Curve, Product, Term
 from streamlin.thread_pool import ThreadPool
 
-_MOST_CELLS = 2000
-_MOST_PRODUCTS, _ROUNDS = 40, 3
+_MOST_CELLS = 1880
+_ROUNDS = (3, 12, 12, 12)
 # A round screens as many candidates as take this many visits to a score. A candidate's algebra counts as some more.
 _VISITS, _ALGEBRA = 2e8, 20_000
 
@@ -31,8 +31,9 @@ def chosen_terms(terms: tuple[Term, ...], sample: RowSample, options: FitOptions
     with ThreadPool(threads) as pool:
         search = Search(model, pool, _MOST_CELLS, 0.0 if is_smoothed else response.outputs / 2)
         search.refit()
-        added = _add_curves(search, curves)
+        added = _add_curves(search, [margin for margin in curves if margin.column.kind == "number"])
         added += _add_products(search, sides, terms, most_candidates)
+        added += _add_curves(search, [margin for margin in curves if margin.column.kind != "number"])
     return _with_added(terms, [offer.term for offer in added])
 
 
@@ -47,10 +48,10 @@ def _margins(terms: Sequence[Term], sample: RowSample) -> tuple[list[Margin], li
 
 def _add_curves(search: Search, curves: list[Margin]) -> list[Offer]:
     added: list[Offer] = []
-    for _ in range(4):
+    for _ in range(2):
         taken = {offer.candidate.margins[0] for offer in added}
         offers = search.screen([Candidate.of(margin) for margin in curves if margin not in taken])
-        if not (more := search.add_best(offers, len(curves), len(added), len(curves))):
+        if not (more := search.replace_lines(offers, len(curves), len(added))):
             break
         added += more
         search.refit()
@@ -62,13 +63,11 @@ def _add_products(search: Search, sides: list[Margin], terms: Sequence[Term], mo
     rivals = len(pairs)
     added: list[Offer] = []
     candidates = pairs
-    for round_number in range(_ROUNDS):
+    for round_number, most in enumerate(_ROUNDS):
         if round_number:
             search.refit()
         offers = search.screen(candidates)
-        more = search.add_best(
-            offers, rivals, len(added), (_MOST_PRODUCTS - len(added)) // (2 if round_number < _ROUNDS - 1 else 1)
-        )
+        more = search.add_best(offers, rivals, len(added), most)
         if not more:
             break
         added += more
@@ -90,7 +89,7 @@ def _triples(pairs: Sequence[Offer], sides: list[Margin]) -> Iterator[Candidate]
         if len(margins) == 2:
             for side in sides:
                 if side not in margins and not (side.is_curve and all(each.is_curve for each in margins)):
-                    yield Candidate.of(*margins, side)
+                    yield offer.candidate.times(side)
 
 
 def _with_added(terms: Sequence[Term], added: Sequence[Term]) -> tuple[Term, ...]:

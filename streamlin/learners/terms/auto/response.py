@@ -13,6 +13,7 @@ from streamlin import losses
 
 # Of the target's variance. Below this, what is left of an exact fit is only the backfitting's own error.
 _LEAST_NOISE = 1e-5
+_MISTAKE_CURVATURE = 0.1
 
 
 class Response(Protocol):
@@ -52,6 +53,10 @@ class Classes:
         """The weight of each row, in the place of its class."""
         return (self.labels == np.arange(self.count)[-self.outputs :, None]) * self.weights
 
+    @cached_property
+    def _curvature_floor(self) -> np.ndarray:
+        return _MISTAKE_CURVATURE / np.maximum(self.weights, 1e-100)
+
     def null_scores(self) -> np.ndarray:
         logs = np.log(np.bincount(self.labels, self.weights))
         scores = np.repeat((logs - logs[0])[-self.outputs :, None], len(self.labels), axis=1)
@@ -63,7 +68,9 @@ class Classes:
     def derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shares = losses.probabilities(scores)[-self.outputs :]
         expected = shares * self.weights
-        return expected - self._observed, expected * (1 - shares)
+        residuals = expected - self._observed
+        # A confident mistake has next to no curvature, so a quadratic would promise to gain more than its whole loss.
+        return residuals, np.maximum(expected * (1 - shares), residuals**2 * self._curvature_floor)
 
     def bend(self, residuals: np.ndarray, curvatures: np.ndarray, change: np.ndarray) -> float:
         if self.outputs == 1:

@@ -59,8 +59,9 @@ def bases_of(terms: tuple[Term, ...], sample: RowSample) -> list[Basis]:
     """Return the features of terms of any kind: the dense ones together, and the sparse ones term by term."""
     block = _encoded(tuple(term for term in terms if term.dense_width), sample)
     columns = list(block.columns)
-    starts = range(0, max(len(columns), 1), _DENSE_GROUP)
-    bases: list[Basis] = [DenseBasis(replace(block, columns=columns[start : start + _DENSE_GROUP])) for start in starts]
+    names = [term.name for term in terms for _ in range(term.dense_width)]
+    groups = [slice(start, start + _DENSE_GROUP) for start in range(0, max(len(columns), 1), _DENSE_GROUP)]
+    bases: list[Basis] = [DenseBasis(replace(block, columns=columns[group]), names[group]) for group in groups]
     tails = chain([block.tail], (_encoded((term,), sample).tail for term in terms if not term.dense_width))
     return bases + [SparseBasis.of(tail) for tail in tails if tail.entries]
 

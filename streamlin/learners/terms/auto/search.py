@@ -15,6 +15,8 @@ from streamlin.thread_pool import ThreadPool
 # each value that it adds to a row, and for each of its features.
 _ENTRY_PRICE, _CELL_PRICE = 2e-4, 2e-6
 _SWEEPS = 6
+# A round ends when so many offers in a row have failed their trial.
+_PATIENCE = 8
 
 
 class Offer(NamedTuple):
@@ -55,7 +57,8 @@ class Search:
         queue = [
             (-offer.worth, place, offer) for place, offer in enumerate(offers) if 2 * offer.evidence > offer.price + 1
         ]
-        while queue and len(added) < most:
+        failures = 0
+        while queue and len(added) < most and failures < _PATIENCE:
             _, place, offer = heapq.heappop(queue)
             doubt = _prior_log_odds_against(rivals, taken + len(added))
             if not (found := self._weighed(offer.candidate)):
@@ -69,9 +72,32 @@ class Search:
             offer, effect, proposal = self._refined(offer, effect, proposal)
             model, evidence = self.model.extended(effect.basis, proposal)
             if evidence > offer.price + doubt:
+                failures = 0
                 self.model = model
                 self.cells_left -= offer.cells
                 added.append(offer._replace(evidence=evidence))
+            else:
+                failures += 1
+        return added
+
+    def replace_lines(self, offers: Sequence[Offer], rivals: int, taken: int) -> list[Offer]:
+        """Put each curve in the place of its number's straight line, if it has more evidence than that.
+
+        Every curve is tried. Weighed on top of a line that outliers have pulled, it would seem worth too little.
+        """
+        added: list[Offer] = []
+        for screened in offers:
+            if not (found := self._weighed(screened.candidate)):
+                continue
+            offer, effect, _ = self._refined(*found) if found[0].evidence > 1 else found
+            without, for_line = self.model.without_line(offer.candidate.margins[0].column.name)
+            model, for_curve = without.extended(effect.basis, without.propose(effect))
+            import os
+            if os.environ.get("DBG"): print(offer.term.text, round(offer.evidence,1), round(for_curve-for_line,1))
+            if for_curve - for_line > offer.price + _prior_log_odds_against(rivals, taken + len(added)) - 1:
+                self.model = model
+                self.cells_left -= offer.cells
+                added.append(offer._replace(evidence=for_curve - for_line))
         return added
 
     def _weighed(self, candidate: Candidate) -> tuple[Offer, Effect, Proposal] | None:
