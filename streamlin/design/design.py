@@ -9,6 +9,7 @@ from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.terms.base import Term
+from streamlin.terms.building import has_auto
 from streamlin.terms.primitives import Column, LevelType, Operation, computed_numbers_in
 
 if TYPE_CHECKING:
@@ -70,7 +71,9 @@ class Design:
 
     def options_for(self, options: FitOptions) -> FitOptions:
         """Return the options with the default penalty that these terms call for."""
-        return options.preferring_per_term() if any(term.needs_own_penalty for term in self.terms) else options
+        if has_auto(options.terms_text) or any(term.needs_own_penalty for term in self.terms):
+            return options.preferring_per_term()
+        return options
 
     def empty_layout(self) -> Layout:
         """The layout before any row has been read."""

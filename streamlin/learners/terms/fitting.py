@@ -9,7 +9,7 @@ from streamlin.design.design import Design
 from streamlin.design.hashing import with_bounded_words, with_hashed, with_terms
 from streamlin.design.written import with_reference
 from streamlin.learners.job import Job
-from streamlin.learners.terms.auto.choosing import chosen_terms
+from streamlin.learners.terms.auto.choosing import Resources, chosen_terms
 from streamlin.learners.terms.cells import lists_cells, products_to_hash
 from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample, sample_of
 from streamlin.options import FitOptions
@@ -24,7 +24,11 @@ SETTLED_DESIGN = "design"
 
 
 def settled_design(
-    design: Design, sample: RowSample, options: FitOptions, all_rows: TrainingSample | None = None, threads: int = 1
+    design: Design,
+    sample: RowSample,
+    options: FitOptions,
+    all_rows: TrainingSample | None = None,
+    resources: Resources | None = None,
 ) -> Design:
     """Return the design with every parameter that comes from the rows. `fit`, `Trainer` and `inspect` all use this.
 
@@ -32,7 +36,7 @@ def settled_design(
     """
     terms = with_bounded_words([term.fitted(all_rows or sample) for term in design.terms], options)
     if has_auto(options.terms_text):
-        terms = chosen_terms(terms, sample, options, threads)
+        terms = chosen_terms(terms, sample, options, resources or Resources())
     return with_terms(design, with_hashed(terms, products_to_hash(terms, sample, options)), options)
 
 
@@ -54,7 +58,9 @@ def with_fitted_terms(job: Job) -> tuple[Job, Design]:
     _check_references_early(all_rows)
     if is_auto:
         job.listener.begin("Choosing terms", None)
-    design = settled_design(job.design, sample, job.options, all_rows, job.runner.budget.threads)
+    budget = job.runner.budget
+    resources = Resources(budget.threads, budget.memory - job.needs().total(1))
+    design = settled_design(job.design, sample, job.options, all_rows, resources)
     job.checkpoint.remember(SETTLED_DESIGN, design)
     return job, design
 

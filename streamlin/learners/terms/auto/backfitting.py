@@ -4,6 +4,7 @@ Evidence is the logarithm of a Bayes factor: the gain in marginal likelihood, by
 variance that makes it largest. The other terms are held fixed, so no matrix is wider than one term.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,7 +32,6 @@ class Proposal(NamedTuple):
 class Effect(NamedTuple):
     basis: Basis
     coefficients: np.ndarray | None = None  # None stands for zeros
-    variance: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +39,11 @@ class AdditiveModel:
     response: Response
     effects: tuple[Effect, ...]
     scores: np.ndarray
+    groups: np.ndarray | None  # codes, equal for rows that are not independent
 
     @classmethod
-    def null(cls, response: Response, bases: Iterable[Basis]) -> Self:
-        return cls(response, tuple(map(Effect, bases)), response.null_scores())
+    def null(cls, response: Response, bases: Iterable[Basis], groups: np.ndarray | None = None) -> Self:
+        return cls(response, tuple(map(Effect, bases)), response.null_scores(), groups)
 
     @cached_property
     def loss(self) -> float:
@@ -64,29 +65,58 @@ class AdditiveModel:
         coefficients = _times(directions, pull / (sizes + 1 / variance))
         return Proposal(coefficients, variance, evidence, float(np.log1p(variance * sizes).sum()) / 2, gradient)
 
-    def extended(self, basis: Basis, proposal: Proposal) -> tuple[Self, float]:
-        """Return the model with one more effect, and its evidence by the loss itself and not by a quadratic."""
+    def extended(self, basis: Basis, replacing: str | None = None) -> tuple[Self, float]:
+        """Return the model with one more effect, and its evidence by the loss itself and not by a quadratic.
+
+        `replacing` names a number whose straight line the effect takes the place of, and must then outweigh.
+        """
+        model, refund = self._without_line(replacing)
         index = len(self.effects)
-        model, _ = replace(self, effects=(*self.effects, Effect(basis)))._stepped(index, proposal)
+        model = replace(model, effects=(*model.effects, Effect(basis)))
         for _ in range(_NEWTON_STEPS):
             proposal = model.propose(model.effects[index])
             model, gain = model._stepped(index, proposal)
-            if gain < 0.1:
+            if gain < max(0.1, 1e-5 * self.loss):
                 break
         gain = self.loss - model.loss - _penalty(model.effects[index].coefficients, proposal.variance)
-        return model, gain / self.response.excess_noise(model.scores, model.scores - self.scores) - proposal.complexity
+        if gain > 0:
+            change = model.scores - self.scores
+            gain /= self.response.excess_noise(model.scores, change) * self._design_effect(change)
+        return model, gain - proposal.complexity + refund
 
-    def without_line(self, term: str) -> tuple[Self, float]:
-        """Return the model without the straight line of a number, and the evidence for that line."""
-        for index, (basis, coefficients, variance) in enumerate(self.effects):
+    def _without_line(self, term: str | None) -> tuple[Self, float]:
+        """Also return what the line pays for its freedom, less what it would gain if it were fitted again too."""
+        for index, (basis, coefficients) in enumerate(self.effects):
             if isinstance(basis, DenseBasis) and coefficients is not None and term in basis.members:
                 member = basis.members[term]
-                feature, slopes = basis.feature(member), coefficients[:, 0, member]
+                feature = basis.feature(member)
+                change = -np.outer(coefficients[:, 0, member], feature)
                 others = np.where(np.arange(coefficients.shape[2]) == member, 0, coefficients)
-                model = self._with(index, Effect(basis.without(member), others, variance), -np.outer(slopes, feature))
-                complexity = float(np.log1p(variance * (self._derivatives[1] @ feature**2)).sum()) / 2
-                return model, model.loss - self.loss - _penalty(slopes, variance) - complexity
+                model = self._with(index, Effect(basis.without(member), others), change)
+                unclaimed = self._gain_of_line(feature)
+                z_squared = max(2 * (model.loss - self.loss + unclaimed) / len(change), 0)
+                # This is the complexity of one coefficient at its best prior variance.
+                paid = (1 + math.log(z_squared) if z_squared > 1 else z_squared) / 2
+                return model, len(change) * paid - unclaimed
         return self, 0.0
+
+    def _gain_of_line(self, feature: np.ndarray) -> float:
+        """Return the fall in the loss from one step in a slope and a constant for each output."""
+        residuals, curvatures = self._derivatives
+        line = np.stack([np.ones(len(feature)), feature])
+        gradient = residuals @ line.T
+        hessian = (curvatures @ np.stack([*line, feature**2]).T)[:, [[0, 1], [1, 2]]] + 1e-6 * np.eye(2)
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        bend = self.response.bend(residuals, curvatures, step @ line)
+        return float(np.vdot(gradient, step)) ** 2 / (2 * bend) if bend > 0 else 0.0
+
+    def _design_effect(self, change: np.ndarray) -> float:
+        """Return how much the gradient along a change varies between groups, against independent rows."""
+        if self.groups is None:
+            return 1.0
+        by_row = (self._derivatives[0] * change).sum(axis=0)
+        by_group = np.bincount(self.groups, by_row)
+        return max(float(by_group @ by_group / (by_row @ by_row)), 1.0)
 
     def _with(self, index: int, effect: Effect, change: np.ndarray) -> Self:
         effects = (*self.effects[:index], effect, *self.effects[index + 1 :])
@@ -111,7 +141,7 @@ class AdditiveModel:
 
         A whole step overshoots where classes compete, where one is rare, and where a basis ignores correlations.
         """
-        basis, start, _ = self.effects[index]
+        basis, start = self.effects[index]
         start = np.zeros_like(proposal.coefficients) if start is None else start
         step, variance = proposal.coefficients - start, proposal.variance
         change = basis.scores(step)
@@ -119,7 +149,7 @@ class AdditiveModel:
         bend = self.response.bend(*self._derivatives, change) + 2 * _penalty(step, variance)
         length = min(float(-slope / bend), 1.0) if bend > 0 else 0.0
         for _ in range(_BACKTRACKS):
-            effect = Effect(basis, start + length * step, variance)
+            effect = Effect(basis, start + length * step)
             model = self._with(index, effect, length * change)
             gain = self.loss - model.loss + _penalty(start, variance) - _penalty(effect.coefficients, variance)
             if gain >= -1e-9 * self.loss:

@@ -26,6 +26,10 @@ _NO_AXIS = np.zeros(0, np.int32), np.zeros(0)
 
 
 class Basis(Protocol):
+    @property
+    def width(self) -> int:
+        """How many features it stands for."""
+
     def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient and the blocks of the Hessian, given the loss's derivatives by each score."""
 
@@ -57,10 +61,7 @@ class GridBasis:
         root = reduce(np.kron, (axis.root for axis in axes), np.ones((1, 1)))
         self._root = root[:, np.argsort(-(root**2).sum(axis=0), kind="stable")[:_MOST_DIRECTIONS]]
         self._points = math.prod(len(axis.root) for axis in axes)
-
-    def cells(self) -> int:
-        """Count the features of the term: each level that occurs gets the whole grid."""
-        return self._points * int(np.count_nonzero(np.bincount(self._arrays[0] + 1)[1:]))
+        self.width = count * self._points
 
     def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient = np.zeros((len(residuals), self._count, self._points))
@@ -93,6 +94,7 @@ class DenseBasis:
     def __init__(self, block: Block, terms: Sequence[str]) -> None:
         """`terms` names the term of each of the block's dense columns."""
         self.members = {term: member for member, term in enumerate(terms, 1)}
+        self.width = 1 + len(terms)
         self._block = replace(block, tail=Tail.empty(len(block)))
         weights, self._centre = self._block.observed()
         spread = np.sqrt(self._block.spread(self._centre)[1] / np.where(weights > 0, weights, 1))

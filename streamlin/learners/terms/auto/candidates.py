@@ -12,18 +12,18 @@ from streamlin.encoding.factors import Factors, distinct_levels
 from streamlin.learners.priors import curve_covariance
 from streamlin.learners.terms.auto.bases import Axis, GridBasis
 from streamlin.learners.terms.sample import RowSample
-from streamlin.terms import Calendar, Category, Curve, Hashed, Numeric, Product, Term, TimePart
+from streamlin.terms import Calendar, Category, Curve, Numeric, Product, Term, TimePart, usual_term
+from streamlin.terms.curve import place_knots
 from streamlin.terms.levels import level_order
 from streamlin.terms.primitives import CalendarPart, Column, Days, Expression
 
+# Screening uses the second of each.
 _CURVE_KNOTS = (4, 8, 16, 32, 64, 128)
 _FACTOR_KNOTS = (3, 6, 12, 32)
-# Screening uses the knots at these places in the two lists.
-_FIRST_CURVE, _FIRST_FACTOR = 1, 1
 # A category with more levels takes part in products with its commonest levels alone.
 _LISTED_LEVELS, _KEPT_LEVELS = 200, 24
-# The pairs of knots in one surface.
-_MOST_POINTS = 200
+# The pairs of knots in one surface, and the cells of a term if every combination of its levels occurred.
+_MOST_POINTS, _MOST_SUMS = 200, 8192
 
 
 class Coded(NamedTuple):
@@ -46,23 +46,19 @@ class Margin:
 
     @cached_property
     def screened(self) -> Coded:
-        return self.resolutions[self.first]() if self.first else self.coarsest
+        return self.resolutions[self.first]()
 
     @cached_property
-    def coarsest(self) -> Coded:
-        return self.resolutions[0]()
-
-    @cached_property
-    def finest(self) -> Coded:
+    def _finest(self) -> Coded:
         return self.resolutions[-1]()
 
     def coded(self, resolution: int) -> Coded:
         """Only the resolutions that screening uses are kept, since each takes memory for every row."""
-        if resolution == 0:
-            return self.coarsest
         if resolution == self.first:
             return self.screened
-        return self.finest if resolution == len(self.resolutions) - 1 else self.resolutions[resolution]()
+        if self.is_discrete and resolution == len(self.resolutions) - 1:
+            return self._finest
+        return self.resolutions[resolution]()
 
     @cached_property
     def is_curve(self) -> bool:
@@ -77,16 +73,19 @@ class Candidate:
     @classmethod
     def of(cls, *margins: Margin) -> "Candidate":
         """A number with few values is screened with a knot at each, since it may be a code, or a day of the month."""
-        resolutions = [margin.first for margin in margins]
-        curves = [index for index, margin in enumerate(margins) if margin.is_curve]
-        if len(margins) == 2 and len(curves) == 1 and margins[curves[0]].is_discrete:
-            if margins[1 - curves[0]].screened.count <= _KEPT_LEVELS:
-                resolutions[curves[0]] = len(margins[curves[0]].resolutions) - 1
+        few_levels = any(not margin.is_curve and margin.screened.count <= _KEPT_LEVELS for margin in margins)
+        resolutions = (
+            len(margin.resolutions) - 1 if margin.is_discrete and few_levels else margin.first for margin in margins
+        )
         return cls(margins, tuple(resolutions))
 
     def times(self, margin: Margin) -> "Candidate":
         """A third factor multiplies the cells, so it comes at its coarsest."""
         return Candidate((*self.margins, margin), (*self.resolutions, 0))
+
+    @property
+    def sides(self) -> frozenset[Margin]:
+        return frozenset(self.margins)
 
     def neighbours(self) -> Iterator["Candidate"]:
         """Yield the same term with one margin at each of its other resolutions."""
@@ -107,17 +106,19 @@ class Candidate:
         axes = [factor.axis for factor in factors if factor.axis]
         points = math.prod(len(axis.root) for axis in axes)
         # Not every combination of levels occurs, but their sums are laid out as if all did.
-        if math.prod(factor.count for factor in factors) * points > 4 * most_cells or points > _MOST_POINTS:
+        if math.prod(factor.count for factor in factors) * points > _MOST_SUMS or points > _MOST_POINTS:
             return None
         levels, count = factors[0].levels, factors[0].count
         for factor in factors[1:]:
             # The shift spreads a sign bit, so that the level is −1 where either is.
             levels = levels * np.int32(factor.count) + factor.levels | (levels | factor.levels) >> 31
             count *= factor.count
-        basis = GridBasis(levels, count, axes, _lower_orders(len(factors), axes))
-        cells = basis.cells() if count > 1 else points
+        # Each combination that occurs gets the whole grid.
+        cells = points * (int(np.count_nonzero(np.bincount(levels + 1)[1:])) if count > 1 else int(levels.max() >= 0))
+        if not 0 < cells <= most_cells:
+            return None
         term = Product(tuple(factor.term for factor in factors)) if len(factors) > 1 else factors[0].term
-        return (term, basis, cells) if 0 < cells <= most_cells else None
+        return term, GridBasis(levels, count, axes, _lower_orders(len(factors), axes)), cells
 
 
 def _lower_orders(factors: int, axes: Sequence[Axis]) -> np.ndarray | None:
@@ -130,18 +131,18 @@ def _lower_orders(factors: int, axes: Sequence[Axis]) -> np.ndarray | None:
     return np.hstack([np.kron(np.eye(first), np.ones((second, 1))), np.kron(np.ones((first, 1)), np.eye(second))])
 
 
-def margins_of(term: Term, sample: RowSample) -> tuple[list[Margin], list[Margin]]:
-    """Return what a column's usual term offers: margins that may stand alone as curves, and sides of products."""
-    match term:
-        case Numeric(column):
+def margins_of(column: Column, sample: RowSample) -> tuple[list[Margin], list[Margin]]:
+    """Return what a column offers: margins that may stand alone as curves, and sides of products."""
+    match term := usual_term(column):
+        case Numeric():
             return _of_number(term, sample)
-        case Category(column) | Hashed(column):
+        case Category():
             return [], _of_category(column, sample)
-        case Calendar(column):
+        case Calendar():
             parts = [lookup.factor.part for lookup in term.lookups if isinstance(lookup.factor, CalendarPart)]
             sides = [Margin(column, [partial(_levels, TimePart(column, part), sample)]) for part in parts]
             # A curve is flat beyond its knots, and the later rows of a stream would all lie there.
-            trends = _curves(Days(column), column, sample, alone=True) if sample.share else []
+            trends = _curves(Days(column), column, sample)[0] if sample.share else []
             return trends, [side for side in sides if side.screened.count > 1]
     return [], []
 
@@ -153,29 +154,23 @@ def _of_number(term: Numeric, sample: RowSample) -> tuple[list[Margin], list[Mar
     if is_one.any() and (values == 0).any() and (is_one | (values == 0) | np.isnan(values)).all():
         # A flag multiplies the other factors as it stands, which adds nothing to the rows where it is 0.
         return [], [Margin(column, [partial(Coded, term, is_one.astype(np.int32) - 1, 1)])]
-    return _curves(column, column, sample, alone=True), _curves(column, column, sample, alone=False)
+    return _curves(column, column, sample)
 
 
-@dataclass(frozen=True)
-class _Distribution:
-    """A sample that knows one distribution, which is slow to find and serves every resolution."""
+def _curves(expression: Expression, column: Column, sample: RowSample) -> tuple[list[Margin], list[Margin]]:
+    values, weights = sample.distribution(expression)
 
-    rows: int
-    found: tuple[np.ndarray, np.ndarray]
+    def margin(counts: Sequence[int], alone: bool) -> Margin:
+        resolutions = []
+        for count in sorted({min(count, len(values)) for count in counts}):
+            knots, places = place_knots(values, weights, count)
+            curve = Curve(expression, count, tuple(knots.tolist()), places=tuple(places.tolist()))
+            resolutions.append(partial(_hats, curve, sample, alone))
+        return Margin(column, resolutions, min(1, len(resolutions) - 1), len(values) <= counts[-1])
 
-    def distribution(self, expression: Expression) -> tuple[np.ndarray, np.ndarray]:
-        return self.found
-
-
-def _curves(expression: Expression, column: Column, sample: RowSample, alone: bool) -> list[Margin]:
-    known = _Distribution(sample.rows, sample.distribution(expression))
-    distinct = len(known.found[0])
-    if distinct < (3 if alone else 2):
-        return []
-    knots = sorted({min(count, distinct) for count in (_CURVE_KNOTS if alone else _FACTOR_KNOTS)})
-    curves = [Curve(expression, count).fitted(known) for count in knots]
-    first = min(_FIRST_CURVE if alone else _FIRST_FACTOR, len(knots) - 1)
-    return [Margin(column, [partial(_hats, curve, sample, alone) for curve in curves], first, knots[-1] == distinct)]
+    # Through two values, a curve is a straight line.
+    alone = [margin(_CURVE_KNOTS, alone=True)] if len(values) > 2 else []
+    return alone, [margin(_FACTOR_KNOTS, alone=False)] if len(values) > 1 else []
 
 
 def _hats(curve: Curve, sample: RowSample, alone: bool) -> Coded:

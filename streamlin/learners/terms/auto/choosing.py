@@ -1,100 +1,154 @@
-"""From the usual terms to those of `auto`: first the curves, and then rounds of pairs and triples."""
+"""From the usual terms to those of `auto`: first the curves, then rounds of pairs and triples, and last the trends."""
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
-from streamlin.design.written import is_usual
+from streamlin.design.hashing import hash_bits_for
+from streamlin.design.written import is_of_one_column, is_usual
 from streamlin.learners.terms.auto.backfitting import AdditiveModel
 from streamlin.learners.terms.auto.candidates import Candidate, Margin, margins_of
-from streamlin.learners.terms.auto.rows import bases_of, observed
+from streamlin.learners.terms.auto.rows import bases_of, observations
 from streamlin.learners.terms.auto.search import Offer, Search
 from streamlin.learners.terms.sample import RowSample
+from streamlin.limits import MAX_MATRIX_SIDE
 from streamlin.options import FitOptions
 from streamlin.terms import Curve, Product, Term
+from streamlin.terms.syntax import Name, is_auto, parse
 from streamlin.thread_pool import ThreadPool
 
-_MOST_CELLS = 1880
+# The model stays narrow enough for Newton's method. One that is wide already still gets the second number of features.
+_MOST_FEATURES, _LEAST_ROOM = 2000, 1000
+_MOST_ADDED_COEFFICIENTS = 1 << 15
+# A fit holds about so many square matrices of its features at once.
+_MATRIX_COPIES = 10
+# How many products each round may add. The first is short, so that triples of the strongest pairs find room.
 _ROUNDS = (3, 12, 12, 12)
 # A round screens as many candidates as take this many visits to a score. A candidate's algebra counts as some more.
 _VISITS, _ALGEBRA = 2e8, 20_000
+# In log likelihood. A smoothed feature costs next to nothing, and any other as much as Akaike's criterion adds.
+_SMOOTHED_FEATURE_PRICE, _FREE_COEFFICIENT_PRICE = 0.01, 0.5
 
 
-def chosen_terms(terms: tuple[Term, ...], sample: RowSample, options: FitOptions, threads: int = 1) -> tuple[Term, ...]:
+class Resources(NamedTuple):
+    """The choice depends on the memory only where that is short, and never on the threads."""
+
+    threads: int = 1
+    spare_bytes: int = 1 << 30
+
+
+def chosen_terms(
+    terms: tuple[Term, ...], sample: RowSample, options: FitOptions, resources: Resources
+) -> tuple[Term, ...]:
     """Return the terms with the curves and products that the sample supports. Those that were written stay."""
-    if not (found := observed(sample)):
+    if not (found := observations(sample, resources.spare_bytes)):
         return terms
-    sample, response = found
-    model = AdditiveModel.null(response, bases_of(terms, sample))
-    curves, sides = _margins(terms, sample)
+    sample, response, groups = found
+    bases = bases_of(terms, sample)
+    width = sum(basis.width for basis in bases)
+    if options.method.holds_matrix and (bits := hash_bits_for(terms, options)):
+        width = min(width, _LEAST_ROOM) + (1 << bits)
     is_smoothed = options.preferring_per_term().penalty.is_per_term
+    price = _SMOOTHED_FEATURE_PRICE if is_smoothed else _FREE_COEFFICIENT_PRICE * response.outputs
+    curves, trends, sides = _margins(terms, sample, options)
     most_candidates = int(_VISITS / (response.outputs * (sample.rows + _ALGEBRA)))
-    with ThreadPool(threads) as pool:
-        search = Search(model, pool, _MOST_CELLS, 0.0 if is_smoothed else response.outputs / 2)
+    with ThreadPool(resources.threads) as pool:
+        room = _room(width, response.outputs, options, resources.spare_bytes)
+        search = Search(AdditiveModel.null(response, bases, groups), pool, room, price)
+        if math.comb(len(sides), 2) > most_candidates:
+            sides = [offer.candidate.margins[0] for offer in search.screen(list(map(Candidate.of, sides)))]
         search.refit()
-        added = _add_curves(search, [margin for margin in curves if margin.column.kind == "number"])
-        added += _add_products(search, sides, terms, most_candidates)
-        added += _add_curves(search, [margin for margin in curves if margin.column.kind != "number"])
+        added = _add_curves(search, curves)
+        pairs = list(islice(_unwritten(_pairs(sides), terms), most_candidates))
+        added += _add_products(search, pairs, sides, terms, most_candidates // 4)
+        added += _add_curves(search, trends)
     return _with_added(terms, [offer.term for offer in added])
 
 
-def _margins(terms: Sequence[Term], sample: RowSample) -> tuple[list[Margin], list[Margin]]:
-    curves, sides = [], []
-    for term in filter(is_usual, terms):
-        own_curves, own_sides = margins_of(term, sample)
-        curves += own_curves
+def _room(width: int, outputs: int, options: FitOptions, spare_bytes: int) -> int:
+    """Return how many features may be added to so many."""
+    room = min(max(_MOST_FEATURES - width, _LEAST_ROOM), _MOST_ADDED_COEFFICIENTS // outputs)
+    if not options.method.holds_matrix:
+        return room
+    side = min(math.isqrt(max(spare_bytes, 0) // (8 * _MATRIX_COPIES)), MAX_MATRIX_SIDE)
+    return min(room, side // (1 if options.method.is_one_pass else outputs) - width)
+
+
+def _margins(
+    terms: Sequence[Term], sample: RowSample, options: FitOptions
+) -> tuple[list[Margin], list[Margin], list[Margin]]:
+    """Return the curves of numbers, those of times, and the sides of products.
+
+    A column gets no curve if it has a written term of its own, even its bare name.
+    """
+    own = [term for term in terms if is_of_one_column(term)]
+    nodes = parse(options.terms_text)
+    written = {node.name.lower() for node in nodes if isinstance(node, Name) and not is_auto(node)}
+    written |= {term.columns[0].name.lower() for term in own if not is_usual(term)}
+    curves: list[Margin] = []
+    trends: list[Margin] = []
+    sides: list[Margin] = []
+    for column in dict.fromkeys(term.columns[0] for term in own):
+        own_curves, own_sides = margins_of(column, sample)
+        if column.name.lower() not in written:
+            (curves if column.kind == "number" else trends).extend(own_curves)
         sides += own_sides
-    return curves, sides
+    return curves, trends, sides
 
 
-def _add_curves(search: Search, curves: list[Margin]) -> list[Offer]:
+def _add_curves(search: Search, curves: Sequence[Margin]) -> list[Offer]:
+    """A curve may show its worth only once the others are in, so the promising ones get a second trial."""
+    added = search.add_curves(search.screen(list(map(Candidate.of, curves))), len(curves), 0)
+    if not added:
+        return added
+    search.refit()
+    taken = {offer.candidate.margins[0] for offer in added}
+    offers = search.screen([Candidate.of(margin) for margin in curves if margin not in taken])
+    return added + search.add_curves([offer for offer in offers if offer.worth > 0], len(curves), len(added))
+
+
+def _add_products(
+    search: Search, pairs: list[Candidate], sides: Sequence[Margin], terms: Sequence[Term], most_triples: int
+) -> list[Offer]:
     added: list[Offer] = []
-    for _ in range(2):
-        taken = {offer.candidate.margins[0] for offer in added}
-        offers = search.screen([Candidate.of(margin) for margin in curves if margin not in taken])
-        if not (more := search.replace_lines(offers, len(curves), len(added))):
-            break
-        added += more
-        search.refit()
-    return added
-
-
-def _add_products(search: Search, sides: list[Margin], terms: Sequence[Term], most_candidates: int) -> list[Offer]:
-    pairs = [Candidate.of(*pair) for pair in islice(combinations(sides, 2), most_candidates)]
-    rivals = len(pairs)
-    added: list[Offer] = []
-    candidates = pairs
-    for round_number, most in enumerate(_ROUNDS):
-        if round_number:
-            search.refit()
+    candidates, rivals = pairs, len(pairs)
+    for most in _ROUNDS:
         offers = search.screen(candidates)
-        more = search.add_best(offers, rivals, len(added), most)
-        if not more:
+        if not (more := search.add_products(offers, rivals, len(added), most)):
             break
+        search.refit()
         added += more
-        taken = {frozenset(offer.candidate.margins) for offer in added}
-        again = [offer.candidate for offer in offers if offer.evidence > 1]
-        triples = list(islice(_triples(more, sides), most_candidates // 4))
+        triples = list(islice(_unwritten(_triples(more, sides), terms), most_triples))
         rivals += len(triples)
-        candidates = list(
-            {
-                frozenset(each.margins): each for each in (*again, *triples) if frozenset(each.margins) not in taken
-            }.values()
-        )
+        promising = [offer.candidate for offer in offers if 4 * offer.evidence > offer.price + 4]
+        by_sides = {candidate.sides: candidate for candidate in (*promising, *triples)}
+        for offer in added:
+            by_sides.pop(offer.candidate.sides, None)
+        candidates = list(by_sides.values())
     return added
 
 
-def _triples(pairs: Sequence[Offer], sides: list[Margin]) -> Iterator[Candidate]:
-    for offer in pairs:
-        margins = offer.candidate.margins
-        if len(margins) == 2:
-            for side in sides:
-                if side not in margins and not (side.is_curve and all(each.is_curve for each in margins)):
-                    yield offer.candidate.times(side)
+def _pairs(sides: Sequence[Margin]) -> Iterator[Candidate]:
+    """All the pairs among the first sides come before any with a later one."""
+    return (Candidate.of(first, second) for place, second in enumerate(sides) for first in sides[:place])
+
+
+def _triples(offers: Sequence[Offer], sides: Sequence[Margin]) -> Iterator[Candidate]:
+    """Extend each pair by a third side, but not to three curves, which would add eight values to every row."""
+    pairs = [offer.candidate for offer in offers if len(offer.candidate.margins) == 2]
+    triples = (pair.times(side) for pair in pairs for side in sides if side not in pair.margins)
+    return (triple for triple in triples if triple.entries < 8)
+
+
+def _unwritten(candidates: Iterable[Candidate], terms: Sequence[Term]) -> Iterator[Candidate]:
+    """Leave out the products of columns that a written product has already."""
+    written = {frozenset(column.name for column in term.columns) for term in terms if isinstance(term, Product)}
+    return (each for each in candidates if frozenset(margin.column.name for margin in each.margins) not in written)
 
 
 def _with_added(terms: Sequence[Term], added: Sequence[Term]) -> tuple[Term, ...]:
-    """A curve of a column takes the place of its straight line. Whatever else is added leaves the usual terms."""
+    """A curve of a number takes the place of its straight line. Whatever else is added comes last."""
     curves = {term.expression: term for term in added if isinstance(term, Curve)}
-    result = [curves.pop(term.columns[0], term) if is_usual(term) else term for term in terms]
-    result += [*curves.values(), *(term for term in added if isinstance(term, Product))]
-    return tuple({term.name: term for term in result}.values())
+    kept = [curves.pop(term.columns[0], term) if is_usual(term) else term for term in terms]
+    return (*kept, *curves.values(), *(term for term in added if isinstance(term, Product)))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,20 +21,31 @@ from streamlin.terms.primitives import Days
 
 # With many classes, fewer rows are used, so that there are no more scores than this.
 _MOST_SCORES = 1 << 19
+# What the search holds for a row, and for each number in it: its place among the knots of a few curves.
+_ROW_BYTES, _NUMBER_BYTES, _MOST_BYTES = 600, 48, 200_000_000
+_FEWEST_ROWS = 2000
 # Fewer distinct rows than this are a table of few patterns, whose repeats are observations in their own right.
 _FEWEST_ORIGINALS = 1000
 _DENSE_GROUP = 256
 _BUCKETS = 1 << 20
 
 
-def observed(sample: RowSample) -> tuple[RowSample, Response] | None:
-    """Return the rows to use and their target, or None if that does not vary among them."""
+class Observations(NamedTuple):
+    sample: RowSample
+    response: Response
+    groups: np.ndarray | None  # codes, equal for rows that are not independent
+
+
+def observations(sample: RowSample, spare_bytes: int) -> Observations | None:
+    """Return the rows to use, or None if the target does not vary among them."""
     if sample.rows < 2:
         return None
     block = _targets(sample)
     patterns, outcomes = _patterns(sample), np.unique(block.target, return_inverse=True)[1]
     rows = _without_copies(patterns, outcomes)
-    most_rows = _MOST_SCORES // max(len(block.layout.classes), 1)
+    row_bytes = _ROW_BYTES + _NUMBER_BYTES * sum(column.kind == "number" for column in sample.design.columns)
+    most_rows = min(_MOST_SCORES // max(len(block.layout.classes), 1), min(spare_bytes, _MOST_BYTES) // row_bytes)
+    most_rows = max(most_rows, _FEWEST_ROWS)
     if len(rows) > most_rows:
         rows = np.sort(rows[np.argsort(uniform(sample.design.seed, "auto", 0, rows))[:most_rows]])
     target, weights = block.target[rows], block.weights[rows]
@@ -47,12 +59,17 @@ def observed(sample: RowSample) -> tuple[RowSample, Response] | None:
         weights *= weights.sum() / (weights @ weights)  # to Kish's effective number of rows
     if len(rows) < sample.rows:
         sample = replace(sample, batch=sample.batch.take(arrays.to_arrow(rows)))
-    if not sample.design.numeric_target:
-        classes, labels = np.unique(target, return_inverse=True)
-        return sample, Classes(labels, weights, len(classes), offset)
-    centred = target - np.average(target, weights=weights)
+    groups = None if block.group is None else np.unique(block.group[rows], return_inverse=True)[1]
+    if sample.design.numeric_target:
+        return Observations(sample, Numbers(_standardised(target, weights), weights), groups)
+    classes, labels = np.unique(target, return_inverse=True)
+    return Observations(sample, Classes(labels, weights, len(classes), offset), groups)
+
+
+def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    centred = values - np.average(values, weights=weights)
     centred /= np.abs(centred).max()
-    return sample, Numbers(centred / np.sqrt(np.average(centred**2, weights=weights)), weights)
+    return centred / np.sqrt(np.average(centred**2, weights=weights))
 
 
 def bases_of(terms: tuple[Term, ...], sample: RowSample) -> list[Basis]:
