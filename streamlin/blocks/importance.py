@@ -36,19 +36,26 @@ def leverages(block: Block, by_class: bool = False) -> np.ndarray:
     return found * block.weights
 
 
-def draw(block: Block, importance: np.ndarray, share: float, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Return at most about `share` of the rows, and the chance that each had."""
-    mean = float(importance.mean())
-    relative = importance / mean if 0 < mean < np.inf else np.ones(len(block))
-    chances = least_chance(share) * (1 + relative)
-    rows = np.flatnonzero(np.random.default_rng(seed).random(len(block), np.float32) < chances)
+def hessian_rows(block: Block, share: float, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return at most about `share` of the rows, and the chance that each had. The block's weights are curvatures."""
+    return _draw(least_chance(share) * (1 + _relative(leverages(block))), seed)
+
+
+def sample_of(block: Block, by_weight: float, by_leverage: float, seed: list[int]) -> Block:
+    """Return weighted rows whose log loss stands for the block's. Each way of drawing gets a share of the rows."""
+    chances = by_weight * _relative(block.weights) + by_leverage * _relative(leverages(block, by_class=True))
+    rows, chances = _draw(chances, seed)
+    return replace(block.take(rows), weights=block.weights[rows] / chances)
+
+
+def _draw(chances: np.ndarray, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(chances), np.float32) < chances)
     return rows, np.minimum(chances[rows], 1)
 
 
-def sample_of(block: Block, share: float, seed: list[int]) -> Block:
-    """Return weighted rows whose log loss stands for the block's."""
-    rows, chances = draw(block, leverages(block, by_class=True), share, seed)
-    return replace(block.take(rows), weights=block.weights[rows] / chances)
+def _relative(values: np.ndarray) -> np.ndarray:
+    mean = float(values.mean())
+    return values / mean if 0 < mean < np.inf else np.ones(len(values))
 
 
 def _inverse(squares: np.ndarray) -> np.ndarray:

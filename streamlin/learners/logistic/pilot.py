@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from streamlin.learners.job import Job
 from streamlin.runners.scan import Scan
 from streamlin.runners.stream import encoded, pieces
 from streamlin.sources import Source, Split
-from streamlin.states.sample import Sample, in_one_layout
+from streamlin.states.sample import ImportanceSample, UniformSample, in_one_layout, joined
 from streamlin.terms.base import MISSING
 
 PILOT_ROWS = 131_072
@@ -33,14 +33,14 @@ def draw_pilot(job: Job, rows: int) -> Block | None:
     """About `rows` rows, fewer if they are wide. Small data is sampled at random, large data at even spaces."""
     total, rows = job.source.rows, max(min(rows, _CELLS // max(job.encoder.layout.cost.kept, 1)), 1)
     if total is not None and total <= 2 * rows + 1:
-        scan = Scan(job.encoder, partial(Sample, rows / max(total, 1), job.design.seed))
+        scan = Scan(job.encoder, partial(UniformSample, rows / max(total, 1), job.design.seed))
         blocks = job.runner.scan(job.source, scan, "Sampling", job.listener).state.blocks
     else:
         job.listener.begin("Sampling", None)
         groups, share = _spread_groups(job.source.splits, rows)
         heads = job.runner.map(partial(_head, job.encoder, share, -(-rows // max(len(groups), 1))), groups)
         blocks = in_one_layout(block for head in heads for block in head)
-    return _joined(blocks) if blocks else None
+    return _sorted(joined(blocks)) if blocks else None
 
 
 def may_mislead(pilot: Block, source: Source) -> bool:
@@ -55,14 +55,12 @@ def survey(job: Job, layout: Layout) -> Block:
     """Return an importance sample of all the rows, which takes a pass. Its weights add up to about theirs."""
     assert job.source.rows is not None
     rows = min(PILOT_ROWS, _CELLS // max(layout.cost.kept, 1))
-    start = partial(Sample, rows / job.source.rows, job.design.seed, by_importance=True)
-    blocks = job.scan("Pass 1", start, replace(job.encoder, layout=layout)).state.blocks
-    return _joined(blocks)
+    start = partial(ImportanceSample, rows / job.source.rows, rows // 8, job.design.seed)
+    return _sorted(job.scan("Pass 1", start, replace(job.encoder, layout=layout)).state.thinned_to(rows))
 
 
-def _joined(blocks: Sequence[Block]) -> Block:
-    layout = reduce(Layout.union, (block.layout for block in blocks))
-    return Block.joined(blocks, layout).within(layout.sorted())
+def _sorted(block: Block) -> Block:
+    return block.within(block.layout.sorted())
 
 
 def _spread_groups(splits: Sequence[Split], rows: int) -> tuple[list[Sequence[Split]], float | None]:
