@@ -26,11 +26,10 @@ def leverages(block: Block, by_class: bool = False) -> np.ndarray:
     labels = block.target if by_class else np.zeros(len(block), np.int32)
     squares = np.zeros((block.layout.width, len(block.layout.classes) if by_class else 1))
     squares[0] = np.bincount(labels, block.weights, squares.shape[1])
-    tail = block.tail.squared()
-    sparse.add_class_sums(*tail.arrays, labels, block.weights, squares)
+    sparse.add_class_squares(*block.tail.arrays, labels, block.weights, squares)
     inverses = _inverse(squares)
     found = inverses[0][labels]
-    sparse.add_own_class_score(*tail.arrays, labels, inverses, found)
+    sparse.add_row_squares(*block.tail.arrays, labels, inverses, found)
     means = block.observed()[1]
     dense.add_squares(block.addresses, means, _inverse(block.spread(means)[1]), found)
     return found * block.weights

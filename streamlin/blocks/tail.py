@@ -137,5 +137,6 @@ class Tail:
 
     def reach(self) -> float:
         """The largest sum of absolute values in a row."""
-        totals = np.concatenate([[0], np.cumsum(np.abs(self.values))])[self.starts] if len(self.values) else self.starts
-        return float(np.diff(totals).max(initial=0))
+        if len(self.values):
+            return float(sparse.largest_row_total(self.starts, self.values))
+        return float(np.diff(self.starts).max(initial=0))

@@ -134,15 +134,26 @@ def add_scores(
             out[output, row] += scratch[output]
 
 
+@kernel(*TAIL, reads(i4), reads(f8), writes(f8, 2))
+def add_class_squares(
+    starts: ndarray, positions: ndarray, values: ndarray, labels: ndarray, weights: ndarray, out: ndarray
+) -> None:
+    for row in range(len(starts) - 1):
+        label = position_at(labels, row)
+        weight = weights[row]
+        for entry in entries_of(starts, row):
+            out[position_at(positions, entry), label] += weight * value_at(values, entry) ** 2
+
+
 @kernel(*TAIL, reads(i4), reads(f8, 2), writes(f8))
-def add_own_class_score(
+def add_row_squares(
     starts: ndarray, positions: ndarray, values: ndarray, labels: ndarray, coef: ndarray, out: ndarray
 ) -> None:
-    """As `add_score`, with the column of `coef` that each row's label names."""
+    """out += each row's squared values, times the column of `coef` that its label names."""
     for row in range(len(starts) - 1):
         label = position_at(labels, row)
         for entry in entries_of(starts, row):
-            out[row] += value_at(values, entry) * coef[position_at(positions, entry), label]
+            out[row] += value_at(values, entry) ** 2 * coef[position_at(positions, entry), label]
 
 
 @kernel(*TAIL, reads(f8), writes(f8))
@@ -225,6 +236,18 @@ def add_half_gram(starts: ndarray, positions: ndarray, values: ndarray, weights:
             while earlier < entry:
                 flat[line + position_at(positions, earlier)] += weighted * value_at(values, earlier)
                 earlier += one
+
+
+@kernel(reads(i8), reads(f8))
+def largest_row_total(starts: ndarray, values: ndarray) -> float:
+    """The largest sum of absolute values in a row."""
+    largest = 0.0
+    for row in range(len(starts) - 1):
+        total = 0.0
+        for entry in entries_of(starts, row):
+            total += abs(values[entry])
+        largest = max(largest, total)
+    return largest
 
 
 @kernel(*TAIL, reads(i8), reads(i8), writes(i4), writes(f8))

@@ -12,8 +12,8 @@ from streamlin.blocks.block import Block
 from streamlin.blocks.importance import sample_of
 from streamlin.design.layout import Layout
 
-# A level that is rare overall may be common enough in a block of sorted data. So a block gives this many times its share
-# of rows by leverage, and those that prove to be ordinary are thinned out as states merge.
+# A level that is rare overall may be common enough in a block of sorted data. So a block gives this many times its
+# share of rows by leverage, and those that prove to be ordinary are thinned out as states merge.
 _OVERSAMPLING = 8
 _MOST_BLOCKS = 64
 

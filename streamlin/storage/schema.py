@@ -41,6 +41,7 @@ RECORDS = {
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "folds": ("states.base:Folds", "parts"),
     "held rows": ("learners.terms.held:HeldRows", "terms batches rows"),
+    "head curvature": ("states.head_curvature:HeadCurvature", "at places has_dense stride diagonal half_grams"),
     "layout": ("design.layout:Layout", "terms buckets sparse_first sparse_stop keys classes separate_buckets"),
     "many": ("states.base:Many", "parts"),
     "metrics": (
@@ -83,7 +84,7 @@ RECORDS = {
     "rule": ("rules.tree:Comparison", "column operator value kind"),
     "compound rule": ("rules.tree:Compound", "operator parts"),
     "run": ("metrics.distribution:Run", "values weights added"),
-    "sample": ("states.sample:Sample", "share seed by_importance blocks"),
+    "sample": ("states.sample:ImportanceSample", "share spare_rows seed seen_rows blocks"),
     "saturation": ("states.derivatives:Saturation", "at before squares swing=log_odds_change"),
     "scaling": (
         "learners.online.scaling:Scaling",
@@ -96,7 +97,7 @@ RECORDS = {
     "search": (
         "solvers.search:Search",
         "trial status point value gradient direction slope step decrement distance radius strikes=end_signs "
-        "history hessian stretch=step_scale",
+        "history hessian stretch=step_scale curvature travelled tuning",
     ),
     "standing": (
         "learners.logistic.minimiser:FitProgress",
@@ -118,6 +119,9 @@ RECORDS = {
         "ngrams lines counts texts other_count words_a_text expected_words is_of_stream",
     ),
     "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample held"),
+    "tuning": ("solvers.marginal_likelihood:Tuning", "variances is_held updates change reach freedom"),
+    "two-level hessian": ("solvers.two_level:TwoLevelHessian", "head aggregates matrices diagonal"),
+    "whole hessian": ("solvers.posterior:WholeHessian", "matrix"),
 }
 # A term's record is tagged "term.KIND", and holds the parameters of that kind in `streamlin.terms.KINDS`.
 _TERM = "term."

@@ -98,8 +98,7 @@ def _first_pass(
     gram_limit = 0 if optimiser.uses_hessian and starts and not penalty.is_zero else limit
     summarise = partial(Summary.empty, preview.layout, not starts or _may_leak(preview.pilot), gram_limit)
     insist = job.options.method.holds_matrix
-    # Only a survey tells for certain how many features there are.
-    share = _hessian_share(objective, preview, preview.layout, job.source.rows or 0) if preview.is_surveyed else 1.0
+    share = _hessian_share(objective, preview, preview.layout, job.source.rows or 0)
     differentiate = partial(
         Derivatives.empty, order=optimiser.order, side_limit=limit, insist=insist, hessian_share=share
     )
@@ -150,8 +149,9 @@ def _minimiser(
 
 
 def _hessian_share(objective: JobObjective, preview: Preview, layout: Layout, rows: int) -> float:
-    """Where the passes are limited, each had better gain all that it can."""
-    return 1.0 if objective.job.options.passes else hessian_share(layout, rows, preview.tail_entries)
+    """Without a survey, two exact passes usually suffice. Where passes are limited, each had better gain all it can."""
+    may_sample = preview.is_surveyed and objective.job.options.passes is None
+    return hessian_share(layout, rows, preview.tail_entries) if may_sample else 1.0
 
 
 def _most_passes(objective: JobObjective, minimiser: Minimiser) -> int:

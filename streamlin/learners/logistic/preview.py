@@ -93,9 +93,6 @@ def fit_pilot(
     if pilot is None or not preview.uses_hessian:
         return preview, []
     if penalties[0].is_per_term:
-        # Variances are chosen for as many rows as there really are, or the pilot's noise would pass for signal.
-        if preview.is_surveyed and preview.sample is not None:
-            pilot = replace(pilot, weights=pilot.weights * (preview.sample.weights.mean() / pilot.weights.mean()))
         fitted = fit_block_per_term(pilot, options, tolerance=1.0, least_gain=2.0, samples_hessian=True)
         return replace(preview, variances=fitted.variances), [fitted.coefficients]
     starts: list[Coefficients] = []

@@ -1,7 +1,7 @@
 """When a pass estimates the Hessian from a sample of its rows.
 
-The optimum depends on the gradient alone, which is always that of all the rows. A Hessian from n rows leaves about √(p / n)
-of the distance after each step, for p coefficients. So it costs a pass or two more, and makes each far cheaper.
+The optimum depends on the gradient alone, which is always that of all the rows. For p coefficients, a Hessian from n
+rows leaves about √(p / n) of the distance after each step. So it costs a pass or two more, and makes each far cheaper.
 """
 
 from streamlin.design.layout import Layout
@@ -14,7 +14,7 @@ _PILOT_ROWS_A_COEFFICIENT = 40
 # A product of two tail entries is added on its own, and costs as much as this many products of dense values.
 _SCATTERED_COST = 16
 # The extra passes pay only if a row's Hessian costs this many times the rest of its work.
-_LEAST_SAVING = 60
+_LEAST_SAVING = 100
 
 
 def hessian_share(layout: Layout, rows: int, tail_entries: float, for_pilot: bool = False) -> float:
