@@ -1,0 +1,165 @@
+"""`--terms auto` on seeded tables whose truth is known."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import streamlin
+from streamlin.reporting.terms_option import text_of
+from streamlin.terms import Curve, Product
+
+
+def features(rows: int, seed: int = 0) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(seed)
+    numbers = dict(zip("abcd", random.normal(size=(4, rows)), strict=True))
+    return numbers | {"g": random.choice(list("pqr"), rows), "h": random.choice(list("stuv"), rows)}
+
+
+def curve_and_pair(x: dict[str, np.ndarray]) -> np.ndarray:
+    return 2 * np.sin(2 * x["a"]) + x["b"] + 1.5 * x["c"] * (1.0 * (x["g"] == "p") - (x["g"] == "q"))
+
+
+def table(law, rows: int = 3000, seed: int = 0, target: str = "binary", **more) -> pa.Table:
+    x, random = features(rows, seed) | more, np.random.default_rng(seed + 100)
+    scores = law(x)
+    if target == "number":
+        y = scores + random.normal(size=rows)
+    elif target == "binary":
+        y = scores > random.logistic(size=rows)
+    else:
+        y = (np.array([scores, -scores, x["b"]]) + random.gumbel(size=(3, rows))).argmax(axis=0)
+    return pa.table(x | {"y": y})
+
+
+def fit(data, terms: str = "auto", **options) -> streamlin.Model:
+    return streamlin.fit(data, target="y", terms=terms, **options)
+
+
+def found(model: streamlin.Model) -> set[str]:
+    """Name each curve by its column, and each product by its columns in order."""
+    terms = [term for term in model._fitted.design.terms if isinstance(term, Curve | Product)]
+    return {":".join(sorted(column.name for column in term.columns)) for term in terms}
+
+
+def test_a_known_curve_and_pair_are_recovered():
+    model, x = fit(table(curve_and_pair, 6000)), features(2000, seed=1)
+    assert found(model) == {"a", "c:g"}
+    assert np.abs(model.decision_function(pa.table(x)) - curve_and_pair(x)).mean() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("many", {}),
+        ("many", {"model": "lda"}),
+        ("number", {"model": "linear"}),
+        ("binary", {"model": "least-squares"}),
+        ("binary", {"solver": "sgd"}),
+        ("binary", {"model": "perceptron"}),
+    ],
+)
+def test_every_method_finds_them(target, options):
+    assert found(fit(table(curve_and_pair, target=target), **options)) == {"a", "c:g"}
+
+
+@pytest.mark.parametrize(
+    ("law", "expected"),
+    [
+        (lambda x: 2 * np.tanh(2 * x["a"]) * np.tanh(2 * x["b"]), {"a:b"}),
+        (lambda x: 2.0 * ((x["g"] == "p") ^ (x["h"] < "u")), {"g:h"}),
+        (lambda x: 2.0 * (x["g"] == "p") * (x["h"] == "s") * x["a"], {"a:g:h"}),
+    ],
+)
+def test_surfaces_cells_and_triples(law, expected):
+    assert found(fit(table(law, target="number"), model="linear")) >= expected
+
+
+def test_calendar_parts_and_flags_are_sides_of_pairs():
+    random = np.random.default_rng(0)
+    days, flag = random.integers(0, 700, 3000), random.integers(0, 2, 3000)
+    data = table(lambda x: 3 * flag * ((days + 3) % 7 >= 5), t=days.astype("datetime64[D]"), flag=flag)
+    assert "weekday(t):flag" in text_of(fit(data)._fitted.design.terms)
+
+
+@pytest.mark.parametrize("law", [lambda x: x["a"] - x["b"] / 2 + (x["g"] == "p"), lambda x: 0 * x["a"]])
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_no_harm_where_the_truth_is_linear_or_noise(law, rows):
+    train, test = table(law, rows), table(law, 10_000, seed=1)
+    model = fit(train)
+    assert not any(":" in name for name in found(model))
+    assert model.evaluate(test)["log_loss"] <= 1.01 * streamlin.fit(train, target="y").evaluate(test)["log_loss"]
+
+
+def test_noise_that_varies_is_no_evidence():
+    x = features(3000)
+    y = x["b"] + np.exp(x["a"] + x["c"]) * np.random.default_rng(1).normal(size=3000)
+    assert found(fit(pa.table(x | {"y": y}), model="linear")) == set()
+
+
+def test_copies_survey_weights_and_groups_are_no_evidence():
+    data = table(lambda x: x["a"], 1500)
+    random = np.random.default_rng(1)
+    assert found(fit(data.take(random.integers(0, 1500, 20_000)))) == set()
+    assert found(fit(data.append_column("w", pa.array(random.integers(1000, 9000, 1500))), weight="w")) == set()
+    people = np.repeat(np.arange(150), 20)
+    visits = data.take(people).append_column("person", pa.array(people))
+    assert found(fit(visits, group="person", model="lda")) == set()
+
+
+def test_weights_that_count_rows_are_evidence():
+    cells = [(g, h, y, 600 if y == (g == h) else 400) for g in "pq" for h in "pq" for y in (False, True)]
+    counts = pa.table(dict(zip("ghyw", zip(*cells, strict=True), strict=True)))
+    assert found(fit(counts, weight="w")) == {"g:h"}
+    assert found(fit(counts.take(np.repeat(np.arange(8), counts["w"])).drop("w"))) == {"g:h"}
+
+
+def test_what_an_offset_explains_is_not_chosen_again():
+    known = 2 * np.sin(2 * features(3000)["a"])
+    assert found(fit(table(curve_and_pair, known=known), offset="known")) == {"c:g"}
+
+
+def test_written_terms_stay():
+    model = fit(table(curve_and_pair), "auto, bins(a, n=20), c:g")
+    assert text_of(model._fitted.design.terms) == "bins(a, n=20), c:g"
+    assert "a" not in found(fit(table(curve_and_pair), "auto, a"))
+
+
+def test_the_chosen_text_gives_the_same_model_as_do_more_threads():
+    data = table(curve_and_pair)
+    model = fit(data, threads=1)
+    assert np.array_equal(fit(data, threads=3).coef_, model.coef_)
+    assert np.allclose(fit(data, text_of(model._fitted.design.terms)).coef_, model.coef_)
+
+
+def test_a_stream_and_a_trainer_choose_from_their_first_rows():
+    batches = table(curve_and_pair, 12_000).to_batches(4000)
+    trainer = streamlin.Trainer(model="lda", target="y", terms="auto")
+    for batch in batches:
+        trainer.partial_fit(batch)
+    assert found(trainer.model()) == found(fit(iter(batches), model="lda")) == {"a", "c:g"}
+
+
+@pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
+@pytest.mark.parametrize("rows", [4, 30, 2000])
+def test_awkward_columns(rows):
+    random = np.random.default_rng(0)
+    awkward = {
+        "constant": np.full(rows, 0.1),
+        "null": pa.nulls(rows, pa.float64()),
+        "gaps": np.where(random.random(rows) < 0.5, np.nan, random.normal(size=rows)),
+        "huge": 1e100 * random.standard_cauchy(rows),
+        "id": np.arange(rows).astype(str),
+        "many": random.integers(0, 500, rows).astype(str),
+        "hashed": random.choice(list("xyz"), rows),
+        "vector": random.normal(size=(rows, 2)).tolist(),
+    }
+    model = fit(table(curve_and_pair, rows, **awkward), hash="hashed", hash_bits=6)
+    assert np.isfinite(model.coef_).all()
+    assert found(model) == {"a", "c:g"} if rows > 30 else found(model) <= {"a", "c:g"}
+
+
+def test_the_memory_budget_limits_the_features():
+    from streamlin.learners.terms.auto.choosing import _room
+    from streamlin.options import FitOptions
+
+    assert 0 < _room(100, 1, FitOptions(model="lda"), 10_000_000) < 300 < _room(100, 1, FitOptions(model="lda"), 10**9)
