@@ -19,7 +19,8 @@ from streamlin.wording import in_bytes
 if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
 
-_ROWS, _FEWEST_ROWS = 3_000_000, 1000
+_ROWS, _FEWEST_ROWS = 1_000_000, 1000
+_REHEARSAL_ROWS = 5000
 
 
 @command(
@@ -33,6 +34,7 @@ _ROWS, _FEWEST_ROWS = 3_000_000, 1000
 def demo(rows: int, folder: Path | None) -> None:
     """Write a synthetic Parquet file, fit it and show the result."""
     from streamlin.cli import customers
+    from streamlin.reporting.typesetting import paragraph
 
     with tempfile.TemporaryDirectory(prefix="streamlin-") as scratch:
         place = folder or Path(scratch)
@@ -45,14 +47,15 @@ def demo(rows: int, folder: Path | None) -> None:
             customers.write_customers(unfinished, rows, reporter.advance)
         size = in_bytes(data.stat().st_size)
         print_text(f"Wrote {rows:,} synthetic customers ({size}), who churn by a known law.")
-        print_text(f"\n$ streamlin fit {data.name} --target {customers.TARGET} --alpha 0")
+        print_text("\n".join(paragraph(customers.LAW)))
+        print_text(f"\n$ streamlin fit {data.name} --target {customers.TARGET} --terms auto")
         with Reporter() as reporter:
             # A rehearsal keeps compiling, which happens once, out of the time that is shown.
-            _fit(customers.customers(np.random.default_rng(0), _FEWEST_ROWS), customers.TARGET, SILENT)
+            _fit(customers.customers(np.random.default_rng(0), _REHEARSAL_ROWS), customers.TARGET, SILENT)
             fitted = _fit(data, customers.TARGET, reporter)
         storage.save(model, "model", fitted)
-    advice = f"evaluate {model} {data}" if folder else "fit YOUR_DATA --target COLUMN"
-    print_text(f"{_outcome(fitted, customers.TRUTH)}\n\nNext: streamlin {advice}")
+    advice = f"show {model} --report report.html" if folder else "fit YOUR_DATA --target COLUMN --terms auto"
+    print_text(f"{_outcome(fitted)}\n\nNext: streamlin {advice}")
 
 
 def _fit(data: object, target: str, listener: Listener) -> "Fitted":
@@ -60,19 +63,19 @@ def _fit(data: object, target: str, listener: Listener) -> "Fitted":
     from streamlin.sources import open_source
 
     with open_source(data) as source:
-        return train(source, FitOptions(target=target, alpha=0), RunOptions(), listener)[0]
+        return train(source, FitOptions(target=target, terms=("auto",)), RunOptions(), listener)[0]
 
 
-def _outcome(fitted: "Fitted", truth: dict[str, float]) -> str:
-    from streamlin.reporting.description import show_json
+def _outcome(fitted: "Fitted") -> str:
+    from streamlin.api.model import Model
+    from streamlin.cli.customers import examples
     from streamlin.reporting.text import fit_text
     from streamlin.reporting.typesetting import joined, table
 
-    shown = show_json(fitted)
-    places = {name: shown["features"].index(name) for name in truth}
+    people, truths = examples()
+    chances = Model(fitted).predict_proba(people)[:, 1]
     rows = [
-        (name, f"{truth[name]:.4f}", f"{shown['coef'][0][at]:.4f}", f"{shown['std_error'][0][at]:.4f}")
-        for name, at in places.items()
+        ("{plan}, {months} months, {complaints} complaints".format(**person), f"{truth:.1%}", f"{chance:.1%}")
+        for person, truth, chance in zip(people.to_pylist(), truths, chances, strict=True)
     ]
-    summary = fit_text(fitted).partition("\n\n")[0]
-    return joined([[summary], table([("log-odds of churn", "true", "fitted", "std error"), *rows])])
+    return joined([[fit_text(fitted)], table([("chance of churn", "true", "fitted"), *rows])])

@@ -14,7 +14,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import streamlin
-from streamlin.cli.customers import TRUTH
+from streamlin.cli.customers import examples
 from streamlin.cli.main import main
 from streamlin.options import FitOptions, RunOptions, flag
 from streamlin.read_options import ReadOptions
@@ -155,10 +155,10 @@ def test_the_demo_recovers_the_truth_and_cleans_up(folder, monkeypatch):
     assert [path.name for path in folder.iterdir()] == ["data.parquet"]
 
     run("demo --rows 50000 --folder kept")
-    shown = answer("show kept/customers.streamlin")
-    for name, truth in TRUTH.items():
-        place = shown["features"].index(name)
-        assert abs(shown["coef"][0][place] - truth) < 4 * shown["std_error"][0][place]
+    model, (people, truths) = streamlin.load("kept/customers.streamlin"), examples()
+    shapes = [term["name"] for term in model.to_dict()["terms"] if "(" in term["name"]]
+    assert sorted(re.sub(r", knots=\d+", "", name) for name in shapes) == ["curve(complaints):plan", "curve(months)"]
+    assert model.predict_proba(people)[:, 1] == pytest.approx(truths, abs=0.05)
 
 
 @pytest.mark.parametrize(

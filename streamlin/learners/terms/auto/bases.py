@@ -4,11 +4,9 @@ Coefficients are indexed by output, group and member. Groups share no row, or ar
 Hessian has a block for each output and group.
 """
 
-import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -58,9 +56,11 @@ class GridBasis:
         self._count = count
         places = [*(axis[:2] for axis in axes), _NO_AXIS, _NO_AXIS]
         self._arrays = levels, *places[0], *places[1], len(axes[-1].root) if axes else 0
-        root = reduce(np.kron, (axis.root for axis in axes), np.ones((1, 1)))
+        root: np.ndarray = np.ones((1, 1))
+        for axis in axes:
+            root = np.kron(root, axis.root)
         self._root = root[:, np.argsort(-(root**2).sum(axis=0), kind="stable")[:_MOST_DIRECTIONS]]
-        self._points = math.prod(len(axis.root) for axis in axes)
+        self._points = len(root)
         self.width = count * self._points
 
     def derivatives(self, residuals: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

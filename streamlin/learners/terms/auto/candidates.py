@@ -31,7 +31,7 @@ class Coded(NamedTuple):
 
     term: Term
     levels: np.ndarray  # −1 where a row has no value
-    count: int
+    level_count: int
     axis: Axis | None = None
 
 
@@ -73,7 +73,7 @@ class Candidate:
     @classmethod
     def of(cls, *margins: Margin) -> "Candidate":
         """A number with few values is screened with a knot at each, since it may be a code, or a day of the month."""
-        few_levels = any(not margin.is_curve and margin.screened.count <= _KEPT_LEVELS for margin in margins)
+        few_levels = any(not margin.is_curve and margin.screened.level_count <= _KEPT_LEVELS for margin in margins)
         resolutions = (
             len(margin.resolutions) - 1 if margin.is_discrete and few_levels else margin.first for margin in margins
         )
@@ -106,13 +106,13 @@ class Candidate:
         axes = [factor.axis for factor in factors if factor.axis]
         points = math.prod(len(axis.root) for axis in axes)
         # Not every combination of levels occurs, but their sums are laid out as if all did.
-        if math.prod(factor.count for factor in factors) * points > _MOST_SUMS or points > _MOST_POINTS:
+        if math.prod(factor.level_count for factor in factors) * points > _MOST_SUMS or points > _MOST_POINTS:
             return None
-        levels, count = factors[0].levels, factors[0].count
+        levels, count = factors[0].levels, factors[0].level_count
         for factor in factors[1:]:
             # The shift spreads a sign bit, so that the level is −1 where either is.
-            levels = levels * np.int32(factor.count) + factor.levels | (levels | factor.levels) >> 31
-            count *= factor.count
+            levels = levels * np.int32(factor.level_count) + factor.levels | (levels | factor.levels) >> 31
+            count *= factor.level_count
         # Each combination that occurs gets the whole grid.
         cells = points * (int(np.count_nonzero(np.bincount(levels + 1)[1:])) if count > 1 else int(levels.max() >= 0))
         if not 0 < cells <= most_cells:
@@ -143,7 +143,7 @@ def margins_of(column: Column, sample: RowSample) -> tuple[list[Margin], list[Ma
             sides = [Margin(column, [partial(_levels, TimePart(column, part), sample)]) for part in parts]
             # A curve is flat beyond its knots, and the later rows of a stream would all lie there.
             trends = _curves(Days(column), column, sample)[0] if sample.share else []
-            return trends, [side for side in sides if side.screened.count > 1]
+            return trends, [side for side in sides if side.screened.level_count > 1]
     return [], []
 
 

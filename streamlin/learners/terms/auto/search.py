@@ -14,6 +14,8 @@ from streamlin.thread_pool import ThreadPool
 # A term slows every pass, and is one more thing to read. These are the shares of the loss that it must remove for
 # each value that it adds to a row, and for each of its features.
 _ENTRY_PRICE, _CELL_PRICE = 2e-4, 2e-6
+# A product's evidence is that of its best variance and its best grid, and each choice flatters it by about 1.
+_OPTIMISM = 2
 _SWEEPS = 6
 # A round ends when so many offers in a row have failed their trial.
 _PATIENCE = 8
@@ -72,7 +74,7 @@ class Search:
         failures = 0
         while queue and len(added) < most and failures < _PATIENCE:
             _, place, stale = heapq.heappop(queue)
-            doubt = _log_odds_against(rivals, taken + len(added)) + 1
+            doubt = _log_odds_against(rivals, taken + len(added)) + _OPTIMISM
             offer = self._offer(stale.candidate) if 2 * stale.evidence > stale.price + doubt else None
             if not offer or 2 * offer.evidence < offer.price + doubt:
                 continue
