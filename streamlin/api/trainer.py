@@ -24,6 +24,7 @@ from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError, UsageError
 from streamlin.files import PathLike
 from streamlin.learners.advice import model_advice
+from streamlin.learners.bucket_values import held_for_buckets, sample_of_held, with_bucket_values
 from streamlin.learners.job import check_trainable
 from streamlin.learners.late_columns import can_be_null, is_wanted, joining_from, terms_of, why_left_out
 from streamlin.learners.moments.learner import solve
@@ -74,6 +75,7 @@ class _Learnt:
     left_out: tuple[str, ...] = ()  # columns that cannot be used, and have been named in a warning
     sample: Sample = field(default_factory=dict)
     held: HeldRows | None = None  # while there are any, the design and the state are provisional
+    hashed_rows: HeldRows | None = None  # of the first batch, to tell what its hash buckets hold
 
     def __post_init__(self) -> None:
         for values in self.sample.values():
@@ -166,6 +168,7 @@ class Trainer:
                 fitted = solution.solve(learnt.state, learnt.tally, learnt.design)
             else:
                 fitted = solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME)
+            fitted = with_bucket_values(fitted, sample_of_held(learnt.hashed_rows, learnt.design))
         warnings = (*learnt.warnings, *model_advice(fitted, learnt.sample), *fitted.report.warnings)
         notes = [*learnt.notes, *fitted.report.notes]
         if learnt.late:
@@ -228,7 +231,7 @@ def _with_empty_state(learnt: _Learnt, design: Design) -> _Learnt:
     layout = design.empty_layout()
     state = Moments.empty(layout) if options.method.is_one_pass else Online(options, layout)
     blank = tuple(term.name for term in plain_columns(design.terms) if can_be_null(term))
-    return replace(learnt, design=design, state=state, blank=blank, sample={})
+    return replace(learnt, design=design, state=state, blank=blank, sample={}, hashed_rows=None)
 
 
 def _held_rows(learnt: _Learnt, batches: int | None = None) -> tuple[pa.Table, bool]:
@@ -326,6 +329,8 @@ def _after_rows(learnt: _Learnt, source: Source, weighted: bool, kept: Moments |
     assert state
     encoder, source = _bound(learnt, source, weighted)
     warnings = tuple(dict.fromkeys((*learnt.warnings, *time_warnings(encoder.design, source))))
+    if learnt.held is None and learnt.hashed_rows is None:
+        learnt = replace(learnt, hashed_rows=held_for_buckets(encoder, source))
     mixed = isinstance(state, Online) and learnt.options.shuffle
     order = MixingOrder.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
     with closing(Mixer(order, encoder)) as mixer:

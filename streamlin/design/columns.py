@@ -102,9 +102,13 @@ def column_for(field: pa.Field, head: Head, categorical: bool) -> Column | str:
         lengths = [kind.list_size] if pa.types.is_fixed_size_list(kind) else head.list_lengths(name)
         if len(lengths) == 1 and lengths[0]:
             return Column(name, "vector", lengths[0])
-        if len(lengths) > 1 and pa.types.is_integer(kind.value_type):
-            return Column(name, "tags", levels_are="number")
-        return "its lists differ in length" if len(lengths) > 1 else "its first lists are empty"
+        if lengths and (pa.types.is_integer(kind.value_type) or pa.types.is_null(kind.value_type)):
+            return Column(name, "tags", levels_are=level_type(kind.value_type))
+        return (
+            "its lists differ in length (--categorical takes them as tags)"
+            if len(lengths) > 1
+            else "its first lists are empty"
+        )
     return f"the type {str(kind)[:40]!r} is not supported"
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Container, Sequence
+from functools import reduce
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -125,7 +126,8 @@ class Factors:
             codes, combinations = _with_one_unknown(codes, combinations, is_known)
         if len(combinations) * math.prod(map(len, grid_levels)) > most:
             return None
-        slots = [Slot(codes)]
+        weights = (self.coded(factors[index]).slots[0].weights for index in listed)
+        slots = [Slot(codes, reduce(_multiplied, weights, None))]
         for index in gridded:
             other = self.coded(factors[index])
             slots = [_crossed(ours, theirs, len(other.levels)) for ours in slots for theirs in other.slots]

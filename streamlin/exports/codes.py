@@ -108,7 +108,7 @@ class Codes:
 
     def table(self, factor: Factor, addend: Addend) -> np.ndarray:
         """Return the coefficient of each code of a look-up's factor."""
-        table = np.zeros((self._size(factor), len(addend.missing)))
+        table = np.zeros((self.size(factor), len(addend.missing)))
         for level, coef in _nonzero(addend).items():
             table[self._code(factor, level)] = coef
         return table
@@ -119,7 +119,7 @@ class Codes:
         return self._cell_codings[cells]
 
     def _cell_coding(self, cells: Cells) -> CellCoding:
-        sizes = dict(enumerate(map(self._size, cells.factors)))
+        sizes = dict(enumerate(map(self.size, cells.factors)))
         listed = {place: size for place, size in sizes.items() if grid_size(cells.factors[place]) is None}
         gridded = {place: size for place, size in sizes.items() if place not in listed}
         coding = CellCoding(
@@ -133,7 +133,7 @@ class Codes:
     def _sum(self, cells: Cells, cell: Level, strides: dict[int, int]) -> int:
         return sum(self._code(cells.factors[place], cell[place]) * stride for place, stride in strides.items())
 
-    def _size(self, factor: Factor) -> int:
+    def size(self, factor: Factor) -> int:
         match factor:
             case CalendarPart(_, part) if part in CYCLES:
                 return CYCLES[part]

@@ -208,9 +208,40 @@ class Dialect(ABC):
         """A condition for a value that `predict` would refuse and the database would let pass."""
 
 
-class DuckDB(Dialect):
+class ListDialect(Dialect):
+    """A database that computes with lists."""
+
+    @abstractmethod
+    def each(self, items: str, function: Callable[[str], str]) -> str:
+        """Return the list of a function of each item."""
+
+    @abstractmethod
+    def distinct(self, items: str) -> str: ...
+
+    @abstractmethod
+    def entries(self, value: str) -> tuple[str, str]:
+        """Return the keys and the values of a map, as two lists in one order."""
+
+    @abstractmethod
+    def sum_along(self, items: str, addend: Callable[[str], str]) -> str:
+        """Return the sum of a function of each index of a list, from 1. It passes over NULL, and is NULL if empty."""
+
+
+class DuckDB(ListDialect):
     title = "DuckDB"
     double = "DOUBLE"
+
+    def each(self, items: str, function: Callable[[str], str]) -> str:
+        return f"list_transform({items}, lambda item: {function('item')})"
+
+    def distinct(self, items: str) -> str:
+        return f"list_distinct({items})"
+
+    def entries(self, value: str) -> tuple[str, str]:
+        return f"map_keys({value})", f"map_values({value})"
+
+    def sum_along(self, items: str, addend: Callable[[str], str]) -> str:
+        return f"list_sum({self.each(f'range(1, len({items}) + 1)', addend)})"
 
     def fold(self, count: str, item: Callable[[str], str], step: Callable[[str, str], str], start: str) -> str:
         """A correlated subquery would become a join, and lose the order of the rows."""
@@ -230,13 +261,26 @@ class DuckDB(Dialect):
         return f"len({value}) <> {column.width}" if column.kind == "vector" else None
 
 
-class Postgres(Dialect):
+class Postgres(ListDialect):
     """Arithmetic that overflows or underflows raises an error, so the size of a result is found before the result."""
 
     title = "PostgreSQL"
     fence = " OFFSET 0"
     most_columns = 1664
     array_brackets = ("{", "}")
+
+    def each(self, items: str, function: Callable[[str], str]) -> str:
+        return f"ARRAY(SELECT {function('item')} FROM unnest({items}) WITH ORDINALITY AS i(item, n) ORDER BY n)"
+
+    def distinct(self, items: str) -> str:
+        return f"ARRAY(SELECT DISTINCT {self.text_level('item')} FROM unnest({items}) AS item)"
+
+    def entries(self, value: str) -> tuple[str, str]:
+        source = f"jsonb_each_text(CAST({value} AS JSONB)) ORDER BY key"
+        return f"ARRAY(SELECT key FROM {source})", f"ARRAY(SELECT value FROM {source})"
+
+    def sum_along(self, items: str, addend: Callable[[str], str]) -> str:
+        return f"(SELECT sum({addend('n')}) FROM generate_subscripts({items}, 1) AS n)"
 
     def stored(self, name: str) -> bytes:
         return name.encode()[:63].decode(errors="ignore").encode()

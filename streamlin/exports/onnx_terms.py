@@ -84,6 +84,8 @@ class OnnxTerms:
                     declare(float, [max(layout.sparse_stop - layout.sparse_first, 0)], "a dense matrix")
                 case "date" | "time":
                     declare(float, [], "seconds since 1970; NaN if missing")
+                case "tags" | "map":
+                    raise refusal("ONNX", "words, tags or maps", [column.name])
                 case _:
                     assert_never(column.kind)
 

@@ -10,8 +10,9 @@ import numpy as np
 from streamlin.exports.codes import CYCLES, Codes, Corner
 from streamlin.exports.coefficients import Addend, addends_of, input_columns, offset_column, refusal
 from streamlin.exports.comparisons import missing_numbers, tolerant_edges
-from streamlin.exports.dialects import Dialect, call, chain, real
+from streamlin.exports.dialects import Dialect, ListDialect, call, chain, real
 from streamlin.exports.hashing import LEVEL_HASHES, WORDS, seed_of
+from streamlin.exports.sql_bags import ByItem, by_item, row_items, summed
 from streamlin.exports.sql_hashing import SqlHashing
 from streamlin.exports.sql_stages import Stages, Summand
 from streamlin.exports.zones import DAY
@@ -66,7 +67,13 @@ class SqlTerms:
         self._column = stages.column
         self._share = stages.share
         self._addends = addends_of(fitted)
-        self._codes = Codes(self._addends, "SQL")
+        self._bags = {
+            addend.term: by_item(addend, addend.primitive, dialect)
+            for addend in self._addends
+            if isinstance(addend.primitive, Bag)
+        }
+        crossed = [lookup for bag in self._bags.values() if bag.others.factors for lookup in bag.lookups.values()]
+        self._codes = Codes([*self._addends, *crossed], "SQL")
         self._coded: dict[Factor, _Coded] = {}
         self._hashing = SqlHashing(dialect, stages.share)
         self._unhashable: list[str] = []  # conditions under which a row's level cannot be hashed
@@ -121,11 +128,36 @@ class SqlTerms:
                 hashes, slopes = self._hashed(addend.term, factor)
                 return [self._in_buckets(hashes, slopes, addend.coef[:, s], addend.missing[s]) for s in scores]
             case Bag():
-                raise refusal("SQL", "words, tags or maps", [addend.term])
+                return self._of_bag(self._bags[addend.term], addend)
             case Entries(column):
                 raise refusal("SQL", "sparse columns", [column.name], "Use --to json or --to onnx.")
             case _:
                 assert_never(primitive)
+
+    def _of_bag(self, bag: ByItem, addend: Addend) -> list[str | None]:
+        assert isinstance(self._dialect, ListDialect)
+        column = bag.items.column
+        value = self._column(column.name) if bag.items.vocabulary is None else self._level(column)
+        items = row_items(bag, value, self._dialect, self._share)
+        coded = self._code(bag.others) if bag.others.factors else _Coded("0")
+        size = self._codes.size(bag.others) if bag.others.factors else 1
+        if (numbers := len(bag.lookups) * size * len(addend.missing) * len(coded.corners)) > _MOST_BUCKETS:
+            raise refusal("SQL", f"a term that needs {numbers:,} numbers, of at most {_MOST_BUCKETS:,}", [addend.term])
+        table = np.zeros((len(bag.lookups), size, len(addend.missing)))
+        for own, lookup in zip(table, bag.lookups.values(), strict=True):
+            own[:] = self._codes.table(bag.others, lookup) if bag.others.factors else lookup.coef
+        # An empty list has a value, which is 0.
+        presence = f"CASE WHEN {value} IS NOT NULL AND {coded.code} IS NOT NULL THEN 1 END"
+        totals: list[str | None] = []
+        for score, missing in enumerate(addend.missing):
+            corners = [
+                " * ".join(
+                    [presence, *weights, summed(items, table[..., score], f"{coded.code} + {offset}", self._dialect)]
+                )
+                for offset, weights in coded.corners
+            ]
+            totals.append(self._total(corners, coded.slopes, missing))
+        return totals
 
     def _looked_up(self, coded: _Coded, coef: np.ndarray, missing: float) -> str | None:
         if not coef.any():

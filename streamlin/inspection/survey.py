@@ -184,7 +184,7 @@ def _leaks(design: Design, sample: Sample) -> list[str]:
     else:
         target = ordinals(sample[design.target]).astype(np.float64)
     test = LeakTest(target, design.numeric_target, design.seed)
-    names = [column.name for column in design.columns if column.kind not in ("vector", "sparse")]
+    names = [column.name for column in design.columns if column.kind not in ("vector", "sparse", "tags", "map")]
     return [name for name in names if test.gives_away(ordinals(sample[name]))]
 
 

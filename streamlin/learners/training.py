@@ -18,6 +18,7 @@ from streamlin.encoding.encoder import Encoder, bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
+from streamlin.learners.bucket_values import sample_for_buckets, with_bucket_values
 from streamlin.learners.groups import check_groups_are_whole
 from streamlin.learners.job import Job
 from streamlin.learners.late_columns import excluding_present, late_column_warnings
@@ -86,6 +87,7 @@ def train(
             job = _prepared(job, roles.hashing(hashed, options), sampler)
             if not hashed:
                 check_groups_are_whole(job)
+            hashed_rows = None if job.source.repeatable else sample_for_buckets(job)
             try:
                 if options.class_weight:
                     job = balanced(job)
@@ -97,6 +99,8 @@ def train(
                 checkpoint.start_over(**{_HASHED: (*hashed, *names), SETTLED_DESIGN: checkpoint.peek(SETTLED_DESIGN)})
             gc.collect()  # the error, its futures and the readers that it stopped hold each other
         check_references(models[0].layout)
+        hashed_rows = hashed_rows or sample_for_buckets(job)
+        models = [with_bucket_values(model, hashed_rows) for model in models]
         for warning in late_column_warnings(source, options):
             job.warn(warning)
         for warning in advice(job, models[0], sampler.sample()):

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
+from streamlin.model.bucket_values import BucketValue
 from streamlin.options import FitOptions
 from streamlin.states.moments import Moments
 from streamlin.storage import check_shape
@@ -74,6 +75,7 @@ class Fitted:
     term_fits: tuple[TermFit, ...] = ()  # where the fit could tell
     # For the knots and levels of a term: the standard error of each coefficient less the term's mean over the rows.
     band: np.ndarray | None = None
+    bucket_values: tuple[BucketValue, ...] = ()  # by bucket, and within one the commonest first
 
     def __post_init__(self) -> None:
         width, classes = self.layout.width, len(self.layout.classes)

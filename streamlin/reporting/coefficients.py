@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from streamlin.design.naming import feature_names, public_positions
+from streamlin.design.naming import feature_names, positions_by_term, public_positions
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import CONFIDENCE, Inference, inference_of
+from streamlin.reporting.buckets import bucket_note, with_values
 from streamlin.reporting.effects import effect_rows, effects, named, strongest
 from streamlin.reporting.typesetting import fits, number, paragraph, shortened, table, visible
+from streamlin.wording import listed
 
 _INTERCEPT = "(intercept)"
 _LABEL_WIDTH = 20
@@ -30,6 +32,20 @@ def leading_lines(fitted: Fitted, count: int) -> list[str]:
     return [*paragraph(f"Largest effects ({_EFFECT}){_towards(fitted)}:"), *table(rows)]
 
 
+def undrawn_lines(fitted: Fitted, count: int) -> list[str]:
+    """List the largest effects among words, tags and hash buckets, which have no shape to draw."""
+    layout = fitted.layout
+    names = [term.name for term in layout.terms if term.bag or term.is_hashed]
+    if not names:
+        return []
+    by_term = positions_by_term(layout)
+    among = np.unique(np.concatenate([by_term[name] for name in names]))
+    rows, sizes = effect_rows(fitted, count, _LABEL_WIDTH, digits=5, among=among)
+    note = bucket_note(fitted) if any(name.startswith("hash[") for name, *_ in rows) else ""
+    title = f"Largest effects ({_EFFECT}) within {listed(names)}{_towards(fitted)}. {note}"
+    return [*paragraph(title), *table(rows)] if sizes else []
+
+
 def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
     positions = public_positions(fitted.layout)
     title = f"Coefficients{_towards(fitted)}"
@@ -39,7 +55,7 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
         names = named(fitted, positions)
         title += f": the {top:,} of {total:,} with the largest effect ({_EFFECT}); --all lists every one"
     else:
-        names = feature_names(fitted.layout)
+        names = with_values(fitted, positions, feature_names(fitted.layout))
     names = list(map(visible, names))
     if fitted.options.intercept:
         positions = np.append(0, positions)
@@ -52,7 +68,7 @@ def coefficient_sections(fitted: Fitted, top: int | None) -> list[list[str]]:
     tests = inference_of(fitted)
     if tests and tests.odds_ratio is not None:
         title += ". OR is the odds ratio"
-    heading = paragraph(f"{title}.")
+    heading = paragraph(f"{title}. {bucket_note(fitted)}")
     if tests:
         if fitted.report.std_errors == "robust":
             heading += paragraph("Standard errors are robust (the HC0 sandwich), with weights as sampling weights.")

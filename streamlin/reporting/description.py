@@ -11,6 +11,7 @@ from streamlin.model.contributions import contributions_of
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import inference_of
 from streamlin.read_options import CELL_OPTIONS
+from streamlin.reporting.buckets import bucket_facts
 from streamlin.reporting.ranking import term_facts
 
 
@@ -41,6 +42,8 @@ def show_json(fitted: Fitted) -> dict[str, Any]:
     content = fit_json(fitted) | {"options": plain(asdict(fitted.options))}
     content["reading"] = {name: plain(getattr(fitted.design.reading, name)) for name in CELL_OPTIONS}
     content["features"] = feature_names(fitted.layout)
+    if fitted.layout.buckets:
+        content["bucket_values"] = bucket_facts(fitted)
 
     def add(name: str, intercept_name: str, values: np.ndarray) -> None:
         content[name], content[intercept_name] = plain(values[positions].T), plain(values[0])

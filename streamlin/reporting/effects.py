@@ -4,6 +4,7 @@ import numpy as np
 
 from streamlin.design.naming import names_at, public_positions
 from streamlin.model.fitted import Fitted
+from streamlin.reporting.buckets import with_values
 from streamlin.reporting.typesetting import number, shortened, visible
 
 
@@ -27,7 +28,7 @@ def named(fitted: Fitted, positions: np.ndarray) -> list[str]:
     everything = public_positions(fitted.layout)
     in_public_order = everything[np.isin(everything, positions)].tolist()
     names = dict(zip(in_public_order, names_at(fitted.layout, in_public_order), strict=True))
-    return [names[position] for position in positions.tolist()]
+    return with_values(fitted, positions, [names[position] for position in positions.tolist()])
 
 
 def effect_rows(

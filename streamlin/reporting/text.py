@@ -9,7 +9,7 @@ from streamlin.methods import Method
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import flag
 from streamlin.read_options import CELL_OPTIONS
-from streamlin.reporting.coefficients import coefficient_sections, leading_lines
+from streamlin.reporting.coefficients import coefficient_sections, leading_lines, undrawn_lines
 from streamlin.reporting.evaluation import metrics_table, short_label
 from streamlin.reporting.ranking import is_read_by_term, ranking_lines
 from streamlin.reporting.terms_option import terms_option_lines, text_of
@@ -34,7 +34,9 @@ _LISTED_CLASSES = 8
 
 def fit_text(fitted: Fitted) -> str:
     leading = ranking_lines(fitted, _LEADING_TERMS) if is_read_by_term(fitted) else leading_lines(fitted, _LEADING)
-    return joined([*_summary_sections(fitted), leading])
+    return joined(
+        [*_summary_sections(fitted), leading, undrawn_lines(fitted, _LEADING) if is_read_by_term(fitted) else []]
+    )
 
 
 def check_top(top: int | None) -> None:
@@ -58,7 +60,7 @@ def _term_and_coefficient_sections(fitted: Fitted, top: int | None) -> list[list
     if top is None or features <= top or fitted.std_error is not None:
         return [ranking_lines(fitted, top), *coefficient_sections(fitted, top)]
     advice = f"show --all lists the {features:,} coefficients, and show --report FILE.html draws the terms."
-    return [ranking_lines(fitted, top), paragraph(advice)]
+    return [ranking_lines(fitted, top), undrawn_lines(fitted, top), paragraph(advice)]
 
 
 def fit_sentences(fitted: Fitted) -> list[str]:

@@ -16,6 +16,7 @@ from streamlin.storage.container import Record
 
 RECORDS = {
     "block": ("blocks.block:Block", "layout columns tail target weights folds offset group"),
+    "bucket value": ("model.bucket_values:BucketValue", "bucket term name rows"),
     "chain": ("learners.online.chain:Chain", "is_perceptron head table rates counters by_class"),
     "checkpoint": ("runners.checkpoint:Saved", "options fingerprint settled activity progress command"),
     "class ranks": ("metrics.class_ranks:ClassRanks", "scorer cells kept counts"),
@@ -53,7 +54,7 @@ RECORDS = {
         "model.fitted:Fitted",
         "design layout options centre theta spread class_shares report std_error degrees_of_freedom fisher "
         "fisher_shares moments target_mean "
-        "means term_fits band",
+        "means term_fits band bucket_values",
     ),
     "moments": ("states.moments:Moments", "layout centre present half class_sums side_limit target"),
     "online": ("learners.online.state:Online", "options layout held scaling chain met expected_rows first_pass curve"),
@@ -118,7 +119,10 @@ RECORDS = {
         "terms.vocabulary:Vocabulary",
         "ngrams lines counts texts other_count words_a_text expected_words is_of_stream",
     ),
-    "trainer": ("api.trainer:_Learnt", "options tally design state blank notes warnings late left_out sample held"),
+    "trainer": (
+        "api.trainer:_Learnt",
+        "options tally design state blank notes warnings late left_out sample held hashed_rows",
+    ),
     "tuning": ("solvers.marginal_likelihood:Tuning", "variances is_held updates change reach freedom"),
     "two-level hessian": ("solvers.two_level:TwoLevelHessian", "head aggregates matrices diagonal"),
     "whole hessian": ("solvers.posterior:WholeHessian", "matrix"),

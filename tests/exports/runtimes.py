@@ -54,6 +54,8 @@ def run_sqlite(query, table, name="data"):
 def postgres_type(kind):
     if pa.types.is_list(kind):
         return postgres_type(kind.value_type) + "[]"
+    if pa.types.is_map(kind):
+        return "jsonb"
     if pa.types.is_timestamp(kind):
         return "timestamptz" if kind.tz else "timestamp"
     names = {"double": "float8", "float": "float4", "int64": "int8", "bool": "bool", "date32[day]": "date"}
@@ -65,8 +67,8 @@ def run_postgres(address, query, table, name="data"):
         columns = ", ".join(f"{quoted(field.name)} {postgres_type(field.type)}" for field in table.schema)
         database.execute(f"CREATE TEMPORARY TABLE {quoted(name)} ({columns})")
         with database.cursor().copy(sql.SQL("COPY {} FROM STDIN").format(sql.Identifier(name))) as copy:
-            for row in table.to_pylist():
-                copy.write_row(list(row.values()))
+            for row in table.to_pylist(maps_as_pydicts="strict"):
+                copy.write_row([json.dumps(value) if isinstance(value, dict) else value for value in row.values()])
         # The old meaning of a backslash, under which careless quoting breaks.
         database.execute("SET standard_conforming_strings = off")
         return columns_of(database.execute(query))
