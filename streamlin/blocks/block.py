@@ -124,6 +124,12 @@ class Block:
         by_row = {name: values[rows] for name, values in self._by_row().items()}
         return Block(self.layout, columns, self.tail.take(rows), **by_row)
 
+    def slice(self, start: int, stop: int) -> "Block":
+        """Return a view of consecutive rows."""
+        columns = [column[start:stop] for column in self.columns]
+        by_row = {name: values[start:stop] for name, values in self._by_row().items()}
+        return Block(self.layout, columns, self.tail.slice(start, stop), **by_row)
+
     def _by_row(self) -> dict[str, np.ndarray]:
         """Return the fields that hold one value a row, where they are given."""
         names = ("target", "weights", "folds", "offset", "group")

@@ -18,7 +18,7 @@ def least_chance(share: float) -> float:
     return share / 2
 
 
-def leverages(block: Block, by_class: bool = False) -> np.ndarray:
+def leverages(block: Block, centre: np.ndarray | None = None, by_class: bool = False) -> np.ndarray:
     """Return the sum, over a row's features, of its share of the feature's weighted squares.
 
     With `by_class`, a level's rows of each class count as a feature apart, so that a rare pairing stands out too.
@@ -30,14 +30,14 @@ def leverages(block: Block, by_class: bool = False) -> np.ndarray:
     inverses = _inverse(squares)
     found = inverses[0][labels]
     sparse.add_row_squares(*block.tail.arrays, labels, inverses, found)
-    means = block.observed()[1]
-    dense.add_squares(block.addresses, means, _inverse(block.spread(means)[1]), found)
+    centre = block.observed()[1] if centre is None else centre
+    dense.add_squares(block.addresses, centre, _inverse(block.spread(centre)[1]), found)
     return found * block.weights
 
 
-def hessian_rows(block: Block, share: float, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def hessian_rows(block: Block, centre: np.ndarray, share: float, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Return at most about `share` of the rows, and the chance that each had. The block's weights are curvatures."""
-    return _draw(least_chance(share) * (1 + _relative(leverages(block))), seed)
+    return _draw(least_chance(share) * (1 + _relative(leverages(block, centre))), seed)
 
 
 def sample_of(block: Block, by_weight: float, by_leverage: float, seed: list[int]) -> Block:

@@ -85,6 +85,10 @@ class Tail:
         sparse.take_rows(*self.arrays, np.ascontiguousarray(rows, np.int64), *taken.arrays)
         return taken
 
+    def slice(self, start: int, stop: int) -> "Tail":
+        first, last = self.starts[start], self.starts[stop]
+        return Tail(self.starts[start : stop + 1] - first, self.positions[first:last], self.values[first:last])
+
     def kept(self, entries: np.ndarray) -> "Tail":
         """Only the entries where a mask is true."""
         starts = np.concatenate([[0], np.cumsum(entries)])[self.starts]

@@ -90,6 +90,10 @@ class Checkpoint:
         """Whether the next thing to be remembered will be written."""
         return time.monotonic() - self._written >= self._every
 
+    def is_amid(self, activity: str) -> bool:
+        """Whether the file holds part of the pass of this name, which no scan has yet taken up."""
+        return self._unclaimed == activity
+
     def peek(self, name: str) -> Any:
         """Return a settled value, or None, to a caller that does not yet know whether it can use it."""
         return self._saved.settled.get(name)

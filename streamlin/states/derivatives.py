@@ -126,7 +126,7 @@ class Derivatives:
     def _hessian_rows(self, block: Block, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weight so far gives each block of a task another draw."""
         seed = [self.seed, int(np.float64(self.weight).view(np.uint64))]
-        return importance.hessian_rows(replace(block, weights=curvatures), self.hessian_share, seed)
+        return importance.hessian_rows(replace(block, weights=curvatures), self.at.centre, self.hessian_share, seed)
 
     def _add_softmax(self, block: Block) -> None:
         shares, logs = self.at.softmax(block)

@@ -89,7 +89,7 @@ def test_foreign_content_is_refused(saved, tmp_path, change, message):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused_unread(saved, monkeypatch):
-    monkeypatch.setattr(storage, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(storage.container, "MAX_UNPACKED_BYTES", 1000)
     monkeypatch.setattr(zipfile.ZipFile, "open", None)
     with pytest.raises(streamlin.LimitError, match="unpacks to more"):
         streamlin.load(saved)

@@ -41,12 +41,13 @@ def fit_block(
     start: Coefficients | None = None,
     tolerance: float = 0.1,
     most_steps: int = 25,
+    threads: int = 1,
 ) -> Coefficients:
     """Fit by Newton's method, to within `tolerance` standard errors."""
     first = _first_pass(block, start, order=2, needs_gram=not penalty.alpha)
     likelihood = Likelihood(first.summary, options, penalised=penalty.alpha > 0, sparse=penalty.l1 > 0)
     minimiser = _newton(block, likelihood, penalty, tolerance, samples_hessian=True)
-    progress = minimiser.run(BlockObjective(block), minimiser.first_steps(first), most_steps)
+    progress = minimiser.run(BlockObjective(block, threads), minimiser.first_steps(first), most_steps)
     return likelihood.coefficients(progress.searches[0].answer())
 
 
@@ -58,6 +59,7 @@ def fit_block_per_term(
     least_gain: float = 0.5,
     head_cells: int = MOST_CELLS,
     samples_hessian: bool = False,
+    threads: int = 1,
 ) -> PerTermFit:
     """Choose each term's penalty, until an update gains less than `least_gain` in log marginal likelihood.
 
@@ -76,7 +78,7 @@ def fit_block_per_term(
         tolerance = max(tolerance, close_enough(optimiser, block.layout))
         minimiser = WideMinimiser(likelihood, optimiser, [penalty], tolerance, head_cells=head_cells)
         progress = minimiser.first_steps(first, block)
-    progress = minimiser.run(BlockObjective(block), progress, optimiser.most_passes)
+    progress = minimiser.run(BlockObjective(block, threads), progress, optimiser.most_passes)
     (search,) = progress.searches
     posterior = posterior_of(minimiser, search)
     assert posterior is not None and search.tuning is not None

@@ -53,7 +53,7 @@ def fit(job: Job) -> Fitted:
     else:
         path = ()
         earlier_passes = 1 if preview.is_surveyed else 0
-        preview, starts = fit_pilot(preview, options, [penalty])
+        preview, starts = fit_pilot(job, preview, [penalty])
     progress, minimiser = _minimise("fit", JobObjective(job, earlier_passes), preview, [penalty], starts)
     likelihood = minimiser.likelihood
     fitted = fitted_model(progress, likelihood, job.design, options, earlier_passes)
@@ -170,7 +170,7 @@ def _choose_alpha(job: Job, preview: Preview) -> tuple[float, Path, int, Coeffic
     alphas = _candidate_alphas(job, preview)
     penalties = [job.options.penalty.fixed_at(alpha) for alpha in alphas]
     objective = JobObjective(job, earlier_passes=1 if preview.pilot is None else 0, validating=True)
-    _, starts = fit_pilot(preview, job.options, penalties)
+    _, starts = fit_pilot(job, preview, penalties)
     progress, minimiser = _minimise("candidates", objective, preview, penalties, starts)
     if not np.isfinite(progress.validation_losses).all():
         raise UsageError("--passes leaves too few to judge the candidates of --alpha auto; allow more.")

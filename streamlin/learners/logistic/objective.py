@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from streamlin.states.base import Folds, Many, State, started
 from streamlin.states.derivatives import Coefficients, Derivatives, Saturation
 from streamlin.states.head_curvature import HeadCurvature
 from streamlin.states.summary import Summary
+from streamlin.thread_pool import ThreadPool
+
+_PARTS, _LEAST_PART_ROWS = 4, 16_384
 
 Start = Callable[[], State]
 
@@ -137,8 +140,20 @@ class BlockObjective(Objective):
     """The log loss of rows in memory."""
 
     block: Block
+    threads: int = 1
+
+    @cached_property
+    def _parts(self) -> list[Block]:
+        """Their number does not depend on the threads, so neither does any sum."""
+        rows = len(self.block)
+        count = _PARTS if rows >= _PARTS * max(_LEAST_PART_ROWS, 8 * self.block.layout.width) else 1
+        return [self.block.slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
     def scan(self, number: int, start: Start, layout: Layout) -> Scanned:
-        state = start()
-        state.update(self.block)
-        return Scanned(state, Tally(len(self.block)))
+        def absorb(part: Block) -> Scanned:
+            state = start()
+            state.update(part)
+            return Scanned(state, Tally(len(part)))
+
+        with ThreadPool(min(self.threads, len(self._parts))) as pool:
+            return reduce(Scanned.merge, pool.map(absorb, self._parts))

@@ -56,7 +56,8 @@ def survey(job: Job, layout: Layout) -> Block:
     assert job.source.rows is not None
     rows = min(PILOT_ROWS, _CELLS // max(layout.cost.kept, 1))
     start = partial(ImportanceSample, rows / job.source.rows, rows // 8, job.design.seed)
-    return _sorted(job.scan("Pass 1", start, replace(job.encoder, layout=layout)).state.thinned_to(rows))
+    scanned = job.scan("Pass 1, a survey", start, replace(job.encoder, layout=layout))
+    return _sorted(scanned.state.thinned_to(rows))
 
 
 def _sorted(block: Block) -> Block:

@@ -67,7 +67,8 @@ def preview_of(job: Job) -> Preview:
 
 def _needs_survey(job: Job, preview: Preview, pilot: Block) -> bool:
     """A survey costs a pass without derivatives, and saves several where the first rows of splits are a poor guide."""
-    if job.checkpoint.peek("fit") is not None:
+    # A fit that began without one goes on so.
+    if job.checkpoint.peek("fit") is not None or job.checkpoint.is_amid("Pass 1"):
         return job.checkpoint.peek("pilot") is not None
     options = job.options
     has_passes = (options.passes or math.inf) >= _PASSES_WITH_A_SURVEY and not options.penalty.by_validation
@@ -82,18 +83,18 @@ def reserve(job: Job, options: FitOptions, layout: Layout, rows: int | None, tai
     return plan
 
 
-def fit_pilot(
-    preview: Preview, options: FitOptions, penalties: Sequence[PenaltyChoice]
-) -> tuple[Preview, list[Coefficients]]:
+def fit_pilot(job: Job, preview: Preview, penalties: Sequence[PenaltyChoice]) -> tuple[Preview, list[Coefficients]]:
     """Return a starting point for each penalty, or none at all if the fit starts from the null model.
 
     The preview that comes back has the variances of a per-term penalty.
     """
-    pilot = preview.pilot
+    pilot, options, threads = preview.pilot, job.options, job.runner.budget.threads
     if pilot is None or not preview.uses_hessian:
         return preview, []
     if penalties[0].is_per_term:
-        fitted = fit_block_per_term(pilot, options, tolerance=1.0, least_gain=2.0, samples_hessian=True)
+        fitted = fit_block_per_term(
+            pilot, options, tolerance=1.0, least_gain=2.0, samples_hessian=True, threads=threads
+        )
         return replace(preview, variances=fitted.variances), [fitted.coefficients]
     starts: list[Coefficients] = []
     for choice in penalties:
@@ -101,5 +102,5 @@ def fit_pilot(
         # rare levels, so its ridge can be that of all the rows, and those levels then start at their own depth.
         least_ridge = 1 / (pilot.weight if preview.is_surveyed else len(pilot))
         penalty = choice.at(math.inf).with_ridge_of_at_least(least_ridge)
-        starts.append(fit_block(pilot, options, penalty, starts[-1] if starts else None))
+        starts.append(fit_block(pilot, options, penalty, starts[-1] if starts else None, threads=threads))
     return preview, starts
