@@ -120,7 +120,7 @@ class Block:
         return replace(self, layout=wider, tail=tail, target=self.layout.codes_in(wider)[self.target])
 
     def take(self, rows: np.ndarray) -> "Block":
-        columns = [column[rows] for column in self.columns]
+        columns = [column.take(rows) for column in self.columns]
         by_row = {name: values[rows] for name, values in self._by_row().items()}
         return Block(self.layout, columns, self.tail.take(rows), **by_row)
 
