@@ -49,7 +49,7 @@ class Method:
 
 
 _PENALTY = frozenset({"alpha", "l1_ratio", "standardize", "intercept"})
-_STEPS = _PENALTY | {"class_weight", "learning_rate", "shuffle", "average"}
+_STEPS = _PENALTY | {"class_weight", "learning_rate", "shuffle", "average", "half_life"}
 _LOGISTIC = Method(
     model="logistic",
     solver="auto",
@@ -75,7 +75,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.discriminant",
         output="probabilities",
-        honours=frozenset({"shrinkage", "class_weight", "per_term"}),
+        honours=frozenset({"shrinkage", "class_weight", "half_life", "per_term"}),
         holds_matrix=True,
     ),
     "least-squares": Method(
@@ -84,7 +84,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.least_squares",
         output="scores",
-        honours=_PENALTY | {"class_weight", "per_term"},
+        honours=_PENALTY | {"class_weight", "half_life", "per_term"},
         holds_matrix=True,
         why_no_probabilities="its outputs can leave [0, 1]. Use decision_function for its scores, or model='lda'",
     ),
@@ -105,7 +105,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.least_squares",
         output="number",
-        honours=_PENALTY | {"per_term", "offset"},
+        honours=_PENALTY | {"half_life", "per_term", "offset"},
         holds_matrix=True,
         why_no_probabilities="it predicts a number. Use predict",
     ),

@@ -94,6 +94,12 @@ def _path(value: Any) -> str:
     return os.fspath(value)
 
 
+def _model(value: Any) -> Any:
+    if not (isinstance(value, str | os.PathLike) or hasattr(value, "_fitted")):
+        raise ValueError("a model, or the path of its file")
+    return value
+
+
 def column_names(value: Any) -> tuple[str, ...]:
     """Names from a list, or from comma-separated text in which a name with a comma is in double quotes."""
     if isinstance(value, str):
@@ -258,6 +264,9 @@ class FitOptions:
     )  # fmt: skip
     shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.")
     average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.")
+    half_life: float | None = _option(
+        None, _number(1), "ROWS", "For one-pass and online models: a row's weight halves after so many later rows."
+    )
     where: str | None = _option(
         None, _rule, "RULE", "Use only these rows, such as \"year >= 2020 and region in ('N', 'S')\"."
     )
@@ -269,6 +278,8 @@ class FitOptions:
         _parse_fields(self)
         if self.is_intercept_only:
             self._check_intercept_only()
+        if self.half_life is not None:
+            self._check_half_life()
         if self.penalty.is_per_term and (obstacle := self._obstacle_to_per_term):
             raise UsageError(f"--alpha {PER_TERM} does not apply {obstacle}.")
         for option in fields(self):
@@ -295,6 +306,19 @@ class FitOptions:
     @property
     def is_intercept_only(self) -> bool:
         return self.terms_text == _INTERCEPT_ONLY
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether an online method may take the rows in another order than the data's."""
+        return self.shuffle and self.half_life is None
+
+    def _check_half_life(self) -> None:
+        if not methods.is_honoured("half_life", self.method):
+            self._refuse("--half-life", "use --solver sgd, or put the weights in a --weight column")
+        if self.class_weight:
+            raise UsageError("--class-weight balances all the rows, most of which --half-life forgets; leave one out.")
+        if self.passes not in (None, 1):
+            raise UsageError("--half-life takes the rows once and in order, so --passes does not apply; leave one out.")
 
     def _check_intercept_only(self) -> None:
         for name in ("features", "categorical", "hash", "hash_bits", "shrinkage"):
@@ -352,9 +376,25 @@ class RunOptions:
             raise UsageError("--checkpoint-every needs --checkpoint FILE.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class LearningOptions:
+    """Where a fit goes on from, and how often it is saved on the way."""
+
+    init: Any = _option(None, _model, "MODEL", "Go on from this model, with its options and terms.")  # noqa: RUF009
+    save_every: float | None = _option(
+        None, _number(0, above=True), "SECONDS", "On a stream, keep the output file up to date."
+    )
+
+    def __post_init__(self) -> None:
+        _parse_fields(self)
+
+
+OPTION_GROUPS = (FitOptions, RunOptions, LearningOptions)
+
+
 def option_parsers() -> dict[str, Parser]:
     """Return, for every option, the function that checks its value and raises ValueError with what is wanted."""
-    declared = {option.name: option.metadata["parse"] for kind in (FitOptions, RunOptions) for option in fields(kind)}
+    declared = {option.name: option.metadata["parse"] for kind in OPTION_GROUPS for option in fields(kind)}
     return declared | {name: _READING.get(name, _spelling) for name in READ_OPTIONS}
 
 

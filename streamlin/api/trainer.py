@@ -15,6 +15,7 @@ from streamlin.api.model import Model
 from streamlin.config import with_config
 from streamlin.design.design import Design
 from streamlin.design.hashing import hashed_warnings, newly_hashed
+from streamlin.design.layout import TooManyLevels
 from streamlin.design.roles import assign_roles
 from streamlin.design.written import check_references, constant_term_warnings, plain_columns
 from streamlin.encoding.binding import bind, time_warnings
@@ -25,12 +26,14 @@ from streamlin.errors import DataError, UsageError
 from streamlin.files import PathLike
 from streamlin.learners.advice import model_advice
 from streamlin.learners.bucket_values import held_for_buckets, sample_of_held, with_bucket_values
+from streamlin.learners.earlier import Earlier, model_and_name
 from streamlin.learners.job import check_trainable
 from streamlin.learners.late_columns import can_be_null, is_wanted, joining_from, terms_of, why_left_out
 from streamlin.learners.moments.learner import solve
 from streamlin.learners.moments.merging import check_same_terms, design_difference
 from streamlin.learners.online import solution
 from streamlin.learners.online.state import Online
+from streamlin.learners.rehashing import crowded_names, hashing, rehashed
 from streamlin.learners.retyping import has_values, retyped, with_blank_columns
 from streamlin.learners.sampling import Sample, extended, sample_rows
 from streamlin.learners.terms.fitting import needs_sample, settled_design
@@ -45,7 +48,8 @@ from streamlin.runners.budget import usable_memory
 from streamlin.runners.mixing import Mixer, MixingOrder
 from streamlin.sources import Source, is_index, open_source
 from streamlin.sources.structs import parents_of
-from streamlin.states.moments import Moments
+from streamlin.states.fading import aged, with_blocks
+from streamlin.states.moments import Moments, TooWide
 from streamlin.terms.base import Term
 from streamlin.terms.building import has_auto
 from streamlin.wording import counted, listed
@@ -110,6 +114,15 @@ class _Learnt:
             return self
         return replace(self, design=replace(self.design, terms=terms), state=retyped(deepcopy(self.state), terms))
 
+    def with_hashed(self, names: Sequence[str]) -> "_Learnt":
+        """Hash those of the terms that are not hashed yet."""
+        assert self.design and self.state
+        design = hashing(self.design, names, self.options) if names else self.design
+        if not (new := newly_hashed(self.design, design) if names else []):
+            return self
+        warnings = (*self.warnings, *hashed_warnings(new, design))
+        return replace(self, design=design, state=rehashed(self.state, design), warnings=warnings)
+
 
 class Trainer:
     """Learns from batches as they come. The keywords are those of `fit` that need no second look at the rows.
@@ -138,6 +151,31 @@ class Trainer:
             raise UsageError("Trainer cannot honour alpha='auto'. Give a number, or use streamlin.fit.")
         self._learnt = _Learnt(chosen, Tally())
         refuse_leftovers(options, "Trainer")
+
+    @classmethod
+    def from_model(cls, model: Model | PathLike, **options: Any) -> Self:
+        """Go on from a model or its file, with its options and terms. The model does not change.
+
+        The keywords are those that `fit` lets change under `init`, such as `half_life`. An exact logistic model goes
+        on by SGD.
+        """
+        fitted, name = model_and_name(model)
+        by_steps = {"solver": "sgd"} if "solver" in fitted.options.method.honours else {}
+        if fitted.options.class_weight:
+            raise UsageError(f"Trainer cannot honour the model's class_weight: {_REFUSED['class_weight']}.")
+        # These two say how one fit read its rows, and are no part of the model.
+        plain = replace(
+            fitted,
+            design=replace(fitted.design, holdout=None),
+            options=replace(fitted.options, holdout=None, passes=None),
+        )
+        options = by_steps | options
+        earlier = Earlier.of(plain, name, options)
+        refuse_leftovers(options, "Trainer.from_model")
+        given = {each.name: getattr(earlier.options, each.name) for each in fields(FitOptions)}
+        trainer = cls(**given | {"features": earlier.options.features or None, "terms": earlier.options.terms or None})
+        trainer._learnt = _going_on(earlier)
+        return trainer
 
     def __repr__(self) -> str:
         return f"<streamlin.Trainer: {self._learnt.options.model}, {counted(self._learnt.tally.used, 'row')}>"
@@ -210,6 +248,14 @@ def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
     trainer, tally = Trainer(), Tally(fitted.report.rows, weightless=fitted.report.skipped_rows)
     trainer._learnt = _Learnt(fitted.options, tally, fitted.design, state)
     return trainer
+
+
+def _going_on(earlier: Earlier) -> _Learnt:
+    options, design = earlier.options, earlier.model.design
+    if options.where != earlier.model.options.where:
+        raise UsageError("Trainer.from_model keeps the model's where. Filter the batches instead.")
+    notes, warnings = tuple(earlier.notes), tuple(earlier.warnings)
+    return _Learnt(options, earlier.tally, design, earlier.state(), notes=notes, warnings=warnings)
 
 
 def _started(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
@@ -309,17 +355,30 @@ def _with_blanks_typed(learnt: _Learnt, source: Source) -> _Learnt:
 
 
 def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
+    """A term that proves to have too many levels is hashed, and the batch is tried again."""
+    hashed: list[str] = []
+    while True:
+        try:
+            return _after_attempt(before, source, weighted, hashed)
+        except (TooManyLevels, TooWide) as error:
+            names = [name for name in crowded_names(error) if name not in hashed]
+            if not (names and source.repeatable):
+                raise
+            hashed += names
+
+
+def _after_attempt(before: _Learnt, source: Source, weighted: bool, hashed: Sequence[str]) -> _Learnt:
     learnt = (
         _with_blanks_typed(_with_new_columns(before, source, weighted), source)
         if before.state
         else _started(before, source, weighted)
-    )
+    ).with_hashed(hashed)
     if learnt.held is not None:
         earlier = len(learnt.held.batches)
         held = learnt.held.extended(*_bound(learnt, source, weighted))
         learnt = replace(learnt, held=held)
         if held.is_full:
-            learnt = _settled(learnt, earlier)
+            learnt = _settled(learnt, earlier).with_hashed(hashed)
     return _after_rows(learnt, source, weighted, before.state)
 
 
@@ -331,7 +390,7 @@ def _after_rows(learnt: _Learnt, source: Source, weighted: bool, kept: Moments |
     warnings = tuple(dict.fromkeys((*learnt.warnings, *time_warnings(encoder.design, source))))
     if learnt.held is None and learnt.hashed_rows is None:
         learnt = replace(learnt, hashed_rows=held_for_buckets(encoder, source))
-    mixed = isinstance(state, Online) and learnt.options.shuffle
+    mixed = isinstance(state, Online) and learnt.options.mixes_rows
     order = MixingOrder.of(source.splits, state.layout, mixed, learnt.options.seed + (tally.read << 64))
     with closing(Mixer(order, encoder)) as mixer:
         for buffer in mixer:
@@ -341,8 +400,7 @@ def _after_rows(learnt: _Learnt, source: Source, weighted: bool, kept: Moments |
                 state.room = state.room if state.room < float("inf") else usable_memory() / 4
                 state.update(buffer.blocks)
             else:
-                for block in buffer.blocks:
-                    state.update(block)
+                state = with_blocks(state, buffer.blocks, learnt.options.half_life)
             for block in buffer.blocks:
                 sample = extended(sample, block)
             tally = tally.merge(buffer.tally)
@@ -372,7 +430,7 @@ def _merged(ours: _Learnt, theirs: _Learnt) -> _Learnt:
     assert ours.design and theirs.design and isinstance(ours.state, Moments) and isinstance(theirs.state, Moments)
     if difference := design_difference(ours.design, theirs.design):
         raise UsageError(f"The trainers cannot be merged: {difference}.")
-    state = ours.state.merge(theirs.state.reordered(ours.design.terms))
+    state = aged(ours.state, theirs.tally.used, ours.options.half_life).merge(theirs.state.reordered(ours.design.terms))
     return replace(
         ours,
         state=state,

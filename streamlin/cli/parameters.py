@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
-from streamlin.options import FitOptions, RunOptions, flag
+from streamlin.options import OPTION_GROUPS, FitOptions, flag
 from streamlin.read_options import FORMATS, READ_OPTIONS
 
-_DECLARED = {option.name: option.metadata for kind in (FitOptions, RunOptions) for option in fields(kind)}
+_DECLARED = {option.name: option.metadata for kind in OPTION_GROUPS for option in fields(kind)}
 FIT = tuple(option.name for option in fields(FitOptions))
 RESOURCES = ("threads", "memory", "scheduler", "workers")
+LEARNING = ("init", "save_every")
 CHECKPOINTS = ("checkpoint", "checkpoint_every")
 
 # In the order of the help. An option that is not named here comes first, under "Options".
@@ -21,6 +22,7 @@ _SECTIONS = {
     "Rows": ("where", "holdout", "group", "weight", "class_weight"),
     "Model": ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept", "offset"),
     "Solver": ("solver", "passes", "tol", "seed", "learning_rate", "shuffle", "average"),
+    "Going on learning": (*LEARNING, "half_life"),
     "Resources": (*RESOURCES, *CHECKPOINTS),
     "Reading text": READ_OPTIONS,
 }

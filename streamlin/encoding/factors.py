@@ -156,7 +156,7 @@ class Factors:
             slots, numbers = self.level_numbers(each)
             present &= slots[0].codes >= 0
             hashed = [
-                (_mixed(hashes ^ own), _multiplied(weights, slot.weights))
+                (mixed_hashes(hashes ^ own), _multiplied(weights, slot.weights))
                 for hashes, weights in hashed
                 for slot, own in zip(slots, numbers, strict=True)
             ]
@@ -220,7 +220,7 @@ def _multiplied(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarr
     return first * second
 
 
-def _mixed(hashes: np.ndarray) -> np.ndarray:
+def mixed_hashes(hashes: np.ndarray) -> np.ndarray:
     """This is the finaliser of MurmurHash3."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         hashes = (hashes ^ (hashes >> shift)) * np.uint32(multiplier)

@@ -10,6 +10,7 @@ from streamlin.design.row_columns import check_offset_fits
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError
+from streamlin.learners.earlier import Earlier
 from streamlin.listener import Listener
 from streamlin.options import FitOptions
 from streamlin.runners.base import Runner
@@ -32,6 +33,7 @@ class Job:
     listener: Listener
     cleanup: ExitStack
     warnings: list[str] = field(default_factory=list)
+    earlier: Earlier | None = None  # of --init
 
     @property
     def design(self) -> Design:
@@ -68,7 +70,7 @@ class Job:
         if self.design.reading.skip_bad_rows and not source.repeatable:
             return True
         if options.method.is_online:
-            return options.shuffle and source.parsed and source.repeatable
+            return options.mixes_rows and source.parsed and source.repeatable
         return not options.method.is_one_pass
 
 

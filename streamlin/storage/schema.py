@@ -40,6 +40,7 @@ RECORDS = {
         "where offset group separate_buckets column_order",
     ),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
+    "fading": ("states.fading:Fading", "inner half_life rows"),
     "folds": ("states.base:Folds", "parts"),
     "held rows": ("learners.terms.held:HeldRows", "terms batches rows"),
     "head curvature": ("states.head_curvature:HeadCurvature", "at places has_dense stride diagonal half_grams"),
@@ -57,11 +58,15 @@ RECORDS = {
         "means term_fits band bucket_values",
     ),
     "moments": ("states.moments:Moments", "layout centre present half class_sums side_limit target"),
-    "online": ("learners.online.state:Online", "options layout held scaling chain met expected_rows first_pass curve"),
+    "online": (
+        "learners.online.state:Online",
+        "options layout held scaling chain met expected_rows first_pass curve unfaded repeated",
+    ),
     "options": (
         "options:FitOptions",
         "model solver target features exclude categorical hash hash_bits terms alpha l1_ratio shrinkage standardize "
         "where offset group "
+        "half_life "
         "intercept weight class_weight nulls passes tol seed learning_rate shuffle average holdout",
     ),
     "progress": ("runners.scan:Progress", "leaves trees partial"),
@@ -104,6 +109,7 @@ RECORDS = {
         "learners.logistic.minimiser:FitProgress",
         "summary tally solver searches losses=validation_losses passes curve",
     ),
+    "steps": ("model.steps:Steps", "scaling chain met seen settled reach planes dense_sums weight unfaded"),
     "summary": (
         "states.summary:Summary",
         "layout centre present drift reach squares class_sums dense_by_class tail_reach rows moments lightest",

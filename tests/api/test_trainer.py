@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import streamlin
-from streamlin import DataError, LimitError, Trainer, UsageError
+from streamlin import DataError, Trainer, UsageError
 from tests.learners.online.data import assert_identical, draw, log_loss, mixed_table, shrink_buffers
 
 EXACT, ONLINE = ["lda", "least-squares", "linear"], ["logistic", "perceptron"]
@@ -146,14 +146,13 @@ def test_a_failed_batch_leaves_no_trace(model, monkeypatch):
     table = mixed_table(30_000)
     first, second = table.slice(0, 12_000), table.slice(12_000)
     infinite = second.set_column(0, "x0", pa.array(np.r_[second["x0"].to_numpy()[:-1], np.inf]))
-    crowded = second.set_column(3, "city", pa.array(np.arange(18_000).astype(str)))
     worded = second.set_column(0, "x0", second["city"])
     trainer = Trainer(model=model, target="y")
     for good in (first, second):
         bad = [infinite, infinite.slice(17_990), second.drop_columns("y")]
-        bad += [second.drop_columns("x2"), worded] * (good is second) + [crowded] * (model in ONLINE)
+        bad += [second.drop_columns("x2"), worded] * (good is second)
         for batch in bad:
-            with pytest.raises((DataError, LimitError)):
+            with pytest.raises(DataError):
                 trainer.partial_fit(batch)
         trainer.partial_fit(good)
     assert_identical(trainer.model(), fed([first, second], model=model, target="y").model())

@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from importlib import import_module
+from itertools import compress
+from typing import Any
 
 from streamlin.design.design import Design
 from streamlin.encoding.tally import Tally, undefined_warnings
+from streamlin.errors import DataError
 from streamlin.learners.alpha_path import FOLDS
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.moments.solution import Solution
@@ -14,7 +17,9 @@ from streamlin.learners.planning import plan_fit
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.states.base import Folds, started
+from streamlin.states.fading import FORGOTTEN_SHARE, Fading, with_classes
 from streamlin.states.moments import Moments
+from streamlin.wording import listed
 
 
 def moments_start(job: Job) -> Callable[[], Moments]:
@@ -26,10 +31,15 @@ def moments_start(job: Job) -> Callable[[], Moments]:
 
 def fit(job: Job) -> Fitted:
     validating = job.options.penalty.by_validation
-    start = partial(started, Folds, [moments_start(job)] * FOLDS) if validating else moments_start(job)
+    start: Callable[[], Any] = (
+        partial(started, Folds, [moments_start(job)] * FOLDS) if validating else moments_start(job)
+    )
+    if job.options.half_life is not None:
+        start = partial(Fading.empty, start, job.options.half_life)
     encoder = replace(job.encoder, folds=FOLDS if validating else 0)
     scanned = job.checkpoint.once("moments", lambda: job.scan("Pass 1", start, encoder))
-    folds = scanned.state.parts if validating else [scanned.state]
+    state = scanned.state.inner if isinstance(scanned.state, Fading) else scanned.state
+    folds = state.parts if validating else [state]
     return solve(reduce(Moments.merge, folds), scanned.tally, job.design, job.options, job.source.name, folds)
 
 
@@ -38,7 +48,9 @@ def solve(
 ) -> Fitted:
     """Turn the moments of the data called `name` into a model. Only `--alpha auto` needs the folds."""
     check_trainable(name, design, tally, moments.layout.classes)
+    moments, forgotten = _remembered(moments, options, name)
     moments = moments.settled()
+    folds = [with_classes(fold, moments.layout.classes) for fold in folds] if forgotten else folds
     options = design.options_for(options)
     solution: Solution = import_module(options.method.module).solve(moments, options, folds)
     report = Report(
@@ -46,7 +58,7 @@ def solve(
         **tally.report_fields(),
         **solution.report_fields,
     )
-    report = replace(report, warnings=(*undefined_warnings(tally), *report.warnings))
+    report = replace(report, warnings=(*undefined_warnings(tally), *forgotten, *report.warnings))
     return Fitted(
         design=design,
         layout=moments.layout,
@@ -61,3 +73,16 @@ def solve(
         target_mean=moments.target.centre if moments.target else 0.0,
         **solution.model_fields,
     )
+
+
+def _remembered(moments: Moments, options: FitOptions, name: str) -> tuple[Moments, list[str]]:
+    """Return the moments without the classes that a half-life has left no weight, and a warning about those."""
+    if options.half_life is None:
+        return moments, []
+    kept = list(compress(moments.layout.classes, moments.class_sums[0] > FORGOTTEN_SHARE * moments.weight))
+    if not (gone := [label for label in moments.layout.classes if label not in kept]):
+        return moments, []
+    problem = f"no recent row has the class {listed(gone)}"
+    if len(kept) < 2:
+        raise DataError(f"{name}: {problem}, which leaves one class only. Give a longer --half-life.")
+    return with_classes(moments, kept), [f"Under --half-life {problem}, so the model has forgotten it."]

@@ -18,6 +18,7 @@ from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, flag
 from streamlin.penalty import PER_TERM
 from streamlin.read_options import CELL_OPTIONS, Reading
+from streamlin.states.fading import Fading
 from streamlin.states.moments import Moments
 from streamlin.storage import digest
 from streamlin.wording import listed
@@ -40,9 +41,17 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     options = _options(models, names, changes)
     reading, differences = _pooled_reading([model.design.reading for model in models])
     design = replace(first.design, reading=reading)
-    fitted = solve(reduce(Moments.merge, parts), reduce(Tally.merge, tallies), design, options, names[0])
+    if len({model.options.half_life for model in models}) > 1:
+        raise UsageError("The models cannot be merged: they differ in --half-life.")
+    in_order = (Fading(part, options.half_life, report.rows) for part, report in zip(parts, reports, strict=True))
+    fitted = solve(reduce(Fading.merge, in_order).inner, reduce(Tally.merge, tallies), design, options, names[0])
     warnings = (*differences, *_repeats(parts, names), *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
-    return replace(fitted, report=replace(fitted.report, warnings=warnings, seconds=time.perf_counter() - started))
+    is_ordered = options.half_life is not None and len(models) > 1
+    notes = (f"Under --half-life, the rows of {names[0]} count as the oldest.",) * is_ordered
+    report = replace(
+        fitted.report, notes=(*notes, *fitted.report.notes), warnings=warnings, seconds=time.perf_counter() - started
+    )
+    return replace(fitted, report=report)
 
 
 def _pooled_reading(readings: Sequence[Reading]) -> tuple[Reading, list[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -130,6 +131,23 @@ class Chain:
         latest = np.zeros((len(table), self.outputs))
         (perceptron if self.is_perceptron else sgd).settle(table, self.counters, settings, first, latest)
         return latest
+
+    def seen(self) -> np.ndarray:
+        """Return the positions of the features that some row has had."""
+        return np.flatnonzero(self.table[:, online.REACH])
+
+    def settled_parts(
+        self, settings: np.ndarray, positions: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield some of those features at a time: their positions, settled copies of their rows, and coefficients."""
+        positions = self.seen() if positions is None else positions
+        stride, stop = max(_SETTLED_CELLS // self.table.shape[1], 1), int(settings[online.SCALED_STOP])
+        # The numeric columns come first, and are settled by a rule of their own.
+        scaled = int(np.count_nonzero(positions < stop))
+        for first, span in ((0, positions[:scaled]), (stop, positions[scaled:])):
+            for start in range(0, len(span), stride):
+                table = self.table[part := span[start : start + stride]]
+                yield part, table, self.settle(table, first, settings)
 
     def coefficients(self, coordinates: int, settings: np.ndarray, average: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients of the scaled dense columns and of the tail, with a column for each output."""

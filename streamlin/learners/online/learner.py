@@ -32,7 +32,7 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     job = _mixable(job, remote)
     remote = remote and not job.source.local
     progress = OnlineProgress(tuple(Online(each, job.encoder.layout) for each in learners), moments)
-    progress.source_rows = job.source.rows if job.options.shuffle else None
+    progress.source_rows = job.source.rows if job.options.mixes_rows else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
     budget, saved = job.runner.budget, job.checkpoint.peek("course")
@@ -64,7 +64,7 @@ def _mixable(job: Job, remote: bool) -> Job:
     source, options, layout = job.source, job.options, job.encoder.layout
     rows = source.rows or 0
     if (
-        options.shuffle
+        options.mixes_rows
         and (options.passes or 1) == 1
         and not (source.local or remote)
         and small_rows(layout) < rows <= _RECUT_CELLS // len(job.encoder.inputs)

@@ -80,7 +80,7 @@ class OnlineProgress:
 
     def _default_passes(self) -> int:
         layout, scaling = self.layout, self.states[0].started[1]
-        if self.tally.read > small_rows(layout):
+        if self.tally.read > small_rows(layout) or self.states[0].options.half_life:
             return 1
         products = outputs_for(len(layout.classes)) * (layout.dense + 8 * (1 + int(scaling.row_entries)))
         return min(max(min(_STEPS, _PRODUCTS // products) // self.tally.used, 1), _MOST_PASSES)
@@ -136,7 +136,7 @@ def seed_of_pass(job: Job, progress: OnlineProgress) -> int:
 
 def plan_pass(job: Job, progress: OnlineProgress) -> MixingOrder:
     return MixingOrder.of(
-        job.source.splits, job.encoder.layout, job.options.shuffle, seed_of_pass(job, progress), progress.strata
+        job.source.splits, job.encoder.layout, job.options.mixes_rows, seed_of_pass(job, progress), progress.strata
     )
 
 

@@ -55,7 +55,7 @@ class _Work:
     def __call__(self, splits: Sequence[Split]) -> OnlineProgress:
         progress = deepcopy(self.start)
         plan = MixingOrder.of(
-            splits, self.encoder.layout, progress.states[0].options.shuffle, self.seed, progress.strata
+            splits, self.encoder.layout, progress.states[0].options.mixes_rows, self.seed, progress.strata
         )
         with closing(Mixer(plan, self.encoder)) as mixer:
             for buffer in mixer:
@@ -69,7 +69,7 @@ def run_remotely(job: Job, progress: OnlineProgress, saver: ProgressSaver) -> No
     while not progress.finished:
         begin_pass(job, progress)
         seed = seed_of_pass(job, progress)
-        rounds = plan_rounds(job.source.splits, most_strata(job.encoder.layout), job.options.shuffle, seed)
+        rounds = plan_rounds(job.source.splits, most_strata(job.encoder.layout), job.options.mixes_rows, seed)
         if any(len(groups) > 1 for groups in rounds):
             job.warn(APPROXIMATE)
         for groups in rounds[progress.buffers :]:

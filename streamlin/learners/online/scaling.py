@@ -109,7 +109,6 @@ class Scaling:
         shares = first.weights / first.weight
         values = np.array(first.columns, dtype=np.float64).reshape(layout.dense, len(first))
         centred = is_centred(layout, options)
-        standardized = _standardized(layout, options)
         if options.standardize or options.method.fits_log_loss:
             _blank_outliers(values)
         # Measured from a value of its own, a flat column is exactly 0.
@@ -122,23 +121,40 @@ class Scaling:
         values[missing] = 0
         centre = np.where(np.isnan(centre) & ~centred, 0.0, centre + mean)
         spread = np.sqrt((values**2 * shares).sum(axis=1))
+        plain = cls.given(layout, options, centre, spread, first.tail.entries / len(first), first.weight / len(first))
+        count, units = int(plain.active.sum()), plain.units.copy()
+        has_l1 = options.l1_ratio > 0 and not options.penalty.is_zero
+        if has_l1 or not (options.method.fits_log_loss and 1 < count <= _WHITENED_COLUMNS):
+            return plain
         offset = np.where(centred, 0.0, centre)
-        size = np.hypot(spread, offset)
-        active = size > _TINY
-        unit = np.where(standardized & (spread > _TINY), spread, 1.0)
-        factor = 1 / (np.where(active, size, 1.0) if options.method.fits_log_loss else unit)
+        scaled = ((values + offset[:, None]) * plain.factor[:, None])[plain.active] * np.sqrt(shares)
+        matrix = np.eye(1 + count, len(units))
+        matrix[1:, 1 : 1 + count], units[1 : 1 + count] = _whitening(scaled, units[1 : 1 + count])
+        return replace(plain, matrix=matrix, units=units)
 
+    @classmethod
+    def given(
+        cls,
+        layout: Layout,
+        options: FitOptions,
+        centre: np.ndarray,
+        spread: np.ndarray,
+        row_entries: float,
+        row_weight: float = 1.0,
+    ) -> Scaling:
+        """Return the scaling of columns with these means and standard deviations. It does not whiten them."""
+        centred = is_centred(layout, options)
+        size = np.hypot(spread, np.where(centred, 0.0, centre))
+        active = size > _TINY
+        unit = np.where(_standardized(layout, options) & (spread > _TINY), spread, 1.0)
+        factor = 1 / (np.where(active, size, 1.0) if options.method.fits_log_loss else unit)
         count = int(active.sum())
         units = np.zeros(padded_width(count))
-        matrix = np.zeros((0, padded_width(count)))
         units[1 : 1 + count] = np.minimum((unit * factor)[active], 1e100)
-        has_l1 = options.l1_ratio > 0 and not options.penalty.is_zero
-        if options.method.fits_log_loss and 1 < count <= _WHITENED_COLUMNS and not has_l1:
-            scaled = ((values + offset[:, None]) * factor[:, None])[active] * np.sqrt(shares)
-            matrix = np.eye(1 + count, len(units))
-            matrix[1:, 1 : 1 + count], units[1 : 1 + count] = _whitening(scaled, units[1 : 1 + count])
-        typical = first.weight / len(first), first.tail.entries / len(first)
-        return cls(centre, centred, active, spread, factor, matrix, units, float(options.intercept), *typical)
+        matrix, constant = np.zeros((0, len(units))), float(options.intercept)
+        return cls(
+            centre.copy(), centred, active, spread.copy(), factor, matrix, units, constant, row_weight, row_entries
+        )
 
     @cached_property
     def _maps(self) -> tuple[np.ndarray, ...]:
@@ -172,6 +188,15 @@ class Scaling:
         rows, places = np.nonzero(values)
         starts = np.searchsorted(rows, np.arange(len(values) + 1)).astype(np.int64)
         return Tail(starts, np.array(positions, np.int32)[places], values[rows, places])
+
+    def scaled_coefficients(self, theta: np.ndarray) -> np.ndarray:
+        """Undo `restore`, for a scaling that does not whiten."""
+        active = np.flatnonzero(self.active)
+        head = np.zeros((self.width, theta.shape[1]))
+        head[1 : 1 + len(active)] = theta[1 + active] / self.factor[active, None]
+        offsets = np.where(self.centred, 0.0, self.centre)
+        head[0] = self.constant * (theta[0] - offsets @ theta[1 : 1 + len(offsets)])
+        return head
 
     def restore(self, head: np.ndarray, theta: np.ndarray) -> None:
         """Complete theta, which has the tail already, from the coefficients of a scaled row."""

@@ -145,8 +145,10 @@ def _warnings(state: Online) -> list[str]:
     options = state.options
     warnings = []
     rows, far_rows, repeats = chain.counters[[online.ROWS, online.FAR_ROWS, online.REPEATS]]
-    chance = float(((chain.by_class[:, online.CLASS_ROWS] / rows) ** 2).sum())
-    kappa = (repeats / rows - chance) / (1 - chance)
+    by_class = chain.by_class[:, online.CLASS_ROWS]
+    chance = float(((by_class / by_class.sum()) ** 2).sum())
+    # A half-life asks for the order of the data, and for a model that follows it.
+    kappa = 0.0 if options.half_life else (repeats / rows - chance) / (1 - chance)
     if kappa > _SORTED_KAPPA and kappa * math.sqrt(rows * (1 - chance)) > 5:
         cause = "could not be mixed" if options.shuffle else "--no-shuffle keeps them so"
         warnings.append(
@@ -170,7 +172,8 @@ def _warnings(state: Online) -> list[str]:
 def _baseline_warnings(state: Online) -> list[str]:
     """Compare the loss of all the steps with that of a model which sees no features."""
     chain = state.started[0]
-    rows, weight, loss = chain.counters[[online.ROWS, online.WEIGHT, online.LOSS]]
+    weight, loss = chain.counters[[online.WEIGHT, online.LOSS]]
+    rows = chain.by_class[:, online.CLASS_ROWS].sum()
     shares = chain.by_class[:, online.CLASS_WEIGHT] / weight
     if not state.options.intercept:
         shares = np.full(len(shares), 1 / len(shares))

@@ -17,6 +17,7 @@ from streamlin.errors import LimitError
 from streamlin.kernels import online
 from streamlin.kernels.tiles import aligned_zeros
 from streamlin.learners.online.chain import Chain, ScaledRows, table_fields
+from streamlin.learners.online.fading import fade, rows_between_fadings
 from streamlin.learners.online.scaling import Scaling, with_weights_capped
 from streamlin.options import FitOptions
 from streamlin.terms.levels import level_order
@@ -69,6 +70,8 @@ class Online:
     expected_rows: float | None = None  # in a pass, where that can be told before it is over
     first_pass: tuple[float, float] | None = None  # its weight and summed loss, once it is over
     curve: tuple[tuple[float, float], ...] = ()  # rows, and the mean progressive loss up to there
+    unfaded: int = 0  # under a half-life, the rows since the chain last faded
+    repeated: float = 0.0  # the weight by which further passes count the rows of an earlier model
 
     # These are not stored: the bytes that the table may take, and scratch arrays for the scaled rows.
     room = math.inf
@@ -96,7 +99,8 @@ class Online:
     @property
     def first_pass_so_far(self) -> tuple[float, float]:
         counters = self.started[0].counters
-        return self.first_pass or (float(counters[online.WEIGHT]), float(counters[online.LOSS]))
+        weight, loss = float(counters[online.WEIGHT]), float(counters[online.LOSS])
+        return self.first_pass or (weight - self.repeated, loss * (1 - self.repeated / weight) if loss else 0.0)
 
     def update(self, blocks: Sequence[Block], run: RunAll = run_in_turn) -> None:
         """Learn from the rows of all the blocks, shuffled together unless the options forbid it.
@@ -126,6 +130,12 @@ class Online:
     def end_pass(self) -> None:
         self.flush()
         self.first_pass = self.first_pass_so_far
+
+    def catch_up(self) -> None:
+        """Fade the chain for the rows since it last did, so that the latest of them has its own weight."""
+        if self.options.half_life is not None and self.unfaded:
+            fade(self.started[0], 0.5 ** (self.unfaded / self.options.half_life), self.settings())
+        self.unfaded = 0
 
     def widen(self, other: Layout) -> None:
         """Make room for another layout's features. Classes join the chain only with their first row."""
@@ -183,7 +193,7 @@ class Online:
             settings[online.ALPHA] = 1 / (self.expected_rows * scaling.row_weight)
         else:  # Alpha is 1 / the weight so far, and the kernel multiplies it by the chain's clock.
             clock, weight = chain.counters[[online.CLOCK, online.WEIGHT]]
-            settings[online.LEAST_PENALTY] = clock / weight if weight else 1.0
+            settings[online.LEAST_PENALTY] = clock / (weight - self.repeated) if weight else 1.0
         return settings
 
     def note_loss(self) -> None:
@@ -196,7 +206,7 @@ class Online:
         return min(max(_FIRST_CELLS // max(self.layout.dense, 1), _FIRST_ROWS[0]), _FIRST_ROWS[1])
 
     def _order(self, rows: int) -> np.ndarray:
-        if not self.options.shuffle:
+        if not self.options.mixes_rows:
             return np.arange(rows, dtype=np.int32)
         return shuffled(rows, self.options.seed, int(self.chain.counters[online.ROWS]) if self.chain else 0)
 
@@ -248,12 +258,27 @@ class Online:
         for stop in sorted({*new_classes, *points, len(order)}):
             if offsets:
                 rows = rows._replace(offsets=self._offset_sign() * np.concatenate(offsets))
-            chain.learn(rows, range(start, stop), scaling.units, self.settings())
+            self._step(rows, start, stop)
             if stop in points:
                 self.note_loss()
             if stop in new_classes:
                 self.meet(new_classes[stop])
             start = stop
+
+    def _step(self, rows: ScaledRows, start: int, stop: int) -> None:
+        (chain, scaling), half_life = self.started, self.options.half_life
+        if half_life is None:
+            chain.learn(rows, range(start, stop), scaling.units, self.settings())
+            return
+        span = rows_between_fadings(half_life, self.layout.width)
+        while start < stop:
+            if self.unfaded >= span:
+                self.catch_up()
+            count = min(stop - start, span - self.unfaded)
+            growth = np.exp2((self.unfaded + np.arange(1, count + 1)) / half_life)
+            rows.weights[rows.order[start : start + count]] *= growth
+            chain.learn(rows, range(start, start + count), scaling.units, self.settings())
+            start, self.unfaded = start + count, self.unfaded + count
 
     def _offset_sign(self) -> float:
         """An offset counts towards the class that sorts last, which the chain may have met first.
