@@ -84,7 +84,7 @@ class Design:
             buckets,
             0 if width else 1,
             width,
-            first_keys(self.terms),
+            first_keys(tuple(term for term in self.terms if term.bag)),
             separate_buckets=self.separate_buckets,
         )
 

@@ -6,7 +6,7 @@ one indicator per key. Keys and classes are found while reading, so layouts meet
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress, count
 from operator import is_not
 from typing import Any, NamedTuple, Self
@@ -16,7 +16,7 @@ import numpy as np
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_CLASSES, MAX_LEVELS
 from streamlin.terms.base import BAG_PART, MISSING, Term
-from streamlin.terms.levels import level_order
+from streamlin.terms.levels import sorted_levels
 from streamlin.terms.primitives import Column, Level, RowCost, Value
 from streamlin.terms.syntax import quoted_name
 from streamlin.wording import listed
@@ -37,9 +37,10 @@ def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
     return tuple(columns.values())
 
 
-def first_keys(terms: Iterable[Term]) -> tuple[Key, ...]:
-    """Return the keys that are known before reading."""
-    return tuple((term.name, BAG_PART, level) for term in terms for level in term.first_levels)
+@lru_cache(maxsize=4)
+def first_keys(terms: tuple[Term, ...]) -> tuple[Key, ...]:
+    """Return the keys that are known before reading. Layouts that share these very objects meet quickly."""
+    return tuple((term.name, BAG_PART, level) for term in terms for level in sorted(term.first_levels))
 
 
 class TooManyLevels(LimitError):
@@ -238,7 +239,12 @@ class Layout:
 
     def sorted(self) -> Self:
         """The same features and classes in an order that does not depend on the order of the rows."""
-        keys = sorted(self.keys, key=lambda key: (key[0], key[1], level_order(key[2])))
+        start = self.keys_start
+        keys = [
+            self.keys[group[level] - start]
+            for _, group in sorted(self.groups.items())
+            for level in sorted_levels(group)
+        ]
         classes = sorted(self.classes)
         if any(isinstance(label, float) for label in classes):
             classes = [float(label) for label in classes]

@@ -1,13 +1,16 @@
 """The features as users see them: in the order of their terms, each under a name of its own."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from streamlin.design.layout import Group, Layout
+from streamlin.terms import Words
 from streamlin.terms.base import BAG_PART, MISSING, Term
-from streamlin.terms.levels import level_order
+from streamlin.terms.levels import sorted_levels
 from streamlin.terms.primitives import Bag, Buckets, Cells, Elements, Entries, Level, Lookup, Value
 
 
@@ -44,8 +47,11 @@ def _runs(layout: Layout) -> Iterator[tuple[int, Term | None, str, range | list[
 
 def _keyed(layout: Layout, term: Term, part: str) -> Iterator[tuple[int, Term, str, list[Level]]]:
     positions = layout.groups.get((term.name, part), Group())
-    for level in sorted(positions, key=level_order):
-        yield positions[level], term, part, [level]
+    levels = sorted_levels(positions)
+    places = np.fromiter(map(positions.__getitem__, levels), np.intp, len(levels))
+    firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1).tolist()
+    for first, stop in pairwise([*firsts, len(levels)]):
+        yield positions[levels[first]], term, part, levels[first:stop]
 
 
 def features(layout: Layout) -> Iterator[Feature]:
@@ -88,10 +94,14 @@ def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
     if not wanted:
         return []
     runs = [run for run in _runs(layout) if len(run[3])]
+    readers = Counter(column.name for term in layout.terms if term.bag for column in term.columns)
     found: list[Feature] = []
     for number, (first, term, part, levels) in enumerate(runs, 1):
         # A name depends only on earlier ones, so the last run, perhaps millions long, is not spelt out.
-        offsets = range(len(levels)) if number < len(runs) else sorted(position - first for position in wanted)
+        # Nor is a vocabulary, unless another term can make the same names of its column.
+        can_clash = number < len(runs) and not (isinstance(term, Words) and readers[term.column.name] == 1)
+        spelt = can_clash or len(levels) < len(wanted)
+        offsets = range(len(levels)) if spelt else sorted(position - first for position in wanted)
         found += [Feature(first + at, term, part, levels[at]) for at in offsets if 0 <= at < len(levels)]
     named = zip(found, distinct(map(_name, found)), strict=True)
     return [name for feature, name in named if feature.position in wanted]

@@ -33,6 +33,8 @@ class _Characters:
         self.table = np.zeros(_CODE_POINTS, np.int32)
         self.may_compose = np.zeros(_CODE_POINTS, bool)
         self._learn(np.arange(_ASCII))
+        lower = [chr(point).lower() if chr(point).isalnum() else " " for point in range(_ASCII)]
+        self.lower_ascii = np.frombuffer("".join(lower).encode(), np.uint8)
 
     def meet(self, content: np.ndarray) -> np.ndarray:
         """Learn the characters of some valid UTF-8, and return their code points."""
@@ -100,21 +102,43 @@ def _composed(array: pa.Array) -> tuple[np.ndarray, np.ndarray, bool]:
     return offsets, content, False
 
 
+class _Split(NamedTuple):
+    """The words of some rows, as the kernels take them."""
+
+    text: np.ndarray
+    edges: np.ndarray  # where each word begins in `text`
+    starts: np.ndarray  # each row's first word
+
+
+def _split(array: pa.Array) -> _Split:
+    offsets, content, is_ascii = _composed(array)
+    rows, characters = len(array), _characters()
+    # Lower case and spaces can lengthen other text than ASCII. A word takes at least two bytes with what ends it.
+    split = _Split(
+        text=np.empty(len(content) * (1 if is_ascii else 2) + rows + tokens.PADDING, np.uint8),
+        edges=np.empty((len(content) + rows) // 2 + 2, np.int64),
+        starts=np.empty(rows + 1, np.int64),
+    )
+    if not is_ascii or tokens.split_ascii(offsets, content, characters.lower_ascii, *split) > LONGEST_WORD:
+        tokens.split_words(offsets, content, characters.table, LONGEST_WORD, *split)
+    return split
+
+
 class _Index(NamedTuple):
     words: pa.Array
-    offsets: np.ndarray
-    content: np.ndarray
     slots: np.ndarray
 
 
 @lru_cache(maxsize=16)
 def _index_of(vocabulary: Vocabulary) -> _Index:
-    words = arrays.levels_to_arrow(tuple(vocabulary.words)) if len(vocabulary) else pa.nulls(0)
-    words = words.cast(pa.large_string())
-    offsets, content = _buffers(words)
-    slots = np.full(2 << len(vocabulary).bit_length(), -1, np.int32)
-    tokens.fill_slots(offsets, content, slots)
-    return _Index(words, offsets, content, slots)
+    count = len(vocabulary)
+    text = np.frombuffer(vocabulary.lines.encode() + b"\n" + bytes(tokens.PADDING), np.uint8)
+    edges = np.append(0, np.flatnonzero(text == ord("\n")) + 1)
+    keys, slots = np.empty(count, np.int64), np.full((2 << count.bit_length(), 2), -1, np.int64)
+    tokens.ngram_keys(text, edges, np.array([0, count]), 1, keys)
+    tokens.fill_slots(keys, slots)
+    offsets, content = edges[: count + 1] - np.arange(count + 1), text[text != ord("\n")]
+    return _Index(pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(content)), slots)
 
 
 def words_of(vocabulary: Vocabulary) -> pa.Array:
@@ -122,27 +146,21 @@ def words_of(vocabulary: Vocabulary) -> pa.Array:
 
 
 def word_sets(array: pa.Array, vocabulary: Vocabulary) -> WordSets:
-    offsets, content, is_ascii = _composed(array)
-    rows, ngrams = len(array), vocabulary.ngrams
-    # A word takes at least two bytes with what ends it. Lower case and spaces can lengthen other text than ASCII.
-    text = np.empty(len(content) * (1 if is_ascii else 2) + rows, np.uint8)
-    edges, starts = np.empty((len(content) + rows) // 2 + 2, np.int64), np.empty(rows + 1, np.int64)
-    tokens.split_words(offsets, content, _characters().table, LONGEST_WORD, text, edges, starts)
-    lengths, written = np.diff(starts), edges[starts[-1]]
-    entries = np.zeros(rows + 1, np.int64)
-    np.cumsum(sum(np.maximum(lengths - further, 0) for further in range(ngrams)), out=entries[1:])
-    codes = np.empty(entries[-1], np.int32)
-    # Memory that is never written costs nothing, and most of this is not.
-    unknown, unknown_offsets = np.empty(written * sum(range(ngrams + 1)), np.uint8), np.empty(len(codes) + 1, np.int64)
-    _, *index = _index_of(vocabulary)
-    count = tokens.find_ngrams(text, edges, starts, ngrams, *index, codes, unknown, unknown_offsets)
-    del text, edges
-    others = pa.LargeStringArray.from_buffers(count, pa.py_buffer(unknown_offsets), pa.py_buffer(unknown))
-    coded = others.dictionary_encode()
+    split, ngrams = _split(array), vocabulary.ngrams
+    lengths = np.diff(split.starts)
+    starts = np.zeros(len(array) + 1, np.int64)
+    np.cumsum(sum(np.maximum(lengths - further, 0) for further in range(ngrams)), out=starts[1:])
+    keys, codes = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.int32)
+    tokens.ngram_keys(*split, ngrams, keys)
+    unknown = arrays.to_arrow(keys[: tokens.find_keys(keys, _index_of(vocabulary).slots, codes)]).dictionary_encode()
+    count = len(unknown.dictionary)
+    room = min(split.edges[split.starts[-1]] * sum(range(ngrams + 1)), count * ngrams * (4 * LONGEST_WORD + 1))
+    content, offsets = np.empty(room, np.uint8), np.zeros(count + 1, np.int64)
     if count:
-        codes[codes < 0] = arrays.raw(coded.indices) + len(vocabulary)
-    tokens.drop_repeats(entries, codes, np.full(len(vocabulary) + len(coded.dictionary), -1, np.int32))
-    return WordSets(entries, codes[: entries[-1]], coded.dictionary)
+        tokens.spell_unknown(*split, ngrams, arrays.raw(unknown.indices), len(vocabulary), codes, content, offsets)
+    tokens.drop_repeats(starts, codes, np.full(len(vocabulary) + count, -1, np.int32))
+    others = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(content))
+    return WordSets(starts, codes[: starts[-1]], others)
 
 
 def word_weights(sets: WordSets, vocabulary: Vocabulary) -> np.ndarray:

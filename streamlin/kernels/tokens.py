@@ -10,11 +10,16 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels.jit import f8, flag, i4, i8, inline, kernel, reads, u1, writes
+from streamlin.kernels.simd import longs_at, prefetch_at
 
 # What a character does. A table holds this in its three lowest bits, and the lower-case code point above them.
 SEPARATOR, LETTER, MARK, IDEOGRAPH, IGNORED = range(1, 6)
 ROLE_BITS = 3
+# Words are read eight bytes at a time.
+PADDING = 8
 _SPACE = 32
+# The slot of a rare word is in no cache, so it is asked for this many words early.
+_AHEAD = 24
 # The bytes of the two small sigmas, of which Greek writes the second at the end of a word.
 _SIGMA_LEAD, _SIGMA, _FINAL_SIGMA = 0xCF, 0x83, 0x82
 
@@ -90,69 +95,130 @@ def split_words(
         starts[row + 1] = words
 
 
+@kernel(reads(i8), reads(u1), reads(u1), writes(u1), writes(i8), writes(i8))
+def split_ascii(offsets: ndarray, text: ndarray, lower: ndarray, out: ndarray, edges: ndarray, starts: ndarray) -> int:
+    """Do as `split_words` without a branch, and cut no word short. `lower` makes a space of what is no letter.
+
+    Return the length of the longest word.
+    """
+    one = np.uint64(1)
+    written = words = np.uint64(0)
+    edges[0] = starts[0] = 0
+    for row in range(len(offsets) - 1):
+        in_word = np.uint64(0)
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            character = lower[text[at]]
+            is_letter = np.uint64(character != _SPACE)
+            out[written] = character
+            written += is_letter | in_word
+            edges[words + one] = written
+            words += in_word & ~is_letter
+            in_word = is_letter
+        out[written] = _SPACE
+        written += in_word
+        edges[words + one] = written
+        words += in_word
+        starts[row + 1] = words
+    longest = 0
+    for word in range(starts[-1]):
+        longest = max(longest, edges[word + 1] - edges[word] - 1)
+    return longest
+
+
 @inline
-def _first_slot(text: ndarray, start: int, stop: int, slots: int) -> Any:
-    """This is FNV-1a, with its better high bits folded in."""
-    state = np.uint64(0xCBF29CE484222325)
-    for at in range(np.uint64(start), np.uint64(stop)):
-        state = (state ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
-    return np.int64(state >> np.uint64(33) ^ state >> np.uint64(7)) & slots - 1
-
-
-@kernel(reads(i8), reads(u1), writes(i4))
-def fill_slots(offsets: ndarray, text: ndarray, slots: ndarray) -> None:
-    """Enter distinct strings in a hash table whose size is a power of two, and whose free slots hold −1."""
-    for code in range(len(offsets) - 1):
-        slot = _first_slot(text, offsets[code], offsets[code + 1], len(slots))
-        while slots[slot] >= 0:
-            slot = slot + 1 & len(slots) - 1
-        slots[slot] = code
+def _mixed(state: Any) -> Any:
+    """This is the finaliser of SplitMix64."""
+    state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return state ^ state >> np.uint64(31)
 
 
 @inline
-def _found(text: ndarray, start: int, stop: int, offsets: ndarray, known: ndarray, slots: ndarray) -> Any:
-    slot = _first_slot(text, start, stop, len(slots))
-    while slots[slot] >= 0:
-        code = slots[slot]
-        if offsets[code + 1] - offsets[code] == stop - start:
-            difference = 0
-            for at in range(stop - start):
-                difference |= text[np.uint64(start + at)] ^ known[np.uint64(offsets[code] + at)]
-            if not difference:
-                return code
-        slot = slot + 1 & len(slots) - 1
-    return -1
+def _key(text: ndarray, start: int, stop: int) -> Any:
+    """Return 64 bits that stand for a word: its bytes if they fit, and else a hash. `text` has PADDING at its end."""
+    address, state = np.int64(text.ctypes.data), np.uint64(0)
+    while stop - start > 8:
+        state = _mixed(state ^ np.uint64(longs_at(address + start)[0]))
+        start += 8
+    last = np.uint64(longs_at(address + start)[0]) & ~np.uint64(0) >> np.uint64(64 - 8 * (stop - start))
+    return np.int64(state ^ last)
 
 
-@kernel(reads(u1), reads(i8), reads(i8), i8, reads(i8), reads(u1), reads(i4), writes(i4), writes(u1), writes(i8))
-def find_ngrams(
+@kernel(reads(u1), reads(i8), reads(i8), i8, writes(i8))
+def ngram_keys(text: ndarray, edges: ndarray, starts: ndarray, ngrams: int, keys: ndarray) -> None:
+    """Give each run of up to `ngrams` words its key. A row's single words come first, then its pairs, and so on."""
+    entry = np.uint64(0)
+    for row in range(len(starts) - 1):
+        for length in range(1, ngrams + 1):
+            for first in range(starts[row], starts[row + 1] - length + 1):
+                keys[entry] = _key(text, edges[np.uint64(first)], edges[np.uint64(first + length)] - 1)
+                entry += np.uint64(1)
+
+
+@inline
+def _first_slot(key: int, slots: ndarray) -> Any:
+    return np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40) & np.uint64(len(slots) - 1)
+
+
+@inline
+def _slot_of(key: int, slots: ndarray) -> Any:
+    """Return the slot that holds the key, or else the free one where it belongs."""
+    slot, mask = _first_slot(key, slots), np.uint64(len(slots) - 1)
+    while slots[slot, 0] != key and slots[slot, 1] >= 0:
+        slot = slot + np.uint64(1) & mask
+    return slot
+
+
+@kernel(reads(i8), writes(i8, 2))
+def fill_slots(keys: ndarray, slots: ndarray) -> None:
+    """Enter the keys with their indices in a hash table, whose size is a power of two and whose free slots hold −1."""
+    for code, key in enumerate(keys):
+        slot = _slot_of(key, slots)
+        slots[slot, 0], slots[slot, 1] = key, code
+
+
+@kernel(writes(i8), reads(i8, 2), writes(i4))
+def find_keys(keys: ndarray, slots: ndarray, codes: ndarray) -> int:
+    """Give each key its code, or else −1. Move the unknown keys to the front, and return how many they are."""
+    unknown = np.uint64(0)
+    for entry in range(len(keys)):
+        ahead = keys[np.uint64(min(entry + _AHEAD, len(keys) - 1))]
+        prefetch_at(np.int64(slots.ctypes.data) + 16 * np.int64(_first_slot(ahead, slots)))
+        key = keys[entry]
+        codes[entry] = slots[_slot_of(key, slots), 1]
+        keys[unknown] = key
+        unknown += np.uint64(codes[entry] < 0)
+    return np.int64(unknown)
+
+
+@kernel(reads(u1), reads(i8), reads(i8), i8, reads(i4), i8, writes(i4), writes(u1), writes(i8))
+def spell_unknown(
     text: ndarray,
     edges: ndarray,
     starts: ndarray,
     ngrams: int,
-    offsets: ndarray,
-    known: ndarray,
-    slots: ndarray,
+    numbers: ndarray,
+    first_code: int,
     codes: ndarray,
-    others: ndarray,
-    other_offsets: ndarray,
-) -> int:
-    """Code each run of up to `ngrams` words. Copy the unknown ones to `others`, with code −1, and return how many."""
-    entry = count = written = 0
-    other_offsets[0] = 0
+    out: ndarray,
+    offsets: ndarray,
+) -> None:
+    """Replace each code −1 with its number, which counts in order of first occurrence, and copy out those words."""
+    entry = unknown = count = written = 0
+    offsets[0] = 0
     for row in range(len(starts) - 1):
-        for first in range(starts[row], starts[row + 1]):
-            for after in range(first + 1, min(first + ngrams, starts[row + 1]) + 1):
-                code = _found(text, edges[first], edges[after] - 1, offsets, known, slots)
-                codes[entry] = code
+        for length in range(1, ngrams + 1):
+            for first in range(starts[row], starts[row + 1] - length + 1):
+                if codes[np.uint64(entry)] < 0:
+                    codes[entry] = first_code + numbers[unknown]
+                    if numbers[unknown] == count:
+                        for at in range(edges[first], edges[first + length] - 1):
+                            out[written] = text[at]
+                            written += 1
+                        count += 1
+                        offsets[count] = written
+                    unknown += 1
                 entry += 1
-                if code < 0:
-                    for at in range(edges[first], edges[after] - 1):
-                        others[written] = text[at]
-                        written += 1
-                    count += 1
-                    other_offsets[count] = written
-    return count
 
 
 @kernel(writes(i8), writes(i4), writes(i4))
@@ -161,11 +227,11 @@ def drop_repeats(starts: ndarray, codes: ndarray, last_row: ndarray) -> None:
     kept = start = 0
     for row in range(len(starts) - 1):
         for entry in range(start, starts[row + 1]):
-            code = codes[entry]
+            code = codes[np.uint64(entry)]
             if code >= 0:
-                codes[kept] = code
-                kept += last_row[code] != row
-                last_row[code] = row
+                codes[np.uint64(kept)] = code
+                kept += last_row[np.uint64(code)] != row
+                last_row[np.uint64(code)] = row
         start, starts[row + 1] = starts[row + 1], kept
 
 
@@ -174,9 +240,10 @@ def unit_rows(starts: ndarray, codes: ndarray, weights: ndarray, out: ndarray) -
     """Give each entry its code's weight, or the last weight if there is none, and scale each row to length 1."""
     for row in range(len(starts) - 1):
         squares = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            out[entry] = weights[min(codes[entry], len(weights) - 1)]
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        for entry in entries:
+            out[entry] = weights[np.uint64(min(codes[entry], len(weights) - 1))]
             squares += out[entry] ** 2
         scale = 1 / np.sqrt(squares)
-        for entry in range(starts[row], starts[row + 1]):
+        for entry in entries:
             out[entry] *= scale

@@ -16,6 +16,7 @@ from streamlin.learners.sampling import Sample, first_rows, read_column, sample_
 from streamlin.model.fitted import Fitted
 from streamlin.rules import Comparison, Rule
 from streamlin.sources import Source
+from streamlin.terms import Words
 from streamlin.terms.primitives import Column
 from streamlin.wording import counted, listed
 
@@ -58,9 +59,9 @@ def model_advice(model: Fitted, sample: Sample, is_even: bool = False, source: S
 
 
 def _alike_levels(layout: Layout) -> Iterator[str]:
-    found = {
-        name: groups for (name, part), levels in layout.groups.items() if part == "level" and (groups := alike(levels))
-    }
+    # Words differ by accents and little else, and have been put in lower case already.
+    names = (term.name for term in layout.terms if not isinstance(term, Words))
+    found = {name: groups for name in names if (groups := alike(layout.groups.get((name, "level"), ())))}
     if not found:
         return
     (name, groups), *others = found.items()

@@ -39,7 +39,7 @@ def undrawn_lines(fitted: Fitted, count: int) -> list[str]:
     if not names:
         return []
     by_term = positions_by_term(layout)
-    among = np.unique(np.concatenate([by_term[name] for name in names]))
+    among = np.flatnonzero(np.bincount(np.concatenate([by_term[name] for name in names])))
     rows, sizes = effect_rows(fitted, count, _LABEL_WIDTH, digits=5, among=among)
     note = bucket_note(fitted) if any(name.startswith("hash[") for name, *_ in rows) else ""
     title = f"Largest effects ({_EFFECT}) within {listed(names)}{_towards(fitted)}. {note}"

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,15 @@ class Record:
     fields: dict[str, Any]
 
 
+def is_plain(values: tuple[Any, ...]) -> bool:
+    """Say whether these need no conversion, nor a visit each. The keys of a vocabulary are a long tuple of tuples."""
+    types = set(map(type, values))
+    return (set(map(type, chain.from_iterable(values))) if types == {tuple} else types) <= {str, int, type(None)}
+
+
 def _to_json(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, tuple):
-        return [_to_json(item, arrays) for item in value]
+        return value if is_plain(value) else [_to_json(item, arrays) for item in value]
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}

@@ -1,6 +1,7 @@
 """A level as a value: its text, its order, and its type whichever format carried it."""
 
 import re
+from collections.abc import Collection
 
 from streamlin.terms.primitives import Level, LevelType
 
@@ -18,6 +19,11 @@ def level_order(level: Level) -> tuple[bool, bool, Level]:
     if isinstance(level, tuple):
         return True, False, tuple(map(level_order, level))
     return level is not None, isinstance(level, str), level
+
+
+def sorted_levels(levels: Collection[Level]) -> list[Level]:
+    """A vocabulary is large and all text, and sorts many times faster without a key."""
+    return sorted(levels, key=None if set(map(type, levels)) == {str} else level_order)
 
 
 def as_level(value: Level, levels_are: LevelType) -> Level:

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from streamlin.limits import MAX_NGRAMS
+
 # A longer word is cut to so many characters.
 LONGEST_WORD = 64
 # The soft hyphen and the two zero-width joiners stand within words, and only affect how those are drawn.
@@ -31,6 +33,9 @@ class Vocabulary:
     def __post_init__(self) -> None:
         if len(self.counts) != (self.lines.count("\n") + 1 if self.lines else 0):
             raise ValueError("a vocabulary needs one count for each word")
+        # Kernels check no bounds, and these fields may come from a damaged file.
+        if not 1 <= self.ngrams <= MAX_NGRAMS or (self.lines and "\n\n" in f"\n{self.lines}\n"):
+            raise ValueError("the vocabulary has an empty word, or runs of too many")
 
     def __len__(self) -> int:
         return len(self.counts)
