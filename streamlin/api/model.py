@@ -158,7 +158,7 @@ class Model:
 
         with _opened(data, None, read, stacklevel=4) as (source, listener), cluster_for(run, source) as cluster:
             scoring, source = Scoring.of(self._fitted, scorer, source, keep, explain=explain)
-            columns = OutputColumns.of_predictions(self._fitted, scoring, source, top)
+            columns = OutputColumns.of_predictions(self._fitted, scoring, top)
             yield from ProgressRelay("Predicting", listener, self._fitted).follow(
                 scored(scoring, columns, source, run, cluster), source
             )

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+import pyarrow as pa
+
 from streamlin.errors import DataError
 from streamlin.sources import Source
-from streamlin.sources.structs import clash_of, is_field
+from streamlin.sources.structs import clash_of, is_field, parents_of
 from streamlin.wording import listed
 
 _LIKE_A_TERM = re.compile(r"\w\(|\w\s*(\*\*|[:*/+])\s*\w")
@@ -52,13 +54,19 @@ def refuse_clashes(used: Iterable[str], source: Source) -> None:
             )
 
 
+def _fits(field: pa.Field, glob: str) -> bool:
+    """A glob chooses a field by its own name or by that of a struct above it."""
+    structs = parents_of(field.name) if "." in field.name and is_field(field) else ()
+    return any(fnmatchcase(name, glob) for name in (field.name, *structs))
+
+
 def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, bool]:
     """Return the columns that names, structs or globs choose, each with whether it was named outright."""
     names = source.schema.names
     known = set(names)
     chosen: dict[str, bool] = {}
     for pattern in patterns:
-        found = [] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
+        found = [] if pattern in known else [field.name for field in source.schema if _fits(field, pattern)]
         if not found and pattern not in known:
             found = _fields_of(pattern, source)
         for name in found:
@@ -70,4 +78,5 @@ def matching(patterns: Iterable[str], source: Source, option: str) -> dict[str, 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:
     """Say whether any of these names, structs or globs would choose a column of this name."""
-    return any(f"{name.lower()}.".startswith(f"{each.lower()}.") or fnmatchcase(name, each) for each in patterns)
+    names = (name, *parents_of(name))
+    return any(own.lower() == each.lower() or fnmatchcase(own, each) for each in patterns for own in names)

@@ -14,7 +14,7 @@ from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import output_names
 from streamlin.scoring.streaming import Scoring
 from streamlin.scoring.top import highest
-from streamlin.sources import Source
+from streamlin.sources.verbatim import stored_name
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,7 @@ class OutputColumns:
     top: int | None = None
 
     @classmethod
-    def of_predictions(
-        cls, fitted: Fitted, scoring: Scoring, source: Source, top: int | None = None
-    ) -> "OutputColumns":
+    def of_predictions(cls, fitted: Fitted, scoring: Scoring, top: int | None = None) -> "OutputColumns":
         classes = scoring.scorer.classes
         labels = arrays.levels_to_arrow(classes) if classes else None
         prediction, *others = output_names(fitted)
@@ -41,22 +39,22 @@ class OutputColumns:
             kinds = (("class", labels.type), ("p" if fitted.has_probabilities else "score", pa.float64()))
             fields += [(f"{name}_{place + 1}", kind) for place in range(top) for name, kind in kinds]
         fields += scoring.explainer.fields if scoring.explainer else []
-        return replace(cls._named(fields, labels, scoring, source), top=top)
+        return replace(cls._named(fields, labels, scoring), top=top)
 
     @classmethod
-    def of_coordinates(cls, scoring: Scoring, source: Source) -> "OutputColumns":
+    def of_coordinates(cls, scoring: Scoring) -> "OutputColumns":
         fields = [(f"ld{number + 1}", pa.float64()) for number in range(scoring.scorer.theta.shape[1])]
-        return cls._named(fields, None, scoring, source)
+        return cls._named(fields, None, scoring)
 
     @classmethod
     def _named(
-        cls, fields: list[tuple[str, pa.DataType]], labels: pa.Array | None, scoring: Scoring, source: Source
+        cls, fields: list[tuple[str, pa.DataType]], labels: pa.Array | None, scoring: Scoring
     ) -> "OutputColumns":
         names, types = zip(*fields, strict=True)
-        kept = scoring.encoder.carried
+        kept = [stored_name(each.name) for each in scoring.kept]
         # Programs rely on our names, so a kept column of the same name gives way.
         renamed = distinct([*names, *kept])[len(names) :]
-        kept_types = [source.schema.field(name).type for name in kept]
+        kept_types = [each.type for each in scoring.kept]
         return cls(
             scoring.scorer, labels, pa.schema(zip([*renamed, *names], [*kept_types, *types], strict=True)), len(kept)
         )

@@ -76,7 +76,7 @@ def write_coordinates(
 def _write(
     fitted: Fitted,
     scorer: Scorer,
-    columns_of: Callable[[Scoring, Source], OutputColumns],
+    columns_of: Callable[[Scoring], OutputColumns],
     source: Source,
     run: RunOptions,
     relay: ProgressRelay,
@@ -87,7 +87,7 @@ def _write(
     with cluster_for(run, source) as cluster:
         kind = _kind(output, source, remote=cluster is not None)
         scoring, source = Scoring.of(fitted, scorer, source, keep, as_written=kind in _DELIMITERS, explain=explain)
-        columns = columns_of(scoring, source)
+        columns = columns_of(scoring)
 
         @contextmanager
         def results(finish: Callable[..., Any]) -> Iterator[Iterator[Any]]:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from streamlin.blocks.block import Block
 from streamlin.blocks.tail import Tail
 from streamlin.design.codes import are_long_ids, with_codes_as_text
-from streamlin.design.roles import matching
 from streamlin.encoding.binding import bind, time_warnings
 from streamlin.encoding.encoder import Encoder, Piece, batch_rows_for
 from streamlin.encoding.tally import Tally, bad_row_warnings
@@ -26,6 +25,7 @@ from streamlin.runners.budget import Budget, Needs
 from streamlin.runners.heap import giving_back
 from streamlin.runners.opening import open_runner
 from streamlin.runners.stream import pieces
+from streamlin.scoring.keeping import Kept, kept_columns, kept_names
 from streamlin.scoring.reasons import Explainer
 from streamlin.sources import Source, Split
 from streamlin.sources.live import live_pipe_of
@@ -50,6 +50,7 @@ class Scoring:
     encoder: Encoder
     scorer: Scorer
     explainer: Explainer | None = None
+    kept: tuple[Kept, ...] = ()
 
     @classmethod
     def of(
@@ -69,7 +70,7 @@ class Scoring:
             batch_rows=batch_rows_for(fitted.layout),
             subset="score",
             frozen=True,
-            carried=tuple(matching(keep, source, "--keep")) if keep else (),
+            carried=kept_names(keep, source, as_written),
         )
         encoder, source = bind(encoder, source)
         copied = sorted(set(encoder.carried) - set(encoder.source_names.values())) if source.parsed else []
@@ -78,7 +79,7 @@ class Scoring:
         else:
             floats = [name for name in copied if source.schema.field(name).type == pa.float64()]
             source = with_codes_as_text(source, floats, are_long_ids)
-        return cls(encoder, scorer, explainer), source
+        return cls(encoder, scorer, explainer, kept_columns(encoder.carried, source)), source
 
     @property
     def row_bytes(self) -> int:
@@ -90,7 +91,7 @@ class Scoring:
             block, tally = self.encoder.encode(piece)
             if block is not None:
                 scores = self.scorer.scores(block)
-                kept = [piece.batch.column(name) for name in self.encoder.carried]
+                kept = [each.column(piece) for each in self.kept]
                 reasons = self.explainer.columns(block, scores) if self.explainer else []
                 yield finish(scores, kept + reasons), tally
 

@@ -14,7 +14,8 @@ from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.base import INDEX_KEY, SPARSE_TYPE
 from streamlin.sources.maps import MAP_TYPE, is_entry_list, map_of_entries
 from streamlin.sources.pandas_types import EXTENSION_KEYS, translation
-from streamlin.sources.structs import flat_schema
+from streamlin.sources.structs import flat_schema, is_field
+from streamlin.sources.verbatim import marked, stored_name, verbatim_fields
 
 
 def is_index(field: pa.Field) -> bool:
@@ -104,8 +105,26 @@ def plain_schema(stored: pa.Schema, origin: str) -> pa.Schema:
         metadata = {INDEX_KEY: b"1"} if field.name in index else field.metadata
         if metadata and translation(field):
             metadata = {key: value for key, value in metadata.items() if key not in EXTENSION_KEYS} or None
-        fields.append(pa.field(field.name, plain_type_of(field), metadata=metadata))
+        plain = pa.field(field.name, plain_type_of(field), metadata=metadata)
+        fields.append(marked(plain, field.name, plain_type(field.type)) if _may_be_translated(field) else plain)
     return pa.schema(fields)
+
+
+def _may_be_translated(field: pa.Field) -> bool:
+    """Whether this stored column may be offered with other values: as text, in seconds, or unpacked."""
+    kind = value_type(plain_type(field.type))
+    is_binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return not is_field(field) and bool(is_binary or pa.types.is_struct(kind) or translation(field))
+
+
+def verbatim_types(offered: Iterable[pa.Field]) -> dict[str, pa.DataType]:
+    """The types of the stored columns that are offered as something else."""
+    types: dict[str, pa.DataType] = {}
+    for field in verbatim_fields(offered):
+        known = types.get(field.name, field.type)
+        shared = common_type(known, field.type)
+        types[field.name] = known if shared is None else shared
+    return types
 
 
 def _pandas_index(schema: pa.Schema) -> set[str]:
@@ -185,7 +204,7 @@ def conversions(stored: pa.Schema) -> dict[str, pa.DataType]:
 
 def require_columns(wanted: Iterable[str], present: Iterable[str], origin: str) -> None:
     known = set(present)
-    for name in wanted:
+    for name in map(stored_name, wanted):
         if name not in known:
             raise DataError(f"{origin} has no column {name!r}.")
 
@@ -194,7 +213,7 @@ def ipc_selection(stored: pa.Schema, columns: Sequence[str], origin: str) -> pa.
     """Return the options with which Arrow's IPC reader unpacks only these columns."""
     require_columns(columns, stored.names, origin)
     # An empty list would mean every column.
-    included = sorted(stored.get_field_index(name) for name in columns) or [0]
+    included = sorted({stored.get_field_index(stored_name(name)) for name in columns}) or [0]
     return pa.ipc.IpcReadOptions(use_threads=False, included_fields=included)
 
 

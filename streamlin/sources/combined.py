@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from streamlin.errors import DataError
 from streamlin.sources.base import SPARSE_WIDTH_KEY, Bounds, ColumnError, Kind, Source
-from streamlin.sources.columns import check_width, common_type, conform
+from streamlin.sources.columns import check_width, common_type, conform, verbatim_types
 from streamlin.sources.data_file import check_listed
 from streamlin.sources.digest import digest_of
 from streamlin.sources.fields import under_nulls, with_null_fields
 from streamlin.sources.structs import clash_of, struct_names
+from streamlin.sources.verbatim import marked
 from streamlin.sources.wrapper import WrappedSplit
 
 
@@ -40,7 +41,10 @@ def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) ->
             f"but those of {known_in} have {width_of(known)}."
         )
     # A clash in any part is one of the whole.
-    return (found if clash_of(found) else known).with_type(shared)
+    field = (found if clash_of(found) else known).with_type(shared)
+    for name, kind in verbatim_types([known, found]).items():
+        field = marked(field, name, kind)
+    return field
 
 
 def stream_type(known: pa.Field, found: pa.Field, origin: str) -> pa.DataType:

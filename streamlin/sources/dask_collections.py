@@ -17,7 +17,7 @@ from dask.optimization import cull
 from streamlin.errors import DataError
 from streamlin.sources.attached import label_name, length_mismatch
 from streamlin.sources.base import Kind, Source, Split
-from streamlin.sources.columns import check_names, conform, plain_schema, plain_type_of, require_columns
+from streamlin.sources.columns import check_names, conform, plain_schema, plain_type_of, require_columns, verbatim_types
 from streamlin.sources.combined import stream_type
 from streamlin.sources.digest import digest_of, digest_of_batches
 from streamlin.sources.fields import under_nulls
@@ -27,6 +27,7 @@ from streamlin.sources.pandas_indexes import indexes_of, warn_of_indexes
 from streamlin.sources.structs import has_structs, leaf_batch, leaves_of, parents_of
 from streamlin.sources.tables import MEMORY_NAME, TableSplit, to_table
 from streamlin.sources.vectors import to_column
+from streamlin.sources.verbatim import is_verbatim, verbatim
 
 # How many partitions may be computed to learn the types that a collection does not state.
 _PROBED_PARTITIONS = 16
@@ -157,7 +158,10 @@ def _compare_indexes(frame: Any, attached: Mapping[str, Any]) -> None:
 def _frame_table(frame: Any, origin: str) -> pa.Table:
     # An unnamed index only numbers the rows, and partitions differ in whether they store it.
     named = frame.index.name not in (None, "__null_dask_index__") and frame.index.name not in frame.columns
-    table = to_table(frame, origin, keep_index=named)
+    return to_table(frame, origin, keep_index=named)
+
+
+def _flat(table: pa.Table) -> pa.Table:
     if not has_structs(table.schema):
         return table
     leaves = list(leaves_of(table.schema).values())
@@ -188,7 +192,8 @@ class _Assembly:
         return table
 
     def as_declared(self, schema: pa.Schema, origin: str, partition: Any, *attached: Any) -> pa.Table:
-        table = self.as_found(origin, partition, *attached)
+        stored = self.as_found(origin, partition, *attached)
+        table = _flat(stored)
         if not table.num_rows:
             return schema.empty_table()
         for name in under_nulls(table.schema, schema.names):
@@ -200,7 +205,11 @@ class _Assembly:
             for known, found in zip(schema, table.schema, strict=True)
             if known.type != found.type
         }
-        return pa.Table.from_batches(conform(batch, types, origin) for batch in table.to_batches())
+        table = pa.Table.from_batches(conform(batch, types, origin) for batch in table.to_batches())
+        for name in verbatim_types(schema):
+            if name in stored.schema.names:
+                table = table.append_column(verbatim(name), stored[name])
+        return table
 
 
 def _is_unstated(column_type: pa.DataType) -> bool:
@@ -209,7 +218,7 @@ def _is_unstated(column_type: pa.DataType) -> bool:
 
 
 def _digest(table: pa.Table) -> str:
-    return digest_of_batches(table.to_batches())
+    return digest_of_batches(table.drop_columns(list(filter(is_verbatim, table.column_names))).to_batches())
 
 
 class CollectionSource(Source):
@@ -264,11 +273,13 @@ def _probed(schema: pa.Schema, assembly: _Assembly, inputs: list[tuple[Any, ...]
     for each in inputs[:_PROBED_PARTITIONS]:
         if not unstated:
             break
-        table = delayed(assembly.as_found)(*each).compute()
+        stored = delayed(assembly.as_found)(*each).compute()
+        table = _flat(stored)
         structs: dict[str, list[pa.Field]] = {}
-        for field in plain_schema(table.schema, each[0]):
+        for field in plain_schema(stored.schema, each[0]):
             if field.name in unstated and table[field.name].null_count < table.num_rows:
-                fields[field.name] = [fields[field.name][0].with_type(field.type)]
+                metadata = {**(field.metadata or {}), **(fields[field.name][0].metadata or {})}
+                fields[field.name] = [pa.field(field.name, field.type, metadata=metadata or None)]
                 unstated.remove(field.name)
             elif field.name not in fields and (parents := unstated.intersection(parents_of(field.name))):
                 structs.setdefault(min(parents), []).append(field)

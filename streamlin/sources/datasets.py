@@ -19,6 +19,7 @@ from streamlin.sources.offering import offered
 from streamlin.sources.parquet_footers import INT96_UNIT
 from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.tables import MEMORY_NAME
+from streamlin.sources.verbatim import stored_name
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,7 +30,7 @@ class ScanSplit(Split):
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         require_columns(columns, self.stored.names, self.origin)
         # Expressions, because a plain name with a dot would be taken for a path into a struct.
-        projection = {name: ds.field(name) for name in columns}
+        projection = {name: ds.field(stored_name(name)) for name in columns}
         options = {"schema": self.stored} if isinstance(self.scanned, ds.Fragment) else {}
         if isinstance(format := getattr(self.scanned, "format", None), ds.ParquetFileFormat):
             options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
@@ -39,8 +40,8 @@ class ScanSplit(Split):
                 page_checksum_verification=True,
                 decryption_config=format.default_fragment_scan_options.parquet_decryption_config,
             )
-        types = conversions(self.stored)
-        selected = pa.schema([self.stored.field(name) for name in columns])
+        selected = pa.schema([self.stored.field(stored_name(name)).with_name(name) for name in columns])
+        types = conversions(selected)
         suspects = pointing_fields(selected)
         with reported_as(f"{self.origin} cannot be read"):
             for batch in self.scanned.to_batches(

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from streamlin.sources.base import FIELD_KEY, Kind, Source, Split
 from streamlin.sources.columns import conform, conversions, make_batch, require_columns
-from streamlin.sources.structs import Leaf, has_structs, leaf_batch, leaves_of, parents_of
+from streamlin.sources.structs import Leaf, has_structs, leaf_batch, leaves_of, parents_of, whole_leaf
+from streamlin.sources.verbatim import is_verbatim
 from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
 
@@ -16,11 +17,11 @@ class _FieldsSplit(WrappedSplit):
     leaves: Mapping[str, Leaf]
 
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
-        return list(dict.fromkeys(self.leaves[name].path[0] for name in columns if name in self.leaves))
+        return list(dict.fromkeys(self.leaves[name].path[0] if name in self.leaves else name for name in columns))
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        require_columns(columns, self.leaves, self.origin)
-        leaves = [self.leaves[name] for name in columns]
+        require_columns([name for name in columns if not is_verbatim(name)], self.leaves, self.origin)
+        leaves = [self.leaves.get(name) or whole_leaf(name, name) for name in columns]
         types = conversions(pa.schema([leaf.field for leaf in leaves if len(leaf.path) > 1]))
         for batch in self.inner.read(self.stored_columns(columns), batch_rows):
             yield conform(leaf_batch(batch, leaves), types, self.origin)

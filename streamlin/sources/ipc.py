@@ -31,6 +31,7 @@ from streamlin.sources.ipc_buffers import (
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, piece_rows, rejoined
 from streamlin.sources.offering import offered
 from streamlin.sources.structure import check_columns
+from streamlin.sources.verbatim import selected, stored_name
 
 _SPLIT_ROWS = 131_072
 # About what a column holds while it is unpacked in steps. A smaller one is unpacked whole.
@@ -42,12 +43,12 @@ def _checked_slices(
     batches: Iterable[pa.RecordBatch], columns: Sequence[str], batch_rows: int, origin: str
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        selected = batch.select(list(columns))
+        chosen = selected(batch, columns)
         # Kernels trust offsets and dictionary codes, which the IPC reader does not check.
-        selected.validate(full=True)
-        check_columns(selected, [field for field in selected.schema if field.type == SPARSE_TYPE], origin)
-        types = conversions(selected.schema)
-        for piece in slices(selected, batch_rows):
+        chosen.validate(full=True)
+        check_columns(chosen, [field for field in chosen.schema if field.type == SPARSE_TYPE], origin)
+        types = conversions(chosen.schema)
+        for piece in slices(chosen, batch_rows):
             yield conform(piece, types, origin)
 
 
@@ -66,7 +67,7 @@ class IpcFileSplit(FileSplit):
         self, handle: pa.NativeFile, extent: BatchExtent, stored: pa.Schema, columns: Sequence[str]
     ) -> dict[str, list[StoredBuffer]]:
         with _parsing_headers(self.origin):
-            return buffers_of(handle, extent, stored, set(columns))
+            return buffers_of(handle, extent, stored, set(map(stored_name, columns)))
 
     def _is_read_in_steps(self, kind: pa.DataType, buffers: Sequence[StoredBuffer]) -> bool:
         return self.may_read_buffers and is_flat(kind) and _unpacked_bytes(buffers) > _OPEN_COLUMN_BYTES
@@ -92,7 +93,7 @@ class IpcFileSplit(FileSplit):
         with self.file.reading(_UNREADABLE) as handle:
             stored = pa.ipc.open_file(handle).schema
             reader = pa.ipc.open_file(handle, options=ipc_selection(stored, columns, self.origin))
-            has_text = any(is_bytes(stored.field(name).type) for name in columns)
+            has_text = any(is_bytes(stored.field(stored_name(name)).type) for name in columns)
             for number, extent in enumerate(self.extents, self.first_batch):
                 stepped = {}
                 if self.may_read_buffers and (has_text or extent.rows > _SPLIT_ROWS):
@@ -119,7 +120,7 @@ class IpcFileSplit(FileSplit):
         rows = self.extents[number - self.first_batch].rows
         readers = {name: ColumnReader(handle, stored.field(name).type, own) for name, own in stepped.items()}
         whole = {}
-        if others := [name for name in columns if name not in stepped]:
+        if others := [name for name in columns if stored_name(name) not in stepped]:
             batch = pa.ipc.open_file(handle, options=ipc_selection(stored, others, self.origin)).get_batch(number)
             (served,) = _checked_slices([batch], others, rows, self.origin)
             whole = {name: served[name] for name in others}
@@ -127,8 +128,8 @@ class IpcFileSplit(FileSplit):
         for start in range(0, rows, step):
             count = min(step, rows - start)
             piece = pa.RecordBatch.from_arrays([reader.read(count) for reader in readers.values()], schema=schema)
-            (piece,) = _checked_slices([piece], schema.names, count, self.origin)
-            arrays = [piece[name] if name in stepped else whole[name].slice(start, count) for name in columns]
+            (piece,) = _checked_slices([piece], [name for name in columns if name not in whole], count, self.origin)
+            arrays = [whole[name].slice(start, count) if name in whole else piece[name] for name in columns]
             yield make_batch(arrays, columns, count)
 
 

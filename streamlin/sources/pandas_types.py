@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamlin.arrays import raw
+from streamlin.sources.verbatim import is_verbatim
 
 EXTENSION_KEYS = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 
@@ -43,7 +44,7 @@ def translation(field: pa.Field) -> Translation | None:
     """How a column of one of these types is read, or None for any other column."""
     coded = pa.types.is_dictionary(field.type)
     found = _of_values(field.type.value_type if coded else field.type, field.metadata or {})
-    if found is None:
+    if found is None or is_verbatim(field.name):
         return None
     # Times and seconds keep their meaning, and do not become levels for being stored as codes.
     if coded and found.type == pa.string():

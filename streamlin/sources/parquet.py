@@ -22,8 +22,9 @@ from streamlin.sources.offering import judged_on_rows
 from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
 from streamlin.sources.parquet_statistics import bounds_of
 from streamlin.sources.read_ahead import ReadAhead
-from streamlin.sources.structs import leaf_batch
+from streamlin.sources.structs import leaf_batch, whole_leaf
 from streamlin.sources.structure import check_columns, pointing_fields
+from streamlin.sources.verbatim import is_verbatim, selected, stored_name
 
 # Without a buffer of fixed size, PyArrow loads each column chunk whole. What passes through it is copied twice, so it
 # is small, except where each read costs a request.
@@ -175,7 +176,9 @@ class RowGroupSplit(FileSplit):
         """How much text a row usually holds once it is read, and how much it may hold."""
         group = footer.metadata.row_group(self.row_group)
         usual = most = 0.0
-        for place in footer.places_of(sorted((footer.texts.keys() | footer.ragged) & set(names) - set(coded))):
+        for place in footer.places_of(
+            sorted((footer.texts.keys() | footer.ragged) & footer.offered_names(names) - set(coded))
+        ):
             chunk = group.column(place)
             stored = chunk.total_uncompressed_size / group.num_rows
             values = chunk.num_values / group.num_rows
@@ -190,9 +193,10 @@ class RowGroupSplit(FileSplit):
 
     def _pieces(self, reader: pq.ParquetFile, footer: Footer, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         suspects = None
-        leaves = [footer.leaves[name] for name in names] if footer.leaves else None
+        leaves = [footer.leaves.get(name) or whole_leaf(name, stored_name(name)) for name in names if footer.leaves]
+        has_verbatim = any(map(is_verbatim, names))
         for batch in reader.reader.iter_batches(rows, [self.row_group], footer.places_of(names), use_threads=False):
-            exact = leaf_batch(batch, leaves) if leaves else batch
+            exact = leaf_batch(batch, leaves) if leaves else selected(batch, names) if has_verbatim else batch
             if suspects is None:
                 # PyArrow builds the offsets itself, but hands on the codes of a damaged page unchecked.
                 suspects = [field for field in pointing_fields(exact.schema) if not is_bytes(field.type)]
@@ -215,7 +219,8 @@ class RowGroupSplit(FileSplit):
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         footer = FOOTERS.of(self.file)
         names = list(columns)
-        require_columns(names, footer.schema.names, self.origin)
+        require_columns([name for name in names if not is_verbatim(name)], footer.schema.names, self.origin)
+        require_columns(filter(is_verbatim, names), footer.stored_places, self.origin)
         coded = self._coded(footer, names, batch_rows)
         types = {name: kind for name, kind in footer.conversions.items() if name not in coded}
         whole = min(batch_rows, self.rows or batch_rows)

@@ -14,6 +14,7 @@ from streamlin.sources.data_file import DataFile
 from streamlin.sources.footprint import CACHED_FOOTER_BYTES
 from streamlin.sources.lengths import is_bytes, is_ragged
 from streamlin.sources.structs import Leaf, flat_schema, has_structs, leaves_of
+from streamlin.sources.verbatim import is_verbatim, stored_name
 
 # In PyArrow's default of nanoseconds, the times that Spark writes wrap around outside the years 1678 to 2261.
 INT96_UNIT = "us"
@@ -29,13 +30,22 @@ class Footer:
     conversions: dict[str, pa.DataType]
     leaves: dict[str, Leaf]  # of all the columns if the file has structs, and else empty
     places: dict[str, list[int]]  # of each column's chunks in a row group
+    stored_places: dict[str, list[int]]  # the same, with each struct as one column
     texts: dict[str, int]  # the place of each column of plain strings or bytes
     ragged: frozenset[str]  # the columns of tags and maps
     # By place, the mean and the greatest length of the strings in a column's dictionaries, once they are known.
     entry_lengths: dict[int, tuple[float, int]] = field(default_factory=dict)
 
     def places_of(self, names: Iterable[str]) -> list[int]:
-        return [place for name in names for place in self.places.get(name, ())]
+        return list(dict.fromkeys(place for name in names for place in self._places_of(name)))
+
+    def _places_of(self, name: str) -> list[int]:
+        return self.stored_places.get(stored_name(name), []) if is_verbatim(name) else self.places.get(name, [])
+
+    def offered_names(self, names: Iterable[str]) -> set[str]:
+        """The columns whose chunks are read for these, some of which may be wanted verbatim."""
+        whole = {stored_name(name) for name in names if is_verbatim(name)}
+        return {*names, *whole, *(name for name, leaf in self.leaves.items() if leaf.path[0] in whole)}
 
     @property
     def size_bytes(self) -> int:
@@ -57,10 +67,11 @@ def _parse(file: DataFile, likely: pa.Schema) -> Footer:
             schema = likely
         flat = flat_schema(stored)
         leaves = leaves_of(stored) if has_structs(stored) else {}
-        places = _places(reader, {leaf.path: name for name, leaf in leaves.items()} or {(n,): n for n in stored.names})
+        whole = _places(reader, {(name,): name for name in stored.names})
+        places = _places(reader, {leaf.path: name for name, leaf in leaves.items()}) if leaves else whole
         texts = {each.name: places[each.name][0] for each in flat if is_bytes(each.type)}
         ragged = frozenset(each.name for each in schema if is_ragged(each.type))
-        return Footer(reader.metadata, schema, conversions(flat), leaves, places, texts, ragged)
+        return Footer(reader.metadata, schema, conversions(flat), leaves, places, whole, texts, ragged)
 
 
 def _places(reader: pq.ParquetFile, names: dict[tuple[str, ...], str]) -> dict[str, list[int]]:

@@ -14,6 +14,7 @@ from streamlin.sources.combined import stream_type, unify
 from streamlin.sources.fields import with_null_fields
 from streamlin.sources.matrices import BARE_WIDTH_KEY
 from streamlin.sources.structs import parents_of
+from streamlin.sources.verbatim import is_verbatim
 
 # How far to read ahead for the type of a column that starts with nulls only.
 _LOOKAHEAD_ROWS = 65_536
@@ -120,6 +121,7 @@ class StreamSource(Source):
         self.late_columns.update(
             {each.name: None for each in batch.schema if each.name not in names and not is_index(each)}
         )
+        columns = [name for name in columns if not is_verbatim(name)]
         require_columns(columns, batch.schema.names, f"Batch {number} of {self.name}")
         return {
             name: stream_type(self.schema.field(name), batch.schema.field(name), f"batch {number}") for name in columns

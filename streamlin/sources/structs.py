@@ -8,6 +8,7 @@ import pyarrow as pa
 from streamlin.arrays import is_list, is_number
 from streamlin.sources.base import CLASH_KEY, FIELD_KEY
 from streamlin.sources.pandas_types import translation
+from streamlin.sources.verbatim import marked
 
 SPARK_VECTOR_FIELDS = {"type", "size", "indices", "values"}
 
@@ -67,7 +68,16 @@ def has_structs(stored: pa.Schema) -> bool:
 def flat_schema(stored: pa.Schema) -> pa.Schema:
     if not has_structs(stored):
         return stored
-    return pa.schema([leaf.field for leaf in leaves_of(stored).values()], stored.metadata)
+    fields = {name: leaf.field for name, leaf in leaves_of(stored).items()}
+    for root in filter(has_fields, stored):
+        first = next(_leaves(root, (root.name,))).field.name
+        fields[first] = marked(fields[first], root.name, root.type)
+    return pa.schema(fields.values(), stored.metadata)
+
+
+def whole_leaf(name: str, stored: str) -> Leaf:
+    """The column `stored` under this name, with any fields left in it."""
+    return Leaf(pa.field(name, pa.struct([])), (stored,))
 
 
 def leaf_batch(batch: pa.RecordBatch, leaves: Sequence[Leaf]) -> pa.RecordBatch:

@@ -17,6 +17,7 @@ from streamlin.sources.pandas_indexes import compare_indexes, indexes_of
 from streamlin.sources.spark_vectors import completed
 from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.vectors import library_of
+from streamlin.sources.verbatim import selected, stored_name
 
 SPLIT_ROWS = 262_144
 MEMORY_NAME = "data"
@@ -51,8 +52,8 @@ class TableSplit(Split):
     table: pa.Table
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        require_columns(columns, self.table.schema.names, self.origin)
-        table = self.table.select(list(columns))
+        require_columns(columns, map(stored_name, self.table.schema.names), self.origin)
+        table = selected(self.table, columns)
         types = conversions(table.schema)
         suspects = pointing_fields(table.schema)
         for batch in table.to_batches(max_chunksize=batch_rows):
