@@ -1,14 +1,14 @@
-"""The comparisons with peers as bars: a panel for each group and workload."""
+"""The comparisons with peers as bars: a panel for each group and workload, real tables first."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from bench.groups import GROUPS
-from bench.jobs import STREAMLIN
+from bench.jobs import RELEASE, STREAMLIN
 from bench.report import by_workload
 from bench.results import GroupRun, Result
 
-COLOURS = {STREAMLIN: "#0b6bcb", "PyArrow": "#d5d9de"}
+COLOURS = {STREAMLIN: "#0b6bcb", RELEASE: "#9cc4ec", "PyArrow": "#d5d9de"}
 PEER_COLOUR = "#8b949e"
 
 
@@ -22,13 +22,17 @@ def _caption(result: Result) -> str:
     return f"{result.seconds:.1f} s, {result.peak_mb:,.0f} MB" if result.ok else "failed"
 
 
+def _attempted(run: GroupRun) -> list[Result]:
+    return [result for result in run.results.values() if not result.skipped]
+
+
 def draw_chart(runs: Mapping[str, GroupRun], path: Path) -> None:
     """Writes nothing unless some group with peers has been run."""
     panels = [
         (f"{group.title}: {workload}, {results[0].rows or 0:,} rows", sorted(results, key=_length))
         for name, group in GROUPS.items()
         if group.charted and name in runs
-        for workload, results in by_workload(runs[name].results.values()).items()
+        for workload, results in by_workload(_attempted(runs[name])).items()
         if any(result.tool != STREAMLIN for result in results)
     ]
     if not panels:

@@ -7,6 +7,7 @@ from typing import Any
 from bench.jobs import STREAMLIN, Check, Job
 from bench.oracle import loss_and_error_rate, moments_of, optimum_of
 from bench.process import Finished, run_python
+from bench.sparse_oracle import sparse_distance, sparse_optimum_of
 from bench.vw_cache import vw_cache
 from bench.workloads import Store
 
@@ -20,14 +21,16 @@ def _reference(job: Job, store: Store) -> Path:
 
 def _held_out(job: Job, store: Store) -> Path:
     name = f"{job.workload}-heldout"
-    return store.path(name) if job.tool == STREAMLIN else vw_cache(store, name, scaled_as=job.workload)
+    return vw_cache(store, name, scaled_as=job.workload) if job.needs("vw_cache") else store.path(name)
 
 
 def prepare_check(job: Job, store: Store) -> None:
     """Writes what `accuracy` will need beside the data."""
     match job.check:
-        case Check.HELD_OUT:
+        case Check.HELD_OUT | Check.HELD_OUT_ACCURACY:
             _held_out(job, store)
+        case Check.SPARSE_DISTANCE:
+            sparse_optimum_of(_reference(job, store))
         case Check.LDA | Check.LEAST_SQUARES:
             moments_of(_reference(job, store))
         case Check.DISTANCE | Check.EXCESS_LOSS | Check.EXCESS_ERRORS:
@@ -39,13 +42,25 @@ def accuracy(job: Job, store: Store, finished: Finished, model: Path, env: dict[
         return json.loads(run_python(["-m", *map(str, arguments)], TIME_LIMIT, env).stdout)
 
     ours = job.tool == STREAMLIN
-    if job.check is Check.COMPILE_NOTICE:
-        return float("compil" in finished.stderr.lower())
-    if job.check is Check.HELD_OUT:
-        data = _held_out(job, store)
-        if ours:
-            return ask(STREAMLIN, "evaluate", model, data, "--json")["log_loss"]
-        return ask("bench.peers.vowpal_wabbit", "evaluate", data, model)["log_loss"]
+    match job.check:
+        case Check.COMPILE_NOTICE:
+            return float("compil" in finished.stderr.lower())
+        case Check.OBJECTIVE:
+            return json.loads(finished.stdout)["objective"]
+        case Check.CALL:
+            return json.loads(finished.stdout)["microseconds"]
+        case Check.KEPT:
+            return json.loads(finished.stdout)["rows"] / store.rows(job.workload)
+        case Check.ERRORS:
+            errors = ask(STREAMLIN, "show", model, "--json")["std_error"][0]
+            return sum(map(bool, errors)) / len(errors)
+        case Check.SPARSE_DISTANCE:
+            return sparse_distance(_reference(job, store), ask(STREAMLIN, "show", model, "--json"))
+        case Check.HELD_OUT | Check.HELD_OUT_ACCURACY:
+            data, figure = _held_out(job, store), "log_loss" if job.check is Check.HELD_OUT else "accuracy"
+            if ours:
+                return ask(STREAMLIN, "evaluate", model, data, "--json")[figure]
+            return ask(job.arguments[1], "evaluate", data, model)[figure]
 
     answer = ask(STREAMLIN, "show", model, "--json") if ours else json.loads(finished.stdout)
     path = _reference(job, store)

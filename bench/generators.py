@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-LABEL = "label"
+LABEL, TEXT, CUSTOMER = "label", "text", "customer"
+VOCABULARY = 100_000
 CHUNK_ROWS = 65_536
 COUNT_COLUMNS = 13
 LEVEL_COUNTS = np.geomspace(10, 5_000_000, 26).round().astype(int)
@@ -120,10 +121,10 @@ def mixed(rows: int) -> Rows:
     return _stream(draw, rows, seed=3)
 
 
-def _zipf_ranks(rng: np.random.Generator, levels: int) -> np.ndarray:
+def _zipf_ranks(rng: np.random.Generator, levels: int, size: int = CHUNK_ROWS) -> np.ndarray:
     """Inverts the distribution function of a power law that ends at `levels`."""
     power = 1 - ZIPF_EXPONENT
-    ranks = (1 + rng.random(CHUNK_ROWS) * ((levels + 1) ** power - 1)) ** (1 / power)
+    ranks = (1 + rng.random(size) * ((levels + 1) ** power - 1)) ** (1 / power)
     return np.minimum(ranks.astype(np.uint32), levels).astype(np.uint32) - 1
 
 
@@ -163,3 +164,29 @@ def clicks(rows: int, seed: int = 1) -> Rows:
         return pa.table({**columns, LABEL: (noisy_score > threshold).astype(np.int32)})
 
     return _stream(draw, rows, seed)
+
+
+def documents(rows: int, seed: int = 1) -> Rows:
+    """Texts of about 20 words from a Zipf vocabulary, in which one word in five bears on the label."""
+    rng = np.random.default_rng(0)
+    letters = rng.integers(ord("a"), ord("z") + 1, (VOCABULARY, 10), dtype=np.uint8)
+    letters[np.arange(10) >= rng.integers(3, 11, (VOCABULARY, 1))] = 0
+    words = pa.array(letters.view("S10").ravel().tolist()).cast(pa.string())
+    effects = rng.normal(size=VOCABULARY) * (rng.random(VOCABULARY) < 0.2)
+
+    def draw(rng: np.random.Generator) -> pa.Table:
+        ends = np.cumsum(np.r_[0, 3 + rng.negative_binomial(3, 0.15, CHUNK_ROWS)])
+        ranks = _zipf_ranks(rng, VOCABULARY, ends[-1])
+        text = pc.binary_join(pa.ListArray.from_arrays(ends, words.take(ranks)), " ")
+        score = np.add.reduceat(effects[ranks], ends[:-1])
+        noisy_score = score - score.mean() + rng.logistic(size=CHUNK_ROWS)
+        return pa.table({TEXT: text, LABEL: (noisy_score > 0).astype(np.int32)})
+
+    return _stream(draw, rows, seed)
+
+
+def with_customers(generate: Callable[[int], Rows], rows: int) -> Rows:
+    """Adds a first column that puts the rows in groups of about 100, each scattered over the whole table."""
+    rng = np.random.default_rng(0)
+    for table in generate(rows):
+        yield table.add_column(0, CUSTOMER, pa.array(rng.integers(rows // 100, size=len(table))))

@@ -1,12 +1,11 @@
-"""What is run, and what is expected of it. A target draws only on the jobs of its own group."""
+"""The list of all groups, and those on generated floats and online learning."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from bench.jobs import Check, Job, fit, imports, peer, streamlin
+from bench import sparse_groups, table_groups
+from bench.group import FLAT, Group
+from bench.jobs import SKLEARN, Check, Job, decode, fit, imports, peer, sgd, slow, streamlin
 from bench.targets import (
-    Figure,
-    Target,
     accuracy,
     difference,
     file_mb,
@@ -19,32 +18,6 @@ from bench.targets import (
     time_ratio,
 )
 from bench.workloads import FORMATS
-
-SKLEARN = "scikit-learn"
-FLAT = 1.15
-
-
-@dataclass
-class Group:
-    title: str
-    charted: bool = False
-    jobs: list[Job] = field(default_factory=list)
-    targets: list[Target] = field(default_factory=list)
-
-    def add(self, job: Job) -> Job:
-        if job not in self.jobs:
-            self.jobs.append(job)
-        return job
-
-    def add_all(self, jobs: Iterable[Job]) -> list[Job]:
-        return [self.add(job) for job in jobs]
-
-    def expect(self, text: str, figure: Figure, comparison: str, limit: float, unit: str = "×") -> None:
-        self.targets.append(Target(text, figure, comparison, limit, unit))
-
-
-def decode(workload: str) -> Job:
-    return peer("PyArrow", "decode only", workload, "decode {data}")
 
 
 def lda(workload: str) -> Job:
@@ -63,10 +36,6 @@ def newton_pass(workload: str) -> Job:
     return fit("logistic, one pass", workload, "--passes 1", Check.DISTANCE)
 
 
-def sgd(workload: str, check: Check | None = Check.EXCESS_LOSS) -> Job:
-    return fit("SGD", workload, "--solver sgd --passes 1", check)
-
-
 def perceptron(workload: str, check: Check | None = Check.EXCESS_ERRORS) -> Job:
     return fit("perceptron", workload, "--model perceptron --passes 1", check)
 
@@ -77,7 +46,7 @@ def with_options(job: Job, note: str, *options: str) -> Job:
 
 def sklearn_logistic(workload: str, solver: str, tolerance: float) -> Job:
     command = f"sklearn_logistic {{data}} {solver} {tolerance}"
-    return peer(SKLEARN, f"{solver}, in memory", workload, command, Check.DISTANCE)
+    return slow(peer(SKLEARN, f"{solver}, in memory", workload, command, Check.DISTANCE))
 
 
 def start_up() -> Group:
@@ -94,14 +63,14 @@ def start_up() -> Group:
 
 
 def one_pass() -> Group:
-    group = Group("LDA and least squares", charted=True)
+    group = Group("LDA and least squares")
     for name, classes in [("tall", 2), ("wide", 10)]:
         group.add(decode(name))
         ours = group.add_all([lda(name), least_squares(name)])
         loop = group.add(peer("NumPy", "Gram loop", name, f"numpy_gram {{data}} {classes}", Check.LEAST_SQUARES))
         for job in ours:
             group.expect(f"`{name}`, {job.label}: speed against the NumPy loop", speedup(job, loop), "≥", 1.5)
-    theirs = group.add(peer(SKLEARN, "LDA, in memory", "tall", "sklearn_lda {data}", Check.LDA))
+    theirs = group.add(slow(peer(SKLEARN, "LDA, in memory", "tall", "sklearn_lda {data}", Check.LDA)))
     for job in [lda("tall"), least_squares("tall")]:
         group.expect(f"`tall`, {job.label}: speed against scikit-learn's LDA", speedup(job, theirs), "≥", 10)
         group.expect(f"`tall`, {job.label}: peak memory", peak_mb(job), "≤", 500, " MB")
@@ -116,16 +85,16 @@ def exact_logistic() -> Group:
         group.expect(f"`{name}`: passes", passes(full), "≤", 3, "")
         group.expect(f"`{name}`: peak memory", peak_mb(full), "≤", 500, " MB")
         group.expect(f"`{name}`, `--passes 1`: standard errors from the optimum", accuracy(single), "≤", 1, "")
-    glum = group.add(peer("glum", "IRLS, in memory", "tall", "glum_logistic {data}", Check.DISTANCE))
+    glum = group.add(slow(peer("glum", "IRLS, in memory", "tall", "glum_logistic {data}", Check.DISTANCE)))
     group.add(sklearn_logistic("tall", "newton-cholesky", 1e-6))
-    group.add(peer("dask-ml", "L-BFGS, in memory", "tall", "dask_ml_logistic {data}", Check.DISTANCE))
+    group.add(slow(peer("dask-ml", "L-BFGS, in memory", "tall", "dask_ml_logistic {data}", Check.DISTANCE)))
     group.expect("`tall`: speed against glum", speedup(logistic("tall"), glum), "≥", 4)
     group.expect("`tall`: memory against glum", memory_ratio(logistic("tall"), glum), "≤", 0.1)
     return group
 
 
 def softmax() -> Group:
-    group = Group("Softmax regression", charted=True)
+    group = Group("Softmax regression")
     ours = group.add(logistic("wide"))
     # newton-cholesky would form a Hessian of 2,570 columns from every row at each step.
     theirs = group.add_all(sklearn_logistic("wide", solver, 2e-6) for solver in ["lbfgs", "newton-cg"])
@@ -143,7 +112,7 @@ def penalty_path() -> Group:
 
 
 def online() -> Group:
-    group = Group("One pass of online learning", charted=True)
+    group = Group("One pass of online learning")
     for ours, model, factor in [(sgd("tall"), "sgd", 3), (perceptron("tall"), "perceptron", 2)]:
         theirs = peer(SKLEARN, f"{ours.label}, partial_fit", "tall", f"sklearn_online {{data}} {model}", ours.check)
         group.add_all([ours, theirs])
@@ -258,13 +227,24 @@ def dask() -> Group:
     return group
 
 
-# Groups that share a large file are neighbours, so that it enters the page cache once.
+# The chart keeps this order. Groups that share a large file are neighbours, so that it enters the page cache once.
 GROUPS = {
+    "flights": table_groups.flights(),
+    "adult": table_groups.adult(),
+    "covtype": table_groups.covtype(),
+    "mixed": table_groups.mixed(),
+    "rows": table_groups.rows(),
+    "accuracy": table_groups.held_out_loss(),
+    "text": sparse_groups.text(),
+    "one-row": sparse_groups.one_row(),
+    "floats": table_groups.floats(),
     "one-pass": one_pass(),
     "logistic": exact_logistic(),
     "softmax": softmax(),
     "online": online(),
     "clicks": clicks(),
+    "clicks-terms": sparse_groups.clicks_terms(),
+    "clicks-exact": sparse_groups.clicks_exact(),
     "path": penalty_path(),
     "predict": predict(),
     "layouts": layouts(),

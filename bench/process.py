@@ -17,6 +17,10 @@ class JobFailed(Exception):
     pass
 
 
+class Unavailable(Exception):
+    """A job needs something that a bare copy of the project lacks."""
+
+
 @dataclass(frozen=True)
 class Finished:
     seconds: float

@@ -20,20 +20,29 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
+def _accuracy(result: Result) -> str:
+    text = Check[result.check].value.format(result.accuracy) if result.check else ""
+    if result.check == Check.SPARSE_DISTANCE.name and result.distance is not None:
+        text += f"; it reports {result.distance:.2g}"
+    return text
+
+
 def _row(result: Result) -> list[str]:
     names = [result.workload or "", result.tool, result.label]
     if result.failure:
         return [*names, "failed", "", "", "", "", f"`{result.failure.replace('`', '')}`"]
+    if result.skipped:
+        return [*names, "not run", "", "", "", "", result.skipped]
     if result.stopped_after:
         return [*names, f"over {result.stopped_after:g}", "", "", "", "", "stopped at the time limit"]
     return [
         *names,
         f"{result.seconds:.2f}",
-        str(len(result.times)),
-        f"{result.rows / result.seconds / 1e6:.3g}" if result.rows else "",
+        str(len(result.times)) + (", earlier" if result.earlier else ""),
+        f"{result.rows / result.seconds / 1e6:.3g}" if result.rows and result.check != Check.CALL.name else "",
         f"{result.peak_mb:,.0f}",
         str(result.passes or ""),
-        Check[result.check].value.format(result.accuracy) if result.check else "",
+        _accuracy(result),
     ]
 
 
@@ -47,7 +56,8 @@ def by_workload(results: Iterable[Result]) -> dict[str | None, list[Result]]:
 def _setups(runs: Mapping[str, GroupRun]) -> list[str]:
     groups = defaultdict(list)
     for name, run in runs.items():
-        groups[run.setup].append(name)
+        mixed = any(result.earlier for result in run.results.values())
+        groups[run.setup + (" Slow peers are from an earlier run." if mixed else "")].append(name)
     return [setup if len(groups) == 1 else f"{', '.join(names)}: {setup}" for setup, names in groups.items()]
 
 

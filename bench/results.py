@@ -12,7 +12,10 @@ import psutil
 
 from bench.peers.common import CORES
 
-PACKAGES = ["streamlin", "numpy", "numba", "pyarrow", "dask", "scikit-learn", "glum", "vowpalwabbit", "dask-ml"]
+PACKAGES = [
+    *["streamlin", "numpy", "numba", "pyarrow", "dask", "scikit-learn", "glum", "vowpalwabbit", "dask-ml"],
+    *["lightgbm", "interpret-core", "river"],
+]
 
 
 @dataclass
@@ -29,10 +32,14 @@ class Result:
     accuracy: float | None = None
     failure: str | None = None
     stopped_after: float | None = None
+    skipped: str | None = None  # why it could not be run here
+    earlier: bool = False  # kept from an earlier run of the group
+    distance: float | None = None  # from the optimum, as the fit reports it
+    converged: bool | None = None
 
     @property
     def ok(self) -> bool:
-        return self.failure is None and self.stopped_after is None
+        return self.failure is None and self.stopped_after is None and self.skipped is None
 
     @property
     def seconds(self) -> float | None:
@@ -41,7 +48,7 @@ class Result:
 
 @dataclass
 class GroupRun:
-    """The jobs of a group from one run. Running the group again replaces it whole."""
+    """The jobs of a group from one run. Running the group again replaces them, but for slow peers left out."""
 
     setup: str
     results: dict[str, Result] = field(default_factory=dict)

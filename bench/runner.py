@@ -4,28 +4,37 @@ import json
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.checks import accuracy, prepare_check
 from bench.cluster import two_workers
-from bench.jobs import STREAMLIN, Job
-from bench.process import Finished, JobFailed, run_python
+from bench.jobs import RELEASE, STREAMLIN, Job
+from bench.process import Finished, JobFailed, Unavailable, run_python
+from bench.release import release_folder
 from bench.results import Result
 from bench.vw_cache import vw_cache
 from bench.workloads import Store
 
-# A job that has had this many seconds is not repeated: the slow ones run once.
+# A job that has had this many seconds is not repeated.
 SECONDS_PER_JOB = 15
+# On this share of its rows a long job compiles its kernels, so that it need not be run twice.
+REHEARSAL = 0.02
 
 
 def prepare(job: Job, store: Store) -> Path | None:
     """Writes whatever the job and its check need, unless it exists. Returns the file that the job reads."""
     if job.workload is None:
         return None
+    if job.needs("release"):
+        release_folder(store)
     prepare_check(job, store)
     return vw_cache(store, job.workload) if job.needs("vw_cache") else store.path(job.workload)
+
+
+def _arguments(job: Job, data: Path | None, places: dict[str, object]) -> list[str]:
+    return [text.format(data=data, vw_cache=data, **places) for text in job.arguments]
 
 
 def _read_into_page_cache(path: Path) -> None:
@@ -39,9 +48,11 @@ def _read_into_page_cache(path: Path) -> None:
 def _noting_failure(result: Result) -> Iterator[None]:
     try:
         yield
+    except Unavailable as reason:
+        result.skipped = str(reason)
     except subprocess.TimeoutExpired as timeout:
         result.stopped_after = timeout.timeout
-    except (JobFailed, subprocess.CalledProcessError, OSError, ValueError, KeyError) as error:
+    except (JobFailed, subprocess.CalledProcessError, OSError, ValueError, KeyError, ArithmeticError) as error:
         result.failure = str(error) if isinstance(error, JobFailed) else repr(error)
 
 
@@ -51,6 +62,7 @@ class Runner:
     repeats: int
     time_limit: float
     warm_up: bool = True
+    slow_limit: float | None = None  # for every slow peer, in place of its own
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
         """Yields a job with its result so far, after each of its runs."""
@@ -72,14 +84,16 @@ class Runner:
             places: dict[str, object] = {"scratch": scratch, "model": model}
             for _ in range(self.repeats):
                 for job, result in results.items():
-                    if not result.ok or sum(result.times) >= SECONDS_PER_JOB:
+                    if not result.ok or sum(result.times) >= SECONDS_PER_JOB or (job.slow and result.times):
                         continue
                     with _noting_failure(result):
                         if job.needs("scheduler") and "scheduler" not in places:
                             places["scheduler"] = stack.enter_context(two_workers(self._env))
-                        data = inputs[job]
-                        arguments = [text.format(data=data, vw_cache=data, **places) for text in job.arguments]
-                        finished = self._measure(job, arguments, first=not result.times)
+                        if job.needs("release"):
+                            places["release"] = release_folder(self.store)
+                        if self.warm_up and not result.times:
+                            self._rehearse(job, places)
+                        finished = self._measure(job, _arguments(job, inputs[job], places), first=not result.times)
                         self._record(job, result, finished, model)
                     yield job, result
 
@@ -100,29 +114,39 @@ class Runner:
         """Both caches write by renaming, which changes the folder's time."""
         return {path: path.stat().st_mtime_ns for path in self._code.rglob("*") if path.is_dir()}
 
+    def _rehearse(self, job: Job, places: dict[str, object]) -> None:
+        if job.tool == RELEASE or (job.tool == STREAMLIN and job.time_limit):
+            data = Store(self.store.folder, self.store.scale * REHEARSAL).path(job.workload)
+            with suppress(JobFailed, subprocess.TimeoutExpired):
+                run_python(_arguments(job, data, places), self.time_limit, self._env)
+
     def _measure(self, job: Job, arguments: list[str], first: bool) -> Finished:
+        limit = (job.slow and self.slow_limit) or job.time_limit or self.time_limit
+
         def run(arguments: list[str], **env: str) -> Finished:
-            return run_python(arguments, self.time_limit, self._env | env)
+            return run_python(arguments, limit, self._env | env)
 
         if job.cold:
             with tempfile.TemporaryDirectory() as empty:
                 return run(arguments, NUMBA_CACHE_DIR=empty)
         if not self.warm_up:
             return run(arguments)
-        if first and job.tool != STREAMLIN:
+        ours = job.tool in (STREAMLIN, RELEASE)
+        if first and not ours:
             # Importing a peer compiles its modules without the cost of a whole run.
             run(["-c", f"import {arguments[1]}"] if arguments[0] == "-m" else arguments)
         before = self._compiled()
         finished = run(arguments)
         # A run of ours that compiled anything was the warm-up.
-        return run(arguments) if job.tool == STREAMLIN and self._compiled() != before else finished
+        return run(arguments) if ours and self._compiled() != before else finished
 
     def _record(self, job: Job, result: Result, finished: Finished, model: Path) -> None:
         said = json.loads(finished.stdout) if finished.stdout.startswith("{") else {}
-        if said.get("rows", result.rows) != result.rows:
+        if job.all_rows and said.get("rows", result.rows) != result.rows:
             raise JobFailed(f"used {said['rows']:,} of {result.rows:,} rows")
         if job.check and not result.times:
             result.check, result.accuracy = (job.check.name, accuracy(job, self.store, finished, model, self._env))
         result.passes = said.get("passes")
+        result.distance, result.converged = said.get("distance"), said.get("converged")
         result.times.append(finished.seconds)
         result.peak_mb = max(finished.peak_mb, result.peak_mb or 0)

@@ -35,7 +35,9 @@ class Target:
         except Unmeasured as reason:
             return str(reason), "not measured"
         met = COMPARISONS[self.comparison](value, self.limit)
-        text = (f"{value:,.0f}" if value >= 1000 else f"{value:.3g}") + self.unit
+        # A loss can miss its limit in the fourth digit.
+        digits = 3 if self.unit else 4
+        text = (f"{value:,.0f}" if value >= 1000 else f"{value:.{digits}g}") + self.unit
         if isinstance(value, LowerBound):
             return f"over {text}", "met" if met else "not measured"
         return text, "met" if met else "**missed**"
@@ -57,6 +59,7 @@ def _field(name: str) -> Callable[[Job], Figure]:
 seconds, peak_mb, file_mb, passes, accuracy, rows = map(
     _field, ["seconds", "peak_mb", "file_mb", "passes", "accuracy", "rows"]
 )
+distance, converged = map(_field, ["distance", "converged"])
 
 
 def ratio(top: Figure, bottom: Figure) -> Figure:
@@ -65,6 +68,14 @@ def ratio(top: Figure, bottom: Figure) -> Figure:
 
 def difference(first: Figure, second: Figure) -> Figure:
     return lambda results: first(results) - second(results)
+
+
+def relative_gap(first: Figure, second: Figure) -> Figure:
+    return lambda results: abs(first(results) / second(results) - 1)
+
+
+def at_least(figure: Figure, floor: float) -> Figure:
+    return lambda results: max(figure(results), floor)
 
 
 def time_ratio(top: Job, bottom: Job) -> Figure:

@@ -1,6 +1,6 @@
 """Vowpal Wabbit's binary cache of a workload. Writing it is not counted in that peer's time.
 
-It holds the features that streamlin makes: standardised numbers, null indicators and levels.
+It holds the features that streamlin makes: standardised numbers, null indicators, levels and words.
 """
 
 import json
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from bench.generators import LABEL
+from bench.generators import LABEL, TEXT
 from bench.workloads import Store, lines, tagged, whole_or_absent
 
 BATCH_ROWS = 65_536
@@ -30,7 +30,9 @@ def examples(table: pa.Table, mean: list[float], scale: list[float]) -> pa.Buffe
     """The rows in Vowpal Wabbit's text format. Numeric columns come first, and are named by position."""
     fields = [pc.if_else(pc.equal(table[LABEL], 1), "1 |", "-1 |")]
     for j, column in enumerate(table.drop_columns(LABEL).columns):
-        if pa.types.is_string(column.type):
+        if table.column_names[j] == TEXT:
+            fields.append(column)
+        elif pa.types.is_string(column.type):
             fields.append(tagged(f"c{j}=", column))
         else:
             scaled = pc.divide(pc.subtract(column.cast(pa.float64()), mean[j]), scale[j])

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from bench.generators import LABEL, Rows, clicks, regroup, tall, tall_by_label, wide
+from bench import public_data
+from bench.generators import LABEL, Rows, clicks, documents, mixed, regroup, tall, tall_by_label, wide, with_customers
 
 DEFAULT_FOLDER = Path(__file__).parent / "data"
 FEWEST_ROWS = 2_000
@@ -38,6 +39,11 @@ def write_parquet(tables: Rows, path: Path, group: int = ROW_GROUP, dictionary: 
     with pq.ParquetWriter(path, schema, compression="snappy", use_dictionary=dictionary) as writer:
         for table in regroup(tables, group):
             writer.write_table(table, row_group_size=group)
+
+
+def write_default_parquet(tables: Rows, path: Path) -> None:
+    """As `pyarrow.parquet.write_table` does when it is given no options."""
+    write_parquet(tables, path, group=1024 * 1024, dictionary=True)
 
 
 def write_arrow(tables: Rows, path: Path) -> None:
@@ -79,6 +85,20 @@ class Workload:
     rows: int
     write: Callable[[Rows, Path], None] = write_parquet
     suffix: str = ".parquet"
+    public: bool = False  # made from ../shared/data
+
+
+def _drawn(read: public_data.Reader, rows: int, in_order: bool = False) -> Workload:
+    return Workload(partial(public_data.drawn, read, in_order=in_order), rows, write_default_parquet, public=True)
+
+
+def _train_and_test(name: str, read: Callable[..., pa.Table], *sizes: int) -> dict[str, Workload]:
+    return {
+        name + ending: Workload(
+            partial(public_data.spread, partial(read, test=test)), rows, write_default_parquet, public=True
+        )
+        for ending, test, rows in zip(["", "-heldout"], [False, True], sizes, strict=True)
+    }
 
 
 FORMATS: dict[str, tuple[Callable[[Rows, Path], None], str]] = {
@@ -94,9 +114,29 @@ WORKLOADS = {
     "wide": Workload(wide, 1_000_000, partial(write_parquet, group=65_536)),
     "clicks": Workload(clicks, 10_000_000, partial(write_parquet, dictionary=True)),
     "clicks-heldout": Workload(partial(clicks, seed=2), 1_000_000, partial(write_parquet, dictionary=True)),
-    "tall-defaults": Workload(tall, 10_000_000, partial(write_parquet, group=1024 * 1024, dictionary=True)),
+    "clicks-1m": Workload(clicks, 1_000_000, partial(write_parquet, dictionary=True)),
+    "clicks-1m-heldout": Workload(partial(clicks, seed=2), 200_000, partial(write_parquet, dictionary=True)),
+    "clicks-small": Workload(clicks, 30_000),
+    "mixed": Workload(mixed, 10_000_000, write_default_parquet),
+    "mixed-small": Workload(mixed, 10_000, write_default_parquet),
+    "mixed-grouped": Workload(partial(with_customers, mixed), 10_000_000, write_default_parquet),
+    "tall-grouped": Workload(partial(with_customers, tall), 10_000_000),
+    "documents": Workload(documents, 2_000_000, partial(write_parquet, group=65_536)),
+    "documents-500k": Workload(documents, 500_000, partial(write_parquet, group=65_536)),
+    "documents-heldout": Workload(partial(documents, seed=2), 100_000),
+    "flights-10m": _drawn(public_data.flights, 10_000_000, in_order=True),
+    "adult-10m": _drawn(public_data.adult, 10_000_000),
+    "adult-1m": _drawn(public_data.adult, 1_000_000),
+    "covtype-2m": replace(_drawn(public_data.covtype, 2_000_000), write=partial(write_parquet, dictionary=True)),
+    **_train_and_test("adult", public_data.adult, 32_561, 16_281),
+    **_train_and_test("bank", partial(public_data.split, public_data.bank), 3_391, 1_130),
+    **_train_and_test("spambase", partial(public_data.split, public_data.spambase), 3_451, 1_150),
+    **_train_and_test("flights", partial(public_data.split, public_data.flights), 245_510, 81_836),
+    **_train_and_test("covtype", partial(public_data.split, public_data.covtype), 11_340, 3_780),
+    **_train_and_test("banking77", public_data.banking77, 10_003, 3_080),
+    "tall-defaults": Workload(tall, 10_000_000, write_default_parquet),
     # Two whole row groups, so that both threads have work in the smaller file too.
-    "tall-defaults-2m": Workload(tall, 2 * 1024 * 1024, partial(write_parquet, group=1024 * 1024, dictionary=True)),
+    "tall-defaults-2m": Workload(tall, 2 * 1024 * 1024, write_default_parquet),
     "tall-giant": Workload(tall, 10_000_000, partial(write_parquet, group=64 * 1024 * 1024)),
     "tall-small": Workload(tall, 10_000),
     "tall-1m": Workload(tall, 1_000_000),
@@ -128,7 +168,9 @@ class Store:
     scale: float = 1.0
 
     def rows(self, name: str) -> int:
-        return max(FEWEST_ROWS, round(WORKLOADS[name].rows * self.scale))
+        workload = WORKLOADS[name]
+        rows = max(FEWEST_ROWS, round(workload.rows * self.scale))
+        return min(rows, workload.rows) if workload.public else rows
 
     def path(self, name: str) -> Path:
         workload, rows = WORKLOADS[name], self.rows(name)

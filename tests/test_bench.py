@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -14,11 +15,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
-from bench import generators, results
+from bench import generators, public_data, release, results, sparse_oracle
 from bench.__main__ import main
 from bench.chart import draw_chart
-from bench.groups import GROUPS, Group, decode, lda
-from bench.jobs import STREAMLIN, Check, Job, peer
+from bench.group import Group
+from bench.groups import GROUPS, lda
+from bench.jobs import STREAMLIN, Check, Job, as_released, decode, peer, slow
 from bench.oracle import moments_of, optimum_of
 from bench.process import JobFailed, run_python
 from bench.report import results_page, targets_page
@@ -185,7 +187,14 @@ def full_run():
     for name, group in GROUPS.items():
         for job in group.jobs:
             rows = WORKLOADS[job.workload].rows if job.workload else None
-            facts = {"rows": rows, "file_mb": 1, "passes": 2, "accuracy": job.check and 0.5}
+            facts = {
+                "rows": rows,
+                "file_mb": 1,
+                "passes": 2,
+                "distance": 1,
+                "converged": True,
+                "accuracy": job.check and 0.5,
+            }
             runs[name].results |= measured(job, 1 + (rows or 0) / 1e7, check=job.check and job.check.name, **facts)
     return runs
 
@@ -219,3 +228,58 @@ def test_only_our_failure_fails_the_run_and_other_groups_are_kept(tool, status, 
     saved = results.load(tmp_path / "results.json")
     assert saved["dask"].setup == "Earlier."
     assert "ZeroDivisionError" in saved["path"].results[f"{tool}: job"].failure
+
+
+def test_slow_peers_run_once_under_a_limit_and_outlast_a_run_without_them(tmp_path, monkeypatch):
+    quick, once = Job("a", "quick", None, ("-c", "pass")), slow(Job("a", "once", None, ("-c", "pass")))
+    endless = slow(Job("a", "endless", None, ("-c", "import signal; signal.pause()")), time_limit=0.1)
+    monkeypatch.setitem(GROUPS, "path", Group("Peers", jobs=[quick, once, endless]))
+
+    def run(*options):
+        monkeypatch.setattr(Runner, "_env", {})
+        arguments = ["--only", "path", "--repeats", "2", "--data", tmp_path, "--out", tmp_path, *options]
+        assert CliRunner().invoke(main, arguments).exit_code == 0
+        return results.load(tmp_path / "results.json")["path"].results
+
+    first = run()
+    assert [len(first[job.name].times) for job in [quick, once]] == [2, 1]
+    assert first[endless.name].stopped_after == 0.1
+    second = run("--no-slow")
+    assert second[once.name].times == first[once.name].times
+    assert [second[job.name].earlier for job in [quick, once]] == [False, True]
+    assert "Slow peers are from an earlier run." in (tmp_path / "targets.md").read_text()
+    assert list(run("--no-slow", "--scale", "0.5")) == [quick.name]
+
+
+def test_jobs_without_public_data_or_history_are_reported_and_fail_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(public_data, "FOLDER", tmp_path / "absent")
+    monkeypatch.setattr(release, "COMMIT", "0" * 40)
+    monkeypatch.setitem(GROUPS, "path", Group("Absent", jobs=[lda("adult"), as_released(lda("tall"))]))
+    run = CliRunner().invoke(main, ["--tiny", "--only", "path", "--data", tmp_path, "--out", tmp_path])
+    assert run.exit_code == 0
+    page = (tmp_path / "results.md").read_text()
+    assert "adult.data is absent" in page
+    assert "git cannot find commit 0000000" in page
+
+
+def test_sparse_oracle_agrees_with_scikit_learn(tmp_path):
+    table = pa.concat_tables(generators.clicks(1_000)).select(["count0", "token0", "token9", "label"])
+    pq.write_table(table, path := tmp_path / "clicks.parquet")
+    frame = table.to_pandas()
+    y, counts = frame.pop("label"), frame["count0"]
+    mean, scale = counts.mean(), counts.fillna(counts.mean()).std(ddof=0)
+    x = pd.get_dummies(frame, prefix_sep="=", dtype=float)
+    x["count0"], x["count0:missing"] = (counts.fillna(mean) - mean) / scale, counts.isna()
+    fitted = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(x, y)
+    coef = fitted.coef_[0].copy()
+    objective = log_loss(y, fitted.predict_proba(x)) + coef @ coef / 2 / len(y)
+    coef[0] /= scale
+    intercept = fitted.intercept_ - coef[0] * mean
+    model = {"features": list(x), "coef": [coef], "intercept": intercept, "objective": objective}
+    assert sparse_oracle.sparse_distance(path, model) < 1e-3
+    # Moving the intercept alone costs the curvature of the loss along it.
+    curvature = fitted.predict_proba(x).prod(axis=1).sum()
+    moved = sparse_oracle.sparse_distance(path, model | {"intercept": intercept + 0.01})
+    assert moved == pytest.approx(0.01 * curvature**0.5, rel=0.01)
+    with pytest.raises(ValueError, match="the oracle finds"):
+        sparse_oracle.sparse_distance(path, model | {"objective": 2 * objective})

@@ -1,6 +1,6 @@
 """One pass of Vowpal Wabbit over its own binary cache, which `bench.vw_cache` writes beforehand.
 
-`dense CACHE` prints the model; `hashed CACHE MODEL` saves it; `evaluate CACHE MODEL` prints its log loss.
+`dense CACHE` prints the model; `hashed|words CACHE MODEL` saves it; `evaluate CACHE MODEL` prints its log loss.
 """
 
 import json
@@ -32,7 +32,15 @@ def dense(cache: str) -> None:
 
 
 def hashed(cache: str, model: str) -> None:
-    workspace = run(cache, *ADAGRAD, "0.05", "--predict_only_model", "-f", model)
+    _train(cache, model, *ADAGRAD, "0.05")
+
+
+def words(cache: str, model: str) -> None:
+    _train(cache, model, "-b", str(BITS))
+
+
+def _train(cache: str, model: str, *options: str) -> None:
+    workspace = run(cache, *options, "--predict_only_model", "-f", model)
     print(json.dumps(_progress(workspace)))
     workspace.finish()
 
@@ -47,4 +55,4 @@ def _progress(workspace: Workspace) -> dict[str, int]:
 
 
 if __name__ == "__main__":
-    {"dense": dense, "hashed": hashed, "evaluate": evaluate}[sys.argv[1]](*sys.argv[2:])
+    {"dense": dense, "hashed": hashed, "words": words, "evaluate": evaluate}[sys.argv[1]](*sys.argv[2:])
