@@ -21,6 +21,7 @@ from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import Source
+from streamlin.sources.doubts import point_warnings
 from streamlin.terms import Term
 from streamlin.terms.building import has_auto
 from streamlin.wording import listed
@@ -54,6 +55,7 @@ class Roles:
         messages = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
         messages += hashed_warnings(self.auto_hashed, self.design)
         messages += [message for name in self.hashed_late for message in hashed_warnings([name], self.design)]
+        messages += point_warnings(self.source.schema, self.design.kinds())
         messages += constant_term_warnings(self.design.terms)
         return [self.target_warning, *messages] if self.target_warning else messages
 

@@ -13,6 +13,7 @@ from streamlin.encoding.padding import PaddedSource
 from streamlin.errors import DataError
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source
 from streamlin.sources.base import UNSEEN_KEY
+from streamlin.sources.doubts import point_warnings
 from streamlin.sources.structs import clash_of, struct_names
 from streamlin.terms.primitives import Column
 from streamlin.wording import listed
@@ -83,7 +84,8 @@ def time_warnings(design: Design, source: Source) -> list[str]:
     changes = {c.name: _time_change(c, arrays.value_type(source.schema.field(names[c.name]).type)) for c in times}
     found, structs = matched(list(design.feature_kinds()), source).values(), struct_names(source.schema)
     doubts = {name: _doubt(source.schema.field(name), structs) for name in found}
-    return [f"Column {name!r} {change}." for name, change in (*changes.items(), *doubts.items()) if change]
+    points = point_warnings(source.schema, matched(list(design.kinds()), source).values())
+    return [f"Column {name!r} {change}." for name, change in (*changes.items(), *doubts.items()) if change] + points
 
 
 def _doubt(field: pa.Field, structs: set[str]) -> str | None:

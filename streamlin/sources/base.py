@@ -29,6 +29,8 @@ FIELD_KEY = b"streamlin.field"
 CLASH_KEY = b"streamlin.clash"
 # Field metadata of a column that a model needs, and that JSON Lines may bring later or never.
 UNSEEN_KEY = b"streamlin.unseen"
+# Field metadata of a column of text whose points may mark thousands and not decimals. It holds one such cell.
+POINTS_KEY = b"streamlin.points"
 # Delimited text offers this column beside those of its schema. Its sum is the number of rows that --skip-bad-rows
 # left out; as a column, that count passes through every wrapper, spool and worker.
 BAD_ROWS = "\0bad rows"

@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from streamlin.errors import DataError
-from streamlin.sources.base import SPARSE_WIDTH_KEY, Bounds, ColumnError, Kind, Source
+from streamlin.sources.base import POINTS_KEY, SPARSE_WIDTH_KEY, Bounds, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, conform, verbatim_types
 from streamlin.sources.data_file import check_listed
 from streamlin.sources.digest import digest_of
@@ -40,8 +40,8 @@ def reconcile(known: pa.Field, known_in: str, found: pa.Field, found_in: str) ->
             f"The sparse rows of {found_in} have {width_of(found)} columns, "
             f"but those of {known_in} have {width_of(known)}."
         )
-    # A clash in any part is one of the whole.
-    field = (found if clash_of(found) else known).with_type(shared)
+    # A clash or a doubt in any part is one of the whole.
+    field = (found if clash_of(found) or POINTS_KEY in (found.metadata or {}) else known).with_type(shared)
     for name, kind in verbatim_types([known, found]).items():
         field = marked(field, name, kind)
     return field

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 
 from streamlin.arrays import raw, to_arrow
 from streamlin.read_options import Reading, ReadOptions
+from streamlin.sources.doubts import two_readings
 from streamlin.sources.text.compute import first_true, first_uncastable, matches, nulled, strings, try_cast
 from streamlin.sources.text.dates import parse_dates
 from streamlin.sources.text.feed import shown
+from streamlin.sources.text.points import doubtful_cell
 from streamlin.sources.text.shapes import AFFIXED, MISSING, PATTERNS, PLACEHOLDERS, Shape, shapes_of, without_units
 
 _NUMBER = r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?"
@@ -39,6 +41,8 @@ class ColumnFormat:
     # Its first rows held a word or two, which may only have stood for missing numbers.
     only_few_words: bool = False
     date_format: str | None = None
+    # Its first rows held no point, in a file where one may mark thousands.
+    refuses_points: bool = False
 
     @property
     def numeric(self) -> bool:
@@ -98,6 +102,8 @@ class Spelling:
 
     def _numbers(self, cells: pa.Array, column: ColumnFormat) -> pa.Array:
         cells = without_units(cells, self.reading.units)
+        if column.refuses_points and column.type == pa.int64() and (cell := doubtful_cell(cells)):
+            raise BadCell(column.name, first_true(matches(cells, re.escape(cell))), two_readings(cell))
         plain = pc.replace_substring(cells, "−", "-")
         if self.grouped:
             other = "." if self.decimal == "," else ","

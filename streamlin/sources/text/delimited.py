@@ -14,13 +14,14 @@ import pyarrow as pa
 from streamlin.errors import DataError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.read_options import CELL_OPTIONS, FILE_OPTIONS, Reading, ReadOptions
-from streamlin.sources.base import BAD_ROWS, INDEX_KEY, ColumnError, Kind, Source
+from streamlin.sources.base import BAD_ROWS, INDEX_KEY, POINTS_KEY, ColumnError, Kind, Source
 from streamlin.sources.live import LivePipe
 from streamlin.sources.text import dates, header
 from streamlin.sources.text.cells import BadCell, ColumnFormat, Spelling, numbers_among
 from streamlin.sources.text.compute import joined, matches
 from streamlin.sources.text.dialect import Dialect
 from streamlin.sources.text.feed import Feed, Segment, count_lines, shown
+from streamlin.sources.text.points import are_points_in_doubt, doubtful_cell
 from streamlin.sources.text.shapes import Profile, has_decimal_commas, profiles_of
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead, with_counts
 
@@ -211,7 +212,8 @@ class Preview:
         # A live feed waits only for the first value of a time that is needed, which tells whether it has a zone.
         awaited = [place for place in unsettled if names[place] in kinds or not self.feed.live]
         seen_all = self._find_late_values(split, profiles, awaited) and awaited == unsettled
-        columns = {}
+        in_doubt = not self.read.decimal and are_points_in_doubt(profiles, self.dialect.delimiter)
+        columns, fields = {}, []
         for place, (name, profile) in enumerate(zip(names, profiles, strict=True)):
             given = kinds.get(name)
             kind = given or profile.kind() or (None if seen_all else "number")
@@ -223,11 +225,11 @@ class Preview:
             only_few_words = not given and kind == "text" and profile.is_few_words()
             date_format = self.read.date_format if kind == "time" and not profile.is_iso() else None
             type_ = dates.type_of(date_format) if date_format else profile.type_as(kind)
-            columns[name] = ColumnFormat(name, place, type_, is_index, only_few_words, date_format)
-        fields = [
-            pa.field(column.name, column.type, metadata={INDEX_KEY: b"1"} if column.is_index else None)
-            for column in columns.values()
-        ]
+            columns[name] = ColumnFormat(name, place, type_, is_index, only_few_words, date_format, in_doubt)
+            metadata = {INDEX_KEY: b"1"} if is_index else {}
+            if in_doubt and kind == "number" and (cell := doubtful_cell(profile.cells)):
+                metadata[POINTS_KEY] = cell.encode()
+            fields.append(pa.field(name, type_, metadata=metadata or None))
         return replace(split, columns=columns, schema=pa.schema(fields))
 
     def _find_late_values(self, split: DelimitedSplit, profiles: list[Profile], places: Sequence[int]) -> bool:
