@@ -93,7 +93,7 @@ def transform(**keywords: Any) -> None:
 
 @command(
     MODEL, DATA,
-    option("--by", "COLUMN", "Also give the figures for each value of a column, or of 'month(t)' or 'bins(x, 0, 9)'."),
+    option("--by", "COLUMN", "Also give the figures for each value of a column, 'year_month(t)' or 'bins(x, 0, 9)'."),
     switch("--held-out", "Use only the rows that the model's own --holdout kept back."),
     option("--top", "K", "Also give how often the true class is among the K likeliest.", type=int),
     option("--report", "FILE.html", "Also write a page of charts."),

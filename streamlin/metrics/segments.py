@@ -23,6 +23,7 @@ _FINE_BITS = 3
 class SegmentedBlock(Block):
     segments: np.ndarray  # each row's index in `values`, or −1 for a null
     values: Sequence[Level]
+    months: frozenset[Level] = frozenset()  # with their years, if the segments are months of any year
 
 
 @dataclass(eq=False)
@@ -31,9 +32,11 @@ class Segments:
     by: str  # as the user wrote it
     top: int | None = None
     parts: dict[Level | None, Any] = field(default_factory=dict)  # the sums of each value; None is the nulls
+    months: frozenset[Level] = frozenset()  # of all the blocks
 
     def update(self, block: Block) -> None:
         assert isinstance(block, SegmentedBlock)
+        self.months |= block.months
         rows, labels = known_rows(self.scorer, block)
         scores, weights, codes = self.scorer.scores(block)[:, rows], block.weights[rows], block.segments[rows]
         order = np.argsort(codes, stable=True)
@@ -54,7 +57,8 @@ class Segments:
         halvings = self._halvings_for(set(values))
         empty = new_metrics(self.scorer, self.top).coarser(halvings)
         parts = {value: self.parts.get(value, empty).merge(other.parts.get(value, empty)) for value in values}
-        return replace(self, parts={value: part.coarser(halvings) for value, part in parts.items()})
+        coarser = {value: part.coarser(halvings) for value, part in parts.items()}
+        return replace(self, parts=coarser, months=self.months | other.months)
 
     def _halvings_for(self, values: set[Level | None]) -> int:
         """Return how far each segment's memory must shrink, or refuse so many."""
@@ -64,6 +68,6 @@ class Segments:
             reason = f" for a model of {classes:,} classes" if most < MAX_SEGMENTS else ""
             raise LimitError(
                 f"--by {self.by!r} makes more than {most:,} segments, which is the limit{reason}. Name a column with "
-                "fewer values, cut a number as in 'bins(x, 18, 65)', or take a part of a time as in 'month(t)'."
+                "fewer values, cut a number as in 'bins(x, 18, 65)', or take a part of a time as in 'year(t)'."
             )
         return max((len(values) - 1).bit_length() - _FINE_BITS, 0)

@@ -103,6 +103,7 @@ def evaluate(
     _require_rows(tally, typed, encoder)
     if isinstance(encoder, SegmentingEncoder):
         each = results_by(fitted, segments[0], encoder.design.weight, bool(results["skipped_rows"]))
+        found += encoder.segmentation.warnings(segments[0])
         value_of = encoder.segmentation.value_of
         results |= {"by_column": by, "by": [one | {"value": value_of(one["value"])} for one in each]}
     found += [

@@ -116,6 +116,17 @@ def test_a_segment_has_the_figures_of_its_rows(target, by, values, tmp_path):
     assert max(map(len, evaluation_text(found).splitlines())) <= 80
 
 
+def test_months_of_different_years_are_kept_apart_or_said_not_to_be():
+    model, data = fitted("bad"), TEST.assign(t=TEST.t.mask(TEST.x > 0, TEST.t - pd.DateOffset(years=55)))
+    for by, form in (("year_month(t)", "%Y-%m"), ("year(t)", "%Y")):
+        found = {each["value"]: each["rows"] for each in model.evaluate(data, by=by)["by"]}
+        assert list(found.items()) == list(data.groupby(data.t.dt.strftime(form)).size().items())
+    with pytest.warns(UserWarning, match=r"different years.*'year_month\(t\)'"):
+        assert len(model.evaluate(data, by="month(t)")["by"]) == 4
+    with pytest.raises(streamlin.StreamlinError, match="character 12: year_month needs dates"):
+        model.evaluate(data, by="year_month(x)")
+
+
 def test_requests_that_cannot_be_met_are_refused():
     model = fitted("bad")
     with pytest.raises(LimitError, match="more than 1,000 segments"):
