@@ -245,7 +245,7 @@ class Trainer:
 
 def continuing(fitted: Fitted, state: Moments | Online) -> Trainer:
     """Return a trainer that goes on from a fit, given the state that the fit ended in."""
-    trainer, tally = Trainer(), Tally(fitted.report.rows, weightless=fitted.report.skipped_rows)
+    trainer, tally = Trainer(), replace(fitted.report.tally(), other_side=0, filtered=0)
     trainer._learnt = _Learnt(fitted.options, tally, fitted.design, state)
     return trainer
 

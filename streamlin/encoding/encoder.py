@@ -171,6 +171,7 @@ class Encoder:
         block = assembly.block(batch, labels if numbers is None else numbers, weights)
         if offset is not None:
             self._check_offset(offset, rows)
+            tally = replace(tally, offset_sum=float((offset * weights).sum()), offset_weight=float(weights.sum()))
         folds = (self._draws("folds", groups, part, rows) * self.folds).astype(np.int32) if self.folds else None
         if not (folds is offset is groups is None):
             block = replace(block, folds=folds, offset=offset, group=groups)

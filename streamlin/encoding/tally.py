@@ -21,6 +21,8 @@ class Tally:
     bad_rows: int = 0  # left out by --skip-bad-rows before they became rows, so not among those read
     undefined: dict[str, int] = field(default_factory=dict)  # by expression: rows in which it has no value
     filtered: int = 0  # by --where
+    offset_sum: float = 0.0  # weighted, over the rows that were used
+    offset_weight: float = 0.0  # of those rows, if they have offsets
 
     @property
     def skipped(self) -> int:
@@ -37,6 +39,8 @@ class Tally:
             "skipped_rows": self.skipped,
             "held_out_rows": self.other_side,
             "filtered_rows": self.filtered,
+            "offset_sum": self.offset_sum,
+            "offset_weight": self.offset_weight,
         }
 
     def merge(self, other: "Tally") -> "Tally":
@@ -51,6 +55,8 @@ class Tally:
             self.bad_rows + other.bad_rows,
             dict(Counter(self.undefined) + Counter(other.undefined)),
             self.filtered + other.filtered,
+            self.offset_sum + other.offset_sum,
+            self.offset_weight + other.offset_weight,
         )
 
 

@@ -52,7 +52,7 @@ class Earlier:
     @property
     def tally(self) -> Tally:
         report = self.model.report
-        return Tally(report.rows, report.skipped_rows, other_side=report.held_out_rows, filtered=report.filtered_rows)
+        return report.tally()
 
     def state(self) -> "Moments | Online":
         """Return a state that holds the model's rows. Learning on it does not change the model."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
+from streamlin.encoding.tally import Tally
 from streamlin.model.bucket_values import BucketValue
 from streamlin.options import FitOptions
 from streamlin.states.moments import Moments
@@ -39,6 +40,20 @@ class Report:
     warnings: tuple[str, ...] = ()
     seconds: float = 0.0
     resumed: bool = False
+    # The weighted sum of the training rows' offsets and their weight, which merge where a mean would not.
+    offset_sum: float = 0.0
+    offset_weight: float = 0.0
+
+    def tally(self) -> Tally:
+        """The rows of the fit, for one that goes on from it."""
+        return Tally(
+            self.rows,
+            self.skipped_rows,
+            other_side=self.held_out_rows,
+            filtered=self.filtered_rows,
+            offset_sum=self.offset_sum,
+            offset_weight=self.offset_weight,
+        )
 
 
 @dataclass(frozen=True)

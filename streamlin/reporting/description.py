@@ -31,7 +31,7 @@ def fit_json(fitted: Fitted) -> dict[str, Any]:
     report = asdict(fitted.report)
     if report["holdout"] is None:
         del report["holdout"]
-    del report["no_inference"], report["std_errors"]
+    del report["no_inference"], report["std_errors"], report["offset_sum"], report["offset_weight"]
     what = {"model": fitted.options.model, "solver": report["solver"], "target": str(fitted.design.target)}
     terms = term_facts(fitted, contributions_of(fitted))
     return dict(plain({**what, "classes": fitted.layout.classes, **report, "terms": terms}))

@@ -22,7 +22,7 @@ class Explainer:
 
     centre: np.ndarray
     theta: np.ndarray
-    names: pa.Array  # of the reasons
+    names: pa.Array  # of the reasons, with any offset last
     owners: np.ndarray  # the reason that each position belongs to; the intercept's is unused
     averages: np.ndarray  # a row for each reason, a column for each output
     count: int
@@ -32,11 +32,16 @@ class Explainer:
         """A `count` above the number of terms asks for them all."""
         if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
             raise UsageError(f"--explain must be a whole number from 1 up, not {count!r}.")
-        if not fitted.layout.terms:
+        offset, report = fitted.design.offset, fitted.report
+        if not fitted.layout.terms and offset is None:
             raise UsageError("--explain needs a model with terms, and this one has only an intercept.")
         names, owners = _reasons(fitted.layout)
+        names += () if offset is None else (f"offset({offset})",)
         means, theta = means_of(fitted)[1:], _without_reference(fitted.theta)
         averages = np.column_stack([np.bincount(owners[1:], means * own[1:], len(names)) for own in theta.T])
+        averages = averages.astype(np.float64)  # Without terms, the counts come as integers.
+        if report.offset_weight:
+            averages[-1] = report.offset_sum / report.offset_weight
         return cls(fitted.centre, theta, arrays.levels_to_arrow(names), owners, averages, min(int(count), len(names)))
 
     @property
@@ -65,15 +70,18 @@ class Explainer:
             gaps = np.subtract(values, centre, dtype=np.float64)
             gaps[np.isnan(gaps)] = 0  # A missing value sits at the centre.
             effects[self.owners[position]] += gaps * self.theta[position].take(outputs)
+        if block.offset is not None:
+            effects[-1] += block.offset
         return effects
 
 
 def _without_reference(theta: np.ndarray) -> np.ndarray:
-    """A reference class scores 0 in every row, which explains nothing, so it is set against the mean of the others."""
+    """A reference class scores 0 in every row, which explains nothing, so all scores are taken about their mean.
+
+    That changes no probability, and is where a vanishing ridge penalty would have put them.
+    """
     is_reference = ~theta.any(axis=0)
-    if not is_reference.any() or is_reference.all():
-        return theta
-    return np.where(is_reference, -theta[:, ~is_reference].mean(axis=1, keepdims=True), theta)
+    return theta - theta.mean(axis=1, keepdims=True) if is_reference.any() else theta
 
 
 def _reasons(layout: Layout) -> tuple[tuple[str, ...], np.ndarray]:

@@ -80,7 +80,8 @@ RECORDS = {
         "model.fitted:Report",
         "solver rows skipped_rows held_out_rows filtered_rows "
         "passes converged alpha l1_ratio shrinkage objective distance "
-        "progressive_loss curve path holdout no_inference std_errors notes warnings seconds resumed",
+        "progressive_loss curve path holdout no_inference std_errors notes warnings seconds resumed "
+        "offset_sum offset_weight",
     ),
     "residuals": (
         "metrics.sums:Residuals",
@@ -118,7 +119,8 @@ RECORDS = {
     "term fit": ("model.fitted:TermFit", "name alpha df"),
     "tally": (
         "encoding.tally:Tally",
-        "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined filtered",
+        "used unlabelled incomplete weightless other_side unseen unseen_nulls bad_rows undefined filtered "
+        "offset_sum offset_weight",
     ),
     "target moments": ("states.moments:TargetMoments", "centre squares products"),
     "vocabulary": (

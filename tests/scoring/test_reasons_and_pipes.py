@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamlin import UsageError
+from streamlin import UsageError, fit, load
+from streamlin.cli.fit_commands import merge
 from streamlin.cli.model_commands import predict
 from tests.scoring.test_segments_and_ranks import DATA, fitted
 
@@ -94,8 +95,42 @@ def test_a_pipe_is_answered_before_its_next_row(options, header, row, tmp_path):
     work.join()
 
 
-def test_a_reference_class_is_explained_against_the_others():
+def effect_sums(model, data):
+    return predicted(model, data, explain=99).filter(like="effect_").sum(axis=1)
+
+
+def test_a_fit_with_a_reference_class_is_explained_about_the_mean_of_the_classes():
     model = fitted("grade", alpha=0)
-    found, others = predicted(model, DATA, explain=2), model.decision_function(DATA)[:, :3].mean(axis=1)
-    rows = found.prediction == 3
-    np.testing.assert_allclose((found.effect_1 + found.effect_2)[rows], (others.mean() - others)[rows], atol=1e-9)
+    logs = np.log(model.predict_proba(DATA))
+    scores = logs - logs.mean(axis=1, keepdims=True)
+    gaps = (scores - scores.mean(axis=0))[np.arange(len(DATA)), scores.argmax(axis=1)]
+    assert set(model.predict(DATA)) == {0, 1, 2, 3}
+    np.testing.assert_allclose(effect_sums(model, DATA), gaps, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("bad", {}),
+        ("bad", {"solver": "sgd"}),
+        ("loss", {"model": "linear"}),
+        ("loss", {"model": "linear", "terms": "1"}),
+    ],
+)
+def test_an_offset_is_a_reason(target, options, tmp_path):
+    data = DATA.assign(z=DATA.z + 2)
+    options = options if "terms" in options else {**options, "features": "x"}
+    fit(data, target=target, offset="z", weight="w", **options).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    scores = model.decision_function(data).ravel()
+    np.testing.assert_allclose(effect_sums(model, data), scores - np.average(scores, weights=data.w), atol=1e-9)
+    assert "offset(z)" in set(predicted(model, data, explain=1).reason_1)
+
+
+def test_merged_models_pool_their_offsets(tmp_path):
+    data = DATA.sort_values("z")
+    for name, part in (("a", data[:400]), ("b", data[400:])):
+        fitted("loss", part, ["x"], offset="z", model="linear").save(tmp_path / name)
+    merge.main([str(tmp_path / "a"), str(tmp_path / "b"), "-o", str(tmp_path / "both")], standalone_mode=False)
+    model = load(tmp_path / "both")
+    np.testing.assert_allclose(effect_sums(model, data), model.predict(data) - model.predict(data).mean(), atol=1e-9)

@@ -37,7 +37,7 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
             raise UsageError(f"{names[0]} and {name} cannot be merged: {difference}.")
     parts = [part.reordered(first.design.terms) for part in parts]
     reports = [model.report for model in models]
-    tallies = [Tally(r.rows, r.skipped_rows, other_side=r.held_out_rows, filtered=r.filtered_rows) for r in reports]
+    tallies = [report.tally() for report in reports]
     options = _options(models, names, changes)
     reading, differences = _pooled_reading([model.design.reading for model in models])
     design = replace(first.design, reading=reading)
