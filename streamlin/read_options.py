@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
-from typing import Self
+from typing import Any, Self
 
 FORMATS = ("parquet", "arrow", "csv", "tsv", "libsvm", "jsonl")
 # These change what a cell means, so a model applies them to the text that it scores.
@@ -77,6 +77,8 @@ class ReadOptions:
     scoring: bool = field(default=False, repr=False, compare=False)
     # Nor is this: the rows of a pipe are wanted as they arrive, even in small batches.
     live: bool = field(default=False, repr=False, compare=False)
+    # Nor is this: the `sources.watch.Watch` that can end a stream early.
+    watch: Any = field(default=None, repr=False, compare=False)
 
     def given(self) -> list[str]:
         """The names of the options that are not at their defaults."""

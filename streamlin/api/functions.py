@@ -7,23 +7,29 @@ from streamlin import storage
 from streamlin.api.model import Model
 from streamlin.config import with_config
 from streamlin.errors import StreamlinWarning
-from streamlin.files import PathLike
+from streamlin.files import PathLike, check_writable
 from streamlin.listener import SILENT
 from streamlin.model.fitted import Fitted
-from streamlin.options import FitOptions, RunOptions, refuse_leftovers, take
-from streamlin.read_options import ReadOptions
+from streamlin.options import refuse_leftovers
+from streamlin.wording import counted
 
 
 def fit(data: Any, y: Any = None, **options: Any) -> Model:
-    """Train a model. The keywords are the options of `streamlin fit`, with `_` for `-`."""
-    from streamlin.learners.training import train
-    from streamlin.sources import open_source
+    """Train a model. The keywords are the options of `streamlin fit`, with `_` for `-`.
+
+    The model is saved only if `output` names a file. Ctrl-C on a stream then saves what was learnt before it is raised.
+    """
+    from streamlin.learners.request import FitRequest
 
     options = with_config(options, "fit")
-    fit_options, run, read = take(FitOptions, options), take(RunOptions, options), take(ReadOptions, options)
+    request = FitRequest.of(options, options.pop("output", None))
     refuse_leftovers(options, "fit")
-    with open_source(data, y, read=read) as source:
-        (fitted,) = train(source, fit_options, run, SILENT)
+    with request.opened(data, y) as source:
+        if request.output is not None:
+            check_writable(request.output, [*source.paths(), *filter(None, [request.run.checkpoint])])
+        fitted = request.fit(source, SILENT)
+    if request.was_stopped:
+        raise KeyboardInterrupt(f"Saved the model of {counted(fitted.report.rows, 'row')} to {request.output}")
     return warn_and_wrap(fitted)
 
 

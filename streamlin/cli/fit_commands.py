@@ -1,17 +1,32 @@
 """The commands that make a model. Each imports what it needs when it runs, to keep the others quick."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from streamlin import storage
-from streamlin.cli.parameters import CHECKPOINTS, DATA, FIT, JSON, READING, RESOURCES, command, declared, option, output
+from streamlin.cli import INTERRUPTED
+from streamlin.cli.parameters import (
+    CHECKPOINTS,
+    DATA,
+    FIT,
+    JSON,
+    LEARNING,
+    READING,
+    RESOURCES,
+    command,
+    declared,
+    option,
+    output,
+)
 from streamlin.cli.paths import check_model_output, default_model_file, expanded, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
 from streamlin.config import with_config
 from streamlin.learners.compare_options import COMPARE_OPTIONS
 from streamlin.options import FitOptions, RunOptions, require_features, take
+from streamlin.wording import counted
 
 if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
@@ -23,12 +38,13 @@ _CONFIG = option("--config", "FILE.toml", "Take options from this file, by their
 @command(
     DATA,
     output("Save the model here. Default: the data's stem plus .streamlin, in the current folder."),
-    JSON, _CONFIG, *declared([*FIT, *RESOURCES, *CHECKPOINTS]), *READING,
+    JSON, _CONFIG, *declared([*FIT, *LEARNING, *RESOURCES, *CHECKPOINTS]), *READING,
     examples="""
     streamlin fit data.parquet --target churned
     streamlin fit data.parquet --target 'spend > 50' --holdout 'month >= 11'
     streamlin fit 'logs/*.csv.gz' --model lda --exclude 'id,raw_*'
     streamlin fit s3://bucket/clicks/ --solver sgd --checkpoint clicks.part
+    streamlin fit tuesday.parquet --init monday.streamlin -o both.streamlin
     """,
 )  # fmt: skip
 def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> None:
@@ -36,15 +52,26 @@ def fit(data: list[str], output: str | None, as_json: bool, **keywords: Any) -> 
 
     DATA is Parquet, Arrow, CSV, JSON Lines or LIBSVM: files, folders, globs or URIs, or - for standard input.
     """
-    keywords = _configured(keywords)
-    options, run = take(FitOptions, keywords), take(RunOptions, keywords)
-    path = default_model_file(data[0]) if output is None else output
-    with open_data(data, keywords) as source, Reporter() as reporter:
-        check_model_output(path, source.paths(), run.checkpoint)
-        from streamlin.learners.training import train
+    from streamlin.learners.request import FitRequest
 
-        (fitted,) = train(source, options, run, reporter, deliver=lambda models: storage.save(path, "model", *models))
-    _announce(fitted, path, as_json)
+    path = default_model_file(data[0]) if output is None else output
+    request = FitRequest.of(_configured(keywords), path)
+    try:
+        with request.opened(list(data)) as source, Reporter() as reporter:
+            check_model_output(path, source.paths(), request.run.checkpoint)
+            fitted = request.fit(source, reporter)
+    except KeyboardInterrupt as interrupt:
+        if interrupt.args:
+            say(str(interrupt))
+        raise
+    if not request.was_stopped:
+        _announce(fitted, path, as_json)
+        return
+    # The same Ctrl-C may have ended whatever reads the summary.
+    with suppress(BrokenPipeError):
+        _summarise(fitted, as_json)
+    say(f"Interrupted. Saved the model of {counted(fitted.report.rows, 'row')} to {path}")
+    click.get_current_context().exit(INTERRUPTED)
 
 
 @command(
@@ -155,8 +182,12 @@ def _given(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _announce(fitted: "Fitted", path: str, as_json: bool) -> None:
+    _summarise(fitted, as_json)
+    say(f"Saved the model to {path}")
+
+
+def _summarise(fitted: "Fitted", as_json: bool) -> None:
     from streamlin.reporting.description import fit_json
     from streamlin.reporting.text import fit_text
 
     print_json(fit_json(fitted)) if as_json else print_text(fit_text(fitted))
-    say(f"Saved the model to {path}")

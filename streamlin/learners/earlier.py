@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from streamlin import storage
+from streamlin.design.design import Design
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError, UsageError
 from streamlin.methods import is_honoured, method_of
@@ -54,8 +55,14 @@ class Earlier:
         report = self.model.report
         return report.tally()
 
-    def state(self) -> "Moments | Online":
-        """Return a state that holds the model's rows. Learning on it does not change the model."""
+    def state(self, design: Design | None = None) -> "Moments | Online":
+        """Return a state that holds the model's rows. `design` may hash more terms than the model's own."""
+        from streamlin.learners.rehashing import rehashed
+
+        return rehashed(self._own_state(), design or self.model.design)
+
+    def _own_state(self) -> "Moments | Online":
+        """Learning on it does not change the model."""
         from streamlin.learners.online.resuming import resumed
 
         if (moments := self.model.moments) is not None:

@@ -34,6 +34,7 @@ class Job:
     cleanup: ExitStack
     warnings: list[str] = field(default_factory=list)
     earlier: Earlier | None = None  # of --init
+    is_live: bool = False  # it learns each row of a stream as it arrives
 
     @property
     def design(self) -> Design:
@@ -67,7 +68,7 @@ class Job:
         options, source = self.options, self.source
         if self.design.holdout is not None or options.class_weight or (options.passes or 1) > 1:
             return True
-        if self.design.reading.skip_bad_rows and not source.repeatable:
+        if self.design.reading.skip_bad_rows and not (source.repeatable or self.is_live):
             return True
         if options.method.is_online:
             return options.mixes_rows and source.parsed and source.repeatable

@@ -41,11 +41,11 @@ def rehashed(state: Moments | Online, design: Design) -> Moments | Online:
     """Return the state in a design that may hash more of its terms. The one that is given does not change."""
     if design.terms == state.layout.terms:
         return state
-    layout, places = _moves(state.layout, design)
+    layout, places = moves(state.layout, design)
     return _moved_moments(state, layout, places) if isinstance(state, Moments) else _moved_steps(state, layout, places)
 
 
-def _moves(old: Layout, design: Design) -> tuple[Layout, np.ndarray]:
+def moves(old: Layout, design: Design) -> tuple[Layout, np.ndarray]:
     """Return the new layout, and the position in it of each old feature."""
     changed = {term.name: term for term in design.terms if term != old.terms_by_name[term.name]}
     named = {(name, level) for name, term in changed.items() for level in term.first_levels}

@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -16,14 +16,18 @@ from streamlin.design.roles import Roles, assign_roles
 from streamlin.design.written import check_references
 from streamlin.encoding.encoder import Encoder, bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
+from streamlin.errors import UsageError
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.bucket_values import sample_for_buckets, with_bucket_values
+from streamlin.learners.earlier import Earlier
 from streamlin.learners.groups import check_groups_are_whole
 from streamlin.learners.job import Job
 from streamlin.learners.late_columns import excluding_present, late_column_warnings
+from streamlin.learners.matching import new_class_warnings, roles_after
 from streamlin.learners.sampling import Sampler
 from streamlin.learners.terms.fitting import SETTLED_DESIGN, with_fitted_terms
+from streamlin.learners.terms.sample import RowSample
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions
@@ -40,6 +44,14 @@ Learner = Callable[[Job], Sequence[Fitted]]
 _HASHED = "crowded"
 
 
+@dataclass(frozen=True)
+class Saving:
+    """What --save-every asks for."""
+
+    every: float
+    save: Callable[[Fitted], None]
+
+
 def learn(job: Job) -> list[Fitted]:
     """Fit the one model that the options ask for. Only its learner is imported."""
     return [import_module(f"streamlin.learners.{job.options.method.family}.learner").fit(job)]
@@ -54,6 +66,8 @@ def train(
     screen_columns: bool = True,
     deliver: Callable[[list[Fitted]], None] = lambda models: None,
     command: str = "fit",
+    earlier: Earlier | None = None,
+    saving: Saving | None = None,
 ) -> list[Fitted]:
     """Assign the columns their roles, run the learner, and complete the reports of its models.
 
@@ -64,8 +78,11 @@ def train(
     with ExitStack() as cleanup:
         runner = cleanup.enter_context(open_runner(run, source))
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
-        checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source, command))
-        roles = assign_roles(source, excluding_present(options, source), screen_columns)
+        checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source, command, earlier and earlier.model))
+        if earlier is None:
+            roles = assign_roles(source, excluding_present(options, source), screen_columns)
+        else:
+            roles = roles_after(earlier, source)
         job = Job(
             source=roles.source,
             encoder=Encoder.for_training(roles.design),
@@ -74,12 +91,17 @@ def train(
             checkpoint=checkpoint,
             listener=listener,
             cleanup=cleanup,
+            earlier=earlier,
+            is_live=saving is not None,
         )
-        if options.terms and not options.is_intercept_only:
-            job, design = with_fitted_terms(job)
-            roles = roles.with_design(design)
-        job = replace(job, options=roles.design.options_for(job.options))
-        roles = replace(roles, design=replace(roles.design, separate_buckets=job.options.penalty.is_per_term))
+        if saving is not None:
+            _check_can_save(job)
+        if earlier is None:
+            job, roles = _with_settled_terms(job, roles)
+        else:
+            job = replace(job, options=roles.design.options_for(options))
+            # Buckets that are in use keep their number.
+            options = replace(options, hash_bits=roles.design.hash_bits or options.hash_bits)
         sampler = Sampler()
         # A term that proves to have too many levels is hashed, and the fit starts again.
         while True:
@@ -91,7 +113,7 @@ def train(
             try:
                 if options.class_weight:
                     job = balanced(job)
-                models = learner(job)
+                models = learner(job) if saving is None else [_learnt_live(job, saving, roles, hashed_rows)]
                 break
             except (TooManyLevels, TooWide) as error:
                 if not (names := _terms_to_hash(job, error, screen_columns)):
@@ -99,9 +121,12 @@ def train(
                 checkpoint.start_over(**{_HASHED: (*hashed, *names), SETTLED_DESIGN: checkpoint.peek(SETTLED_DESIGN)})
             gc.collect()  # the error, its futures and the readers that it stopped hold each other
         check_references(models[0].layout)
+        for warning in new_class_warnings(earlier, models[0]) if earlier else ():
+            job.warn(warning)
         hashed_rows = hashed_rows or sample_for_buckets(job)
         models = [with_bucket_values(model, hashed_rows) for model in models]
-        for warning in late_column_warnings(source, options):
+        # A column that an earlier model left out need not come again.
+        for warning in late_column_warnings(source, options) if earlier is None or source.late_columns else ():
             job.warn(warning)
         for warning in advice(job, models[0], sampler.sample()):
             job.warn(warning)
@@ -109,6 +134,38 @@ def train(
         deliver(models)
     checkpoint.remove()
     return models
+
+
+def _with_settled_terms(job: Job, roles: Roles) -> tuple[Job, Roles]:
+    if job.options.terms and not job.options.is_intercept_only:
+        job, design = with_fitted_terms(job)
+        roles = roles.with_design(design)
+    job = replace(job, options=roles.design.options_for(job.options))
+    return job, replace(roles, design=replace(roles.design, separate_buckets=job.options.penalty.is_per_term))
+
+
+def _check_can_save(job: Job) -> None:
+    if job.source.repeatable:
+        raise UsageError(f"--save-every is for a stream, and {job.source.name} is none. For files, use --checkpoint.")
+    if counting := [term.text for term in job.design.terms if term.counts_levels and not term.is_fitted]:
+        raise UsageError(f"--save-every cannot wait for {counting[0]} to count all the rows; name the levels to keep.")
+
+
+def _learnt_live(job: Job, saving: Saving, roles: Roles, hashed_rows: RowSample | None) -> Fitted:
+    from streamlin.learners.live import learn_live
+
+    started = time.perf_counter()
+
+    def save(model: Fitted) -> None:
+        report = replace(
+            model.report,
+            notes=(*roles.notes, *model.report.notes),
+            warnings=tuple(dict.fromkeys((*job.warnings, *model.report.warnings))),
+            seconds=time.perf_counter() - started,
+        )
+        saving.save(with_bucket_values(replace(model, report=report), hashed_rows))
+
+    return learn_live(job, saving.every, save)
 
 
 def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
@@ -154,7 +211,7 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
         for warning in model.report.warnings:
             job.warn(warning)
     models = [replace(model, class_shares=_unbalanced_shares(job, model)) for model in models]
-    if job.design.reading.skip_bad_rows:
+    if job.design.reading.skip_bad_rows and not job.is_live:
         models = _with_bad_rows_counted(job, models)
     holdouts: Sequence[dict[str, Any] | None] = [None] * len(models)
     if job.design.holdout is not None:

@@ -49,13 +49,17 @@ class Checkpoint:
         self.notices: list[str] = []  # sentences for the user, about work from the file that is done again
 
     @classmethod
-    def open(cls, run: RunOptions, options: FitOptions, source: Source, command: str = "fit") -> Self:
+    def open(
+        cls, run: RunOptions, options: FitOptions, source: Source, command: str = "fit", init: object = None
+    ) -> Self:
+        """`init` is the model that the fit goes on from."""
         if run.checkpoint is None:
             return cls()
         path = Path(run.checkpoint)
         check_writable(path, source.paths())
         if (fingerprint := source.fingerprint()) is None:
             raise UsageError(f"--checkpoint needs data that can be recognised again, and {source.name} is a stream.")
+        fingerprint += "" if init is None else storage.digest(init)
         saved = storage.load(path, "checkpoint") if path.exists() else Saved(options, fingerprint, command=command)
         if saved.command != command:
             raise UsageError(f"{path} is from {saved.command!r}, not {command!r}. Delete it to start afresh.")
@@ -64,7 +68,7 @@ class Checkpoint:
             raise UsageError(f"{path} is from a fit with another {', '.join(changed)}. Delete it to start afresh.")
         if saved.fingerprint != fingerprint:
             raise DataError(
-                f"{path} is from other data or other reading options, or {source.name} has changed. "
+                f"{path} is from other data, other reading options or another --init, or {source.name} has changed. "
                 "Delete it to start afresh."
             )
         remove_unfinished(path)

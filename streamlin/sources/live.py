@@ -7,6 +7,7 @@ import time
 from typing import Any, Self
 
 from streamlin.sources.base import Source
+from streamlin.sources.watch import Watch
 from streamlin.sources.wrapper import WrappedSplit
 
 # A read gives what it has after this long, or sooner if the writer pauses.
@@ -17,8 +18,9 @@ _FULL_BYTES = 1 << 20
 class LivePipe(io.RawIOBase):
     """A fast writer fills every read, so it is read in the same segments as a file."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: Any, watch: Watch | None = None) -> None:
         self._stream = stream
+        self._watch = watch
         self._held = bytearray()
         self._ended = False
         self._gathered = False  # since the last read
@@ -26,13 +28,13 @@ class LivePipe(io.RawIOBase):
         self.last_bad_rows = 0
 
     @classmethod
-    def of(cls, stream: Any) -> Self | None:
+    def of(cls, stream: Any, watch: Watch | None = None) -> Self | None:
         """Return None for a stream that the system cannot watch."""
         try:
             stream.fileno()
         except (OSError, AttributeError):
             return None
-        return cls(stream) if os.name == "posix" else None
+        return cls(stream, watch) if os.name == "posix" else None
 
     def readable(self) -> bool:
         return True
@@ -40,7 +42,8 @@ class LivePipe(io.RawIOBase):
     def peek(self, size: int) -> bytes:
         """The first rows decide the types of the columns, so they get the longest wait."""
         self._take()
-        self._gather(_LONGEST_WAIT)
+        wait = self._watch.patience if self._watch else _LONGEST_WAIT
+        self._gather(wait, wait)
         return bytes(self._held[:size])
 
     def read(self, size: int | None = -1) -> bytes:
@@ -64,11 +67,22 @@ class LivePipe(io.RawIOBase):
         self._gather(_PAUSE)
         return len(self._held) >= _FULL_BYTES or self._ended
 
-    def _gather(self, pause: float) -> None:
-        deadline = time.monotonic() + _LONGEST_WAIT
+    def is_idle(self) -> bool:
+        """Whether a fit has waited for more of its first rows as long as its first save allows."""
+        if self._watch is None or self._held or self._ended:
+            return False
+        return self._watch.is_out_of_patience() or not self._has_more(self._watch.patience)
+
+    def _has_more(self, seconds: float) -> bool:
+        if self._watch is not None:
+            return self._watch.wait(self._stream, seconds)
+        return bool(select.select([self._stream], [], [], seconds)[0])
+
+    def _gather(self, pause: float, longest: float = _LONGEST_WAIT) -> None:
+        deadline = time.monotonic() + longest
         while not (self._gathered or self._ended) and len(self._held) < _FULL_BYTES:
             left = deadline - time.monotonic()
-            if left <= 0 or not select.select([self._stream], [], [], min(pause, left))[0]:
+            if left <= 0 or not self._has_more(min(pause, left)):
                 break
             self._take()
         self._gathered = True

@@ -1,7 +1,7 @@
 """Which source reads which kind of input."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ def _open_object(data: Any, read: ReadOptions) -> Source:
     library = library_of(data)
     if "polars" in library and hasattr(data, "collect_batches"):
         # A lazy query may order its rows differently on each run, so it is run once.
-        return StreamSource(MEMORY_NAME, lambda: _each_batch(data.collect_batches(), read), repeatable=False)
+        return _one_shot(lambda: _each_batch(data.collect_batches(), read), read)
     if library & {"pandas", "polars"} and hasattr(data, "shape"):
         return TableSource(to_table(data)) if len(data.shape) == 2 else MatrixSource(to_matrix(data))
     if "pyarrow" in library and hasattr(data, "scanner"):
@@ -111,11 +111,11 @@ def _open_object(data: Any, read: ReadOptions) -> Source:
     if "pyarrow" in library and hasattr(data, "projected_schema"):
         data = data.to_reader()
     if hasattr(data, "__arrow_c_stream__"):
-        return StreamSource(MEMORY_NAME, lambda: _each_arrow_batch(data), repeatable=False)
+        return _one_shot(lambda: _each_arrow_batch(data), read)
     if hasattr(data, "__array__"):
         return MatrixSource(to_matrix(data))
     if isinstance(data, Iterable) and not isinstance(data, bytes) and not hasattr(data, "readline"):
-        return StreamSource(MEMORY_NAME, lambda: _each_batch(data, read), repeatable=False)
+        return _one_shot(lambda: _each_batch(data, read), read)
     if callable(data):
         return StreamSource(MEMORY_NAME, lambda: _each_returned(data(), read), repeatable=True)
     if hasattr(data, "fetchmany"):
@@ -127,6 +127,12 @@ def _open_object(data: Any, read: ReadOptions) -> Source:
         f"A {type(data).__name__} is not data that streamlin can read. Give a path, a table or data frame, "
         "a 2-D array, an iterable of batches, or a function that returns one."
     )
+
+
+def _one_shot(start: Callable[[], Iterator[Source]], read: ReadOptions) -> Source:
+    if (watch := read.watch) is None:
+        return StreamSource(MEMORY_NAME, start, repeatable=False)
+    return StreamSource(MEMORY_NAME, lambda: watch.batches(start()), repeatable=False, is_idle=watch.is_out_of_patience)
 
 
 def _open_list(items: list[Any] | tuple[Any, ...], read: ReadOptions) -> Source:

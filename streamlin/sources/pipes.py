@@ -67,9 +67,10 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
         raise UsageError("'-' reads standard input, but nothing is piped in. Pipe data in, or name a file.")
     with reported_as(f"{origin} cannot be read"):
         raw: Any = sys.stdin.buffer if location == "-" else open(location, "rb")  # noqa: SIM115
-        live = LivePipe.of(raw) if read.live else None
+        watched = read.watch.pipe(raw) if read.watch else raw
+        live = LivePipe.of(watched, read.watch) if read.live else None
         start = live.peek(formats.MAGIC_BYTES) if live else b""
-        interruptible = _Interruptible(live.read1 if live else raw.read1)
+        interruptible = _Interruptible(live.read1 if live else watched.read1)
         if location != "-":
             weakref.finalize(live or interruptible, raw.close)
         if live and not packing.codec_of(start):
@@ -89,4 +90,6 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
             "Name the file itself, or pipe text or an Arrow IPC stream."
         )
     formats.refuse_text_options(read, f"the Arrow stream in {origin}")
-    return StreamSource(origin, lambda: map(TableSource, piped_tables(stream, origin)), repeatable=False)
+    tables = piped_tables(stream, origin)
+    batches = map(TableSource, read.watch.until_cut(tables) if read.watch else tables)
+    return StreamSource(origin, lambda: batches, repeatable=False, is_idle=live.is_idle if live else None)

@@ -24,8 +24,11 @@ _LOOKAHEAD_BATCHES = 1024
 class _Feed:
     """Hands out the batches pass by pass. Those that are looked at early are kept for the coming pass."""
 
-    def __init__(self, name: str, start: Callable[[], Iterator[Source]], repeatable: bool) -> None:
+    def __init__(
+        self, name: str, start: Callable[[], Iterator[Source]], repeatable: bool, is_idle: Callable[[], bool] | None
+    ) -> None:
         self._name = name
+        self._is_idle = is_idle
         self._start = start
         self._repeatable = repeatable
         self._passes = 0
@@ -46,7 +49,9 @@ class _Feed:
     def peek(self) -> Iterator[Source]:
         rest = self._coming()
         yield from list(self._kept)
-        for batch in rest:
+        while not (self._is_idle and any(batch.rows != 0 for batch in self._kept) and self._is_idle()):
+            if (batch := next(rest, None)) is None:
+                return
             self._kept.append(batch)
             yield batch
 
@@ -83,11 +88,21 @@ class StreamSplit(Split):
 class StreamSource(Source):
     local = True
 
-    def __init__(self, name: str, start: Callable[[], Iterator[Source]], *, repeatable: bool) -> None:
-        """`start` begins a pass, in which each batch is a small source of its own."""
+    def __init__(
+        self,
+        name: str,
+        start: Callable[[], Iterator[Source]],
+        *,
+        repeatable: bool,
+        is_idle: Callable[[], bool] | None = None,
+    ) -> None:
+        """`start` begins a pass, in which each batch is a small source of its own.
+
+        `is_idle` says when a look ahead should make do with the batches that have come.
+        """
         self.name = name
         self.repeatable = repeatable
-        self._feed = _Feed(name, start, repeatable)
+        self._feed = _Feed(name, start, repeatable, is_idle)
         self._kinds: tuple[Mapping[str, Kind], str | None] | None = None
         self.late_columns: dict[str, None] = {}
         self._describe()

@@ -17,7 +17,7 @@ from streamlin.learners.planning import plan_fit
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.states.base import Folds, started
-from streamlin.states.fading import FORGOTTEN_SHARE, Fading, with_classes
+from streamlin.states.fading import FORGOTTEN_SHARE, Fading, aged, with_classes
 from streamlin.states.moments import Moments
 from streamlin.wording import listed
 
@@ -40,7 +40,14 @@ def fit(job: Job) -> Fitted:
     scanned = job.checkpoint.once("moments", lambda: job.scan("Pass 1", start, encoder))
     state = scanned.state.inner if isinstance(scanned.state, Fading) else scanned.state
     folds = state.parts if validating else [state]
-    return solve(reduce(Moments.merge, folds), scanned.tally, job.design, job.options, job.source.name, folds)
+    moments, tally = reduce(Moments.merge, folds), scanned.tally
+    if job.earlier is not None:
+        before = job.earlier.state(job.design)
+        assert isinstance(before, Moments)
+        moments = aged(before, tally.used, job.options.half_life).merge(moments)
+        check_trainable(job.source.name, job.design, tally, moments.layout.classes)
+        tally = job.earlier.tally.merge(tally)
+    return solve(moments, tally, job.design, job.options, job.source.name, folds)
 
 
 def solve(

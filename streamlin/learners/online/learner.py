@@ -23,7 +23,8 @@ _ENCODING_BYTES = 40
 
 def fit(job: Job) -> Fitted:
     progress = follow(job, [job.options])
-    return solve(progress.states[0], progress.tally, job.design, progress.passes)
+    tally = job.earlier.tally.merge(progress.tally) if job.earlier else progress.tally
+    return solve(progress.states[0], tally, job.design, progress.passes)
 
 
 def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = None) -> OnlineProgress:
@@ -32,6 +33,10 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     job = _mixable(job, remote)
     remote = remote and not job.source.local
     progress = OnlineProgress(tuple(Online(each, job.encoder.layout) for each in learners), moments)
+    if job.earlier is not None:
+        state = job.earlier.state(job.design)
+        assert isinstance(state, Online)
+        progress.states = (state,)
     progress.source_rows = job.source.rows if job.options.mixes_rows else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1

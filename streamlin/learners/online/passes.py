@@ -76,11 +76,12 @@ class OnlineProgress:
         for state in self.states:
             state.end_pass()
         self.passes, self.buffers, self.rows, self.places = self.passes + 1, 0, 0, ()
-        self.finished = self.passes >= (job.options.passes or self._default_passes())
+        self.finished = self.passes >= (job.options.passes or self._default_passes(job))
 
-    def _default_passes(self) -> int:
+    def _default_passes(self, job: Job) -> int:
+        """Further passes would make these rows outweigh earlier ones."""
         layout, scaling = self.layout, self.states[0].started[1]
-        if self.tally.read > small_rows(layout) or self.states[0].options.half_life:
+        if self.tally.read > small_rows(layout) or job.options.half_life or job.earlier:
             return 1
         products = outputs_for(len(layout.classes)) * (layout.dense + 8 * (1 + int(scaling.row_entries)))
         return min(max(min(_STEPS, _PRODUCTS // products) // self.tally.used, 1), _MOST_PASSES)

@@ -43,7 +43,9 @@ def open_text(
     """
     read = _checked(read)
     try:
-        return _opened(Feed(opener, origin, read.encoding, read.skip_rows, once, live), format, read)
+        return _opened(
+            Feed(opener, origin, read.encoding, read.skip_rows, once, live, read.watch if once else None), format, read
+        )
     except DataError as error:
         if hint := read.trained.hint():
             raise DataError(f"{error}{hint}") from error

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_LINE_BYTES
 from streamlin.sources.live import LivePipe
+from streamlin.sources.watch import Watch
 
 SEGMENT_BYTES = 1 << 20
 # Types are judged on the first segment. It is smaller, so that opening many files stays quick.
@@ -60,6 +61,10 @@ def _buffers(stream: pa.NativeFile) -> Iterator[bytes]:
         size = SEGMENT_BYTES
 
 
+class _Paused(Exception):
+    """A look ahead has seen all that a live stream has given, whose last line may yet go on."""
+
+
 @dataclass
 class Feed:
     """The text of a file or, with `once`, of a stream that cannot be rewound."""
@@ -70,6 +75,7 @@ class Feed:
     skip_rows: int
     once: bool
     live: LivePipe | None = None  # what `opener` reads, if its lines are wanted as they arrive
+    watch: Watch | None = None
 
     def __post_init__(self) -> None:
         self._stream: Generator[bytes] | None = None
@@ -80,7 +86,7 @@ class Feed:
     def segments(self, *, peek: bool = False) -> Generator[Segment]:
         """Yield the lines after the skipped ones. A one-shot stream keeps what a `peek` reads, to give it again."""
         line = 1
-        with closing(self._replayed(peek) if self.once else self._read()) as buffers:
+        with closing(self._replayed(peek) if self.once else self._read()) as buffers, suppress(_Paused):
             for data in self._whole_lines(buffers):
                 if line == 1:
                     data = data.removeprefix(codecs.BOM_UTF8)
@@ -136,13 +142,23 @@ class Feed:
         if self._failure:
             raise self._failure
         try:
-            for buffer in self._stream:
+            while True:
+                if peek and self._kept:
+                    self._check_not_paused()
+                if (buffer := next(self._stream, None)) is None:
+                    return
                 if peek:
                     self._kept.append(buffer)
                 yield buffer
         except DataError as error:
             self._failure = error
             raise
+
+    def _check_not_paused(self) -> None:
+        """A fit that must save in time looks no further than the rows that have come, once it has one."""
+        is_idle = self.live is not None and self.live.is_idle()
+        if is_idle and sum(map(count_lines, self._kept)) > self.skip_rows + 1:
+            raise _Paused
 
     def _whole_lines(self, buffers: Iterator[bytes]) -> Iterator[bytes]:
         rest = b""
@@ -159,5 +175,5 @@ class Feed:
                 yield b"".join((rest, memoryview(buffer)[:end]))
                 rest = b""
             rest += buffer[end:]
-        if rest:
+        if rest and not (self.watch and self.watch.was_cut):
             yield rest + b"\n"

@@ -84,7 +84,7 @@ class TextSplit(Split):
             if name not in known:
                 raise DataError(f"{self.origin} has no column {shown(name)}.")
         with closing(self.parse(columns, peek=peek)) as parsed:
-            for batch in parsed:
+            for batch in self.feed.watch.until_cut(parsed) if self.feed.watch else parsed:
                 for start in range(0, batch.num_rows, batch_rows):
                     yield batch.slice(start, min(batch_rows, batch.num_rows - start))
 
