@@ -167,8 +167,11 @@ class Model:
         self, caller: str, data: Any, options: dict[str, Any], scorer: Scorer, shape: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """`shape` of each batch's scores, end to end."""
+        from streamlin.model.row_scores import row_scores
         from streamlin.scoring.streaming import ProgressRelay, Scoring, cluster_for, plain_block, scored
 
+        if not options and (scores := row_scores(self._fitted, scorer, data)) is not None:
+            return np.ascontiguousarray(shape(scores))
         only_threads = options.keys() <= {"threads"}
         run, read = _parsed(caller, options, self._fitted)
         if only_threads and (block := plain_block(self._fitted, data)) is not None:

@@ -14,7 +14,7 @@ from streamlin.terms.primitives import LARGEST_NUMBER, Column, Constant, Days, E
 
 _DAY = 86_400
 # By operator and number of operands.
-_OPERATIONS: dict[tuple[str, int], Callable[..., Any]] = {
+OPERATIONS: dict[tuple[str, int], Callable[..., Any]] = {
     ("+", 2): np.add, ("-", 2): np.subtract, ("*", 2): np.multiply, ("/", 2): np.divide, ("-", 1): np.negative,
     # NumPy takes a power of 0, and any power of 1, to be 1 even where the other operand is NaN.
     ("**", 2): lambda base, exponent: np.power(base, exponent) + 0 * base + 0 * exponent,
@@ -71,7 +71,7 @@ class Expressions:
                     self._computed(each) if isinstance(each, Operation) else self.values(each) for each in operands
                 )
                 with np.errstate(all="ignore"):
-                    values = _OPERATIONS[operator, len(operands)](*inner)
+                    values = OPERATIONS[operator, len(operands)](*inner)
                 values[np.abs(values) >= LARGEST_NUMBER] = np.nan
                 return values
             case _:
