@@ -1,6 +1,7 @@
 """From an online state to a model, with warnings where the order or the scale of the rows has hurt it."""
 
 import math
+from collections.abc import Iterator
 from copy import copy
 
 import numpy as np
@@ -9,11 +10,12 @@ from streamlin.design.design import Design
 from streamlin.design.layout import Layout
 from streamlin.encoding.tally import Tally, undefined_warnings
 from streamlin.kernels import online
+from streamlin.learners.online.chain import Chain
 from streamlin.learners.online.state import Online
 from streamlin.learners.parametrization import constant_warnings
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
-from streamlin.terms.base import MISSING
+from streamlin.terms.base import MISSING, Term
 from streamlin.terms.category import Category
 from streamlin.terms.primitives import Cells
 
@@ -36,17 +38,15 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
     options = state.options
     layout = state.layout.sorted()
     ranks = [state.met.index(label) for label in layout.classes]
-    theta = state.layout.moved(_theta(state, ranks), layout, "f-")
+    theta = state.layout.moved(theta_at(state, ranks), layout, "f-")
     if not chain.is_perceptron:
         _identify(theta, state, layout)
     if options.intercept:
         _zero_references(theta, layout, options)
-    table = chain.table[: layout.width]
-    total = chain.counters[online.WEIGHT]
-    spread = np.sqrt(np.maximum(table[:, online.SQUARES] / total - (table[:, online.SUM] / total) ** 2, 0))
+    means, spread = means_and_spread(chain, slice(state.layout.width))
     spread[1 : 1 + layout.dense] += scaling.spread
     spread = state.layout.moved(spread, layout, "f")
-    means = state.layout.moved(table[:, online.SUM] / total, layout, "f")
+    means = state.layout.moved(means, layout, "f")
     means[0] = 1
     # A dense coordinate is measured from the centre, which stands for its mean.
     means[1 : 1 + layout.dense] = 0
@@ -79,10 +79,26 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
     )
 
 
-def _theta(state: Online, ranks: list[int]) -> np.ndarray:
+def means_and_spread(chain: Chain, positions: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    total = chain.counters[online.WEIGHT]
+    means = chain.table[positions, online.SUM] / total
+    return means, np.sqrt(np.maximum(chain.table[positions, online.SQUARES] / total - means**2, 0))
+
+
+def is_always_one(means: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The cell of a product with a number can have a mean of 1 or more without being constant."""
+    return np.asarray((np.abs(means - 1) < _ROUNDING) & (spread**2 < _ROUNDING))
+
+
+def theta_at(state: Online, ranks: list[int], positions: np.ndarray | None = None) -> np.ndarray:
+    """Return all the coefficients, or those at `positions`, which begin with the constant's and the dense ones."""
     (chain, scaling) = state.started
     settings = state.settings()
-    head, theta = chain.coefficients(state.layout.width, settings, state.options.average)
+    if positions is not None:
+        chain = copy(chain)
+        chain.table = chain.table[positions]
+    coordinates = state.layout.width if positions is None else len(positions)
+    head, theta = chain.coefficients(coordinates, settings, state.options.average)
     if chain.is_perceptron:
         stop = int(settings[online.SCALED_STOP])
         reach = chain.table[:stop, online.REACH]
@@ -99,9 +115,7 @@ def _zero_constants(
     """Return the constant columns' positions, and move an always-on indicator's coefficient to the intercept."""
     if not options.intercept:
         return []
-    # The cell of a product with a number can have a mean of 1 or more without being constant.
-    is_always_one = (np.abs(means - 1) < _ROUNDING) & (spread**2 < _ROUNDING)
-    always = layout.keys_start + np.flatnonzero(is_always_one[layout.keys_start :])
+    always = layout.keys_start + np.flatnonzero(is_always_one(means, spread)[layout.keys_start :])
     theta[0] += theta[always].sum(axis=0)
     theta[always] = 0
     dense = slice(1, 1 + layout.dense)
@@ -109,22 +123,25 @@ def _zero_constants(
 
 
 def _zero_references(theta: np.ndarray, layout: Layout, options: FitOptions) -> None:
-    """Move the coefficients of reference levels into the intercept, which changes no training row's score.
+    """Move the coefficients of reference levels into the intercept, which changes no training row's score."""
+    for term, part in parts_with_references(layout, options):
+        levels = layout.groups[term.name, part]
+        baseline = theta[levels[term.reference_level(levels)]].copy()
+        theta[[*levels.values(), *layout.groups.get((term.name, MISSING), {}).values()]] -= baseline
+        theta[0] += baseline
 
-    A chosen reference is always 0. Without a penalty so is every term's first level, as with the exact solvers.
-    """
+
+def parts_with_references(layout: Layout, options: FitOptions) -> Iterator[tuple[Term, str]]:
+    """A chosen reference is always 0. Without a penalty so is every term's first level, as with the exact solvers."""
     is_unpenalised = options.penalty.is_zero and options.method.fits_log_loss
     for term in layout.terms:
         is_chosen = isinstance(term, Category) and term.reference is not None
         if not (is_chosen or is_unpenalised):
             continue
         for lookup in term.lookups:
-            levels = layout.groups.get((term.name, lookup.part))
             # The reference cells of a product differ from each other, so no one shift makes them all 0.
-            if levels and not isinstance(lookup.factor, Cells):
-                baseline = theta[levels[term.reference_level(levels)]].copy()
-                theta[[*levels.values(), *layout.groups.get((term.name, MISSING), {}).values()]] -= baseline
-                theta[0] += baseline
+            if layout.groups.get((term.name, lookup.part)) and not isinstance(lookup.factor, Cells):
+                yield term, lookup.part
 
 
 def _identify(theta: np.ndarray, state: Online, layout: Layout) -> None:
