@@ -97,8 +97,8 @@ class Candidate:
 
     @property
     def entries(self) -> int:
-        """How many values it adds to each row."""
-        return 2 ** sum(margin.is_curve for margin in self.margins)
+        """How many values it adds to each row. A curve alone has two, but takes the place of one."""
+        return 2 ** sum(margin.is_curve for margin in self.margins) if len(self.margins) > 1 else 1
 
     def built(self, most_cells: int) -> tuple[Term, GridBasis, int] | None:
         """Return the term, its features on the sample and their number, unless they are more than `most_cells`."""

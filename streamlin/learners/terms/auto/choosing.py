@@ -23,6 +23,8 @@ _MOST_FEATURES, _LEAST_ROOM = 2000, 1000
 _MOST_ADDED_COEFFICIENTS = 1 << 15
 # A fit holds about so many square matrices of its features at once.
 _MATRIX_COPIES = 10
+# With fewer rows than this the passes are quick, and a term pays less for slowing them.
+_MANY_ROWS = 500_000
 # How many products each round may add. The first is short, so that triples of the strongest pairs find room.
 _ROUNDS = (3, 12, 12, 12)
 # A round screens as many candidates as take this many visits to a score. A candidate's algebra counts as some more.
@@ -44,6 +46,7 @@ def chosen_terms(
     """Return the terms with the curves and products that the sample supports. Those that were written stay."""
     if not (found := observations(sample, resources.spare_bytes)):
         return terms
+    urgency = min(sample.rows / sample.share / _MANY_ROWS, 1.0) if sample.share else 1.0
     sample, response, groups = found
     bases = bases_of(terms, sample)
     width = sum(basis.width for basis in bases)
@@ -55,7 +58,7 @@ def chosen_terms(
     most_candidates = int(_VISITS / (response.outputs * (sample.rows + _ALGEBRA)))
     with ThreadPool(resources.threads) as pool:
         room = _room(width, response.outputs, options, resources.spare_bytes)
-        search = Search(AdditiveModel.null(response, bases, groups), pool, room, price)
+        search = Search(AdditiveModel.null(response, bases, groups), pool, room, price, urgency)
         if math.comb(len(sides), 2) > most_candidates:
             sides = [offer.candidate.margins[0] for offer in search.screen(list(map(Candidate.of, sides)))]
         search.refit()

@@ -17,6 +17,8 @@ _ENTRY_PRICE, _CELL_PRICE = 2e-4, 2e-6
 # A product's evidence is that of its best variance and its best grid, and each choice flatters it by about 1.
 _OPTIMISM = 2
 _SWEEPS = 6
+# A term that removes this share of the loss leaves the others stale, and the next would get credit for mending them.
+_LARGE_GAIN = 0.05
 # A round ends when so many offers in a row have failed their trial.
 _PATIENCE = 8
 # An offer that has fallen below this share of the next one's worth goes back into the queue.
@@ -41,6 +43,7 @@ class Search:
     pool: ThreadPool
     cells_left: int
     feature_price: float  # in log likelihood, however many the rows are
+    urgency: float  # up to 1: how much of the price of slower passes applies
 
     def refit(self) -> None:
         self.model = self.model.refitted(_SWEEPS, max(_ENTRY_PRICE * self.model.loss, 0.5))
@@ -91,7 +94,8 @@ class Search:
         if not (built := candidate.built(self.cells_left)):
             return None
         term, basis, cells = built
-        price = self.model.loss * (_ENTRY_PRICE * candidate.entries + _CELL_PRICE * cells) + self.feature_price * cells
+        share = self.urgency * _ENTRY_PRICE * candidate.entries + _CELL_PRICE * cells
+        price = share * self.model.loss + self.feature_price * cells
         return Offer(candidate, term, cells, self.model.propose(Effect(basis)).evidence, price)
 
     def _refined(self, best: Offer) -> Offer:
@@ -109,8 +113,11 @@ class Search:
         model, evidence = self.model.extended(built[1], replacing)
         if not evidence > offer.price + doubt:
             return False
+        is_upheaval = model.loss < (1 - _LARGE_GAIN) * self.model.loss
         self.model = model
         self.cells_left -= offer.cells
+        if is_upheaval:
+            self.refit()
         return True
 
 
