@@ -57,11 +57,11 @@ class Leaf:
     def chunks(self, encoder: Encoder, skip: int = 0) -> Iterator[Chunk]:
         """Yield the rows after the first `skip`. Even a leaf without rows has a chunk, and so a state."""
         if not self.chunked:
-            yield encoded(pieces(self.splits, encoder, skip=skip), encoder)
+            yield encoded(pieces(self.splits, encoder, skip=skip, to_end=True), encoder)
             return
         held: list[Piece] = []
         size = 0
-        for piece in pieces(self.splits, encoder, skip=skip):
+        for piece in pieces(self.splits, encoder, skip=skip, to_end=True):
             held.append(piece)
             full = sum(each.batch.num_rows for each in held) > (_CHUNK_BATCHES - 0.5) * encoder.batch_rows
             if not full:

@@ -14,17 +14,21 @@ from streamlin.sources import Split, gathered
 Chunk = Iterable[tuple[Block | None, Tally]]
 
 
-def pieces(splits: Iterable[Split], encoder: Encoder, join: bool = True, skip: int = 0) -> Iterator[Piece]:
+def pieces(
+    splits: Iterable[Split], encoder: Encoder, join: bool = True, skip: int = 0, to_end: bool = False
+) -> Iterator[Piece]:
     """Yield the rows of the splits in order, after the first `skip`.
 
-    `join` gathers the tiny batches of a stream, since each batch costs a fixed time.
+    `join` gathers the tiny batches of a stream, since each batch costs a fixed time. `to_end` says that the
+    caller will not stop early.
     """
     for split in splits:
         if split.rows and split.rows <= skip:
             skip -= split.rows
             continue
         first_row = split.first_row
-        batches = split.coding(encoder.categories).read(encoder.inputs, encoder.batch_rows)
+        chosen = split.to_end() if to_end else split
+        batches = chosen.coding(encoder.categories).read(encoder.inputs, encoder.batch_rows)
         for batch in gathered(batches, encoder.batch_rows) if join else batches:
             if not skip:
                 yield Piece(batch, split.origin, split.part, first_row)

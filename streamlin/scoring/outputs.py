@@ -160,7 +160,7 @@ def _write_part(scoring: Scoring, columns: OutputColumns, folder: Path, splits: 
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal total
-        for batch, tally in scoring.each(columns, pieces(splits, scoring.encoder)):
+        for batch, tally in scoring.each(columns, pieces(splits, scoring.encoder, to_end=True)):
             total = total.merge(tally)
             yield batch
 

@@ -96,7 +96,7 @@ class Scoring:
                 yield finish(scores, kept + reasons), tally
 
     def of_splits(self, finish: Finish[Result], splits: Sequence[Split]) -> list[tuple[Result, Tally]]:
-        return list(self.each(finish, pieces(splits, self.encoder)))
+        return list(self.each(finish, pieces(splits, self.encoder, to_end=True)))
 
     def groups(self, splits: Iterable[Split], rows: int | None = None) -> list[list[Split]]:
         """Consecutive splits, a task each: small ones together up to `rows` rows, any other alone."""
@@ -130,9 +130,9 @@ class Scoring:
         for group in self.groups(source.splits):
             rows = group[0].rows
             if rows is not None and rows * self.row_bytes <= _TASK_BYTES and source.repeatable:
-                yield pieces(group, self.encoder)
+                yield pieces(group, self.encoder, to_end=True)
             else:
-                yield from ([piece] for piece in pieces(group, self.encoder, join=source.repeatable))
+                yield from ([piece] for piece in pieces(group, self.encoder, join=source.repeatable, to_end=True))
 
 
 def plain_block(fitted: Fitted, data: object) -> Block | None:
@@ -172,7 +172,7 @@ def scored(
             for results in tasks:
                 yield from results
     elif source.local and source.rows is not None and source.rows <= scoring.encoder.batch_rows:
-        yield from scoring.each(finish, pieces(source.splits, scoring.encoder))
+        yield from scoring.each(finish, pieces(source.splits, scoring.encoder, to_end=True))
     else:
         yield from scoring.on_threads(finish, source, Budget.of(run))
 

@@ -78,6 +78,10 @@ class Split(ABC):
         """Return a split of the same rows that may yield these columns dictionary-encoded, where that is quicker."""
         return self
 
+    def to_end(self) -> Self:
+        """Return a split of the same rows for a reader that will take them all, so that it may fetch them at once."""
+        return self
+
     def bounds(self, column: str) -> Bounds | None:
         """Return what is known of a column without reading it, which lets --where skip the split."""
         return None

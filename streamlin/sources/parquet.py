@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,7 +14,7 @@ from streamlin.errors import DataError
 from streamlin.sources.base import Bounds, Kind, Source
 from streamlin.sources.columns import conform, require_columns
 from streamlin.sources.data_file import DataFile
-from streamlin.sources.fetching import REQUEST_BYTES, Extent, Fetch, fetched
+from streamlin.sources.fetching import REQUEST_BYTES, Extent, Fetch, fetched, few_requests
 from streamlin.sources.fields import with_null_fields
 from streamlin.sources.footprint import FileSplit
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, offsets_of, piece_rows, rejoined
@@ -22,6 +22,7 @@ from streamlin.sources.offering import judged_on_rows
 from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
 from streamlin.sources.parquet_statistics import bounds_of
 from streamlin.sources.read_ahead import ReadAhead
+from streamlin.sources.scratch import downloaded
 from streamlin.sources.structs import leaf_batch, whole_leaf
 from streamlin.sources.structure import check_columns, pointing_fields
 from streamlin.sources.verbatim import is_verbatim, selected, stored_name
@@ -29,6 +30,8 @@ from streamlin.sources.verbatim import is_verbatim, selected, stored_name
 # Without a buffer of fixed size, PyArrow loads each column chunk whole. What passes through it is copied twice, so it
 # is small, except where each read costs a request.
 _LOCAL_BUFFER_BYTES = 16 << 10
+# Each read of a downloaded row group goes through Python.
+_DOWNLOADED_BUFFER_BYTES = 256 << 10
 # Strings are several times quicker to read as codes, but each batch then gets a copy of the dictionary.
 _DICTIONARY_BYTES_A_ROW = 8
 # The reader then holds a dozen times the dictionary's size, which must fit the budget's allowance for open columns.
@@ -64,13 +67,14 @@ def _is_codable(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 def _opened(
-    handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[int], in_memory: bool = False
+    handle: pa.NativeFile, file: DataFile, footer: Footer, coded: Sequence[int], buffer_bytes: int | None = None
 ) -> pq.ParquetFile:
+    usual = REQUEST_BYTES if file.filesystem else _LOCAL_BUFFER_BYTES
     return pq.ParquetFile(
         handle,
         metadata=footer.metadata,
         pre_buffer=False,
-        buffer_size=0 if in_memory else REQUEST_BYTES if file.filesystem else _LOCAL_BUFFER_BYTES,
+        buffer_size=usual if buffer_bytes is None else buffer_bytes,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=INT96_UNIT,
         read_dictionary=list(coded),
@@ -130,6 +134,12 @@ def _entry_lengths(file: DataFile, footer: Footer, place: int) -> tuple[float, i
 class RowGroupSplit(FileSplit):
     row_group: int
     may_code: frozenset[str] = frozenset()
+    may_download: bool = False
+
+    def to_end(self) -> Self:
+        # A file system that is written in Python would hold each request whole.
+        is_native = self.file.filesystem and not self.file.filesystem.type_name.startswith("py::")
+        return replace(self, may_download=True) if is_native else self
 
     def coding(self, columns: frozenset[str]) -> Self:
         return replace(self, may_code=columns) if columns else self
@@ -211,7 +221,13 @@ class RowGroupSplit(FileSplit):
         with self.file.reading(f"cannot be read from row {self.first_row + 1:,} on") as handle:
             if self.file.filesystem:
                 fetch = Fetch.of(chunks)
-                yield _opened(fetched(handle, fetch.requests), self.file, footer, coded, not fetch.stepped), None
+                is_large = fetch.stepped and self.may_download
+                with downloaded(handle, few_requests(chunks)) if is_large else nullcontext() as copy:
+                    if copy is not None:
+                        yield _opened(copy, self.file, footer, coded, _DOWNLOADED_BUFFER_BYTES), None
+                    else:
+                        buffer_bytes = REQUEST_BYTES if fetch.stepped else 0
+                        yield _opened(fetched(handle, fetch.requests), self.file, footer, coded, buffer_bytes), None
                 return
             with ReadAhead(handle.fileno(), chunks, _extents(self.file, footer, self.row_group + 1, names)) as ahead:
                 yield _opened(handle, self.file, footer, coded), ahead

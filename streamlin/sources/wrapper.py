@@ -27,6 +27,10 @@ class WrappedSplit(Split):
         inner = self.inner.coding(columns)
         return self if inner is self.inner else replace(self, inner=inner)
 
+    def to_end(self) -> Self:
+        inner = self.inner.to_end()
+        return self if inner is self.inner else replace(self, inner=inner)
+
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
         """The columns of `inner` that these are made of."""
         return columns

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import streamlin
 from bench.store import serving
 from streamlin.errors import DataError
 from streamlin.sources import fetching, open_source, read_ahead
@@ -41,6 +42,31 @@ def test_a_row_group_that_is_too_large_is_read_in_steps(store, monkeypatch):
     store.sent_bytes.clear()
     assert read_all(source, batch_rows=200) == WIDE.to_pydict()
     assert max(store.sent_bytes) <= 50_000
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="the system reserves no room")
+@pytest.mark.parametrize("columns", [WIDE.column_names, WIDE.column_names[::-2]], ids=len)
+def test_a_large_row_group_that_is_read_to_its_end_takes_few_requests(store, monkeypatch, columns):
+    monkeypatch.setattr(fetching, "_MOST_ROOM", 5_000)
+    split = open_source(store.uri("wide.parquet")).splits[1].to_end()
+    store.requests.clear()
+    assert pa.Table.from_batches(split.read(columns, 64)).equals(WIDE.select(columns)[200:400])
+    assert store.requests == ["HEAD", "GET", "GET", "GET"]
+
+    def no_room(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "posix_fallocate", no_room)
+    assert pa.Table.from_batches(split.read(columns, 64)).equals(WIDE.select(columns)[200:400])
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="the system reserves no room")
+def test_fits_and_predictions_read_large_row_groups_to_their_end(store, monkeypatch):
+    monkeypatch.setattr(fetching, "_MOST_ROOM", 5_000)
+    model = streamlin.fit(store.uri("wide.parquet"), target="x0", model="linear")
+    local = streamlin.fit(store.folder / "wide.parquet", target="x0", model="linear")
+    np.testing.assert_array_equal(model.predict(store.uri("wide.parquet")), local.predict(WIDE))
+    assert store.requests.count("GET") < 50
 
 
 def test_one_listing_finds_a_changed_or_missing_file(store):
