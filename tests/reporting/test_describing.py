@@ -86,7 +86,7 @@ def test_a_million_features_are_ranked_by_standardised_effect():
     theta[[1, 2 + 7, 2 + 999_999], 0], spread[1] = [0.05, 3, -9], 10
     fitted = replace(made([1])._fitted, design=design, layout=layout, theta=theta, spread=spread)
     rows = [line.split() for line in show_text(fitted, 3).splitlines()[-3:]]
-    assert rows == [["hash[999999]", "url", "-9", "-0.9"], ["age", "0.05", "0.5"], ["hash[7]", "3", "0.3"]]
+    assert rows == [["hash[999999]", "url", "-9", "-0.9"], ["age", "0.05", "0.5"], ["hash[7]", "url", "3", "0.3"]]
 
 
 @pytest.mark.parametrize(
