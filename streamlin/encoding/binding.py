@@ -50,8 +50,9 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
         advice = " Name the labels with --target." if target in absent else ""
         advice += design.reading.hint() if source.parsed else ""
         raise DataError(f"{source.name} lacks columns that the model needs: {listed(absent)}.{advice}")
-    if design.offset is not None and kind_of(typed.schema.field(names[design.offset]).type) not in ("number", "bool"):
-        raise DataError(f"{source.name}: the offset {design.offset!r} does not hold numbers.")
+    for role, name in (("offset", design.offset), ("weight", None if scoring else design.weight)):
+        if name is not None and kind_of(typed.schema.field(names[name]).type) not in ("number", "bool"):
+            raise DataError(f"{source.name}: the {role} {name!r} does not hold numbers.")
     if design.group in kinds and design.group not in replace(design, group=None).kinds():
         typed = with_group_as_written(typed, names[design.group])
     shift = 0

@@ -67,6 +67,7 @@ class EncodedRow:
         self.has_undefined = False  # an operation has no value, though its operands have
         # The look-ups whose new levels bring a whole grid of keys.
         self.gridded: set[tuple[str, str]] = set()
+        self.may_bring_grid = False  # A new level brings one even where the number that it is crossed with is missing.
         self._keyed: list[Entry] = []
         self._gaps: list[Entry] = []
         self._buckets: list[Entry] = []
@@ -78,16 +79,13 @@ class EncodedRow:
     def tail(self, layout: Layout) -> tuple[list[int], list[float], list[Key]]:
         """Return the positions and values of the tail, and the keys that the layout lacks."""
         positions, values, unknown = [], [], []
-        groups = layout.groups
-        for key, value in self.entries:
-            if isinstance(key, int):
-                positions.append(key)
-            elif key[2] in groups.get(key[:2], ()):
-                positions.append(groups[key[:2]][key[2]])
-            else:
+        groups, first_of_bags = layout.groups, len(self.entries) - len(self._bags)
+        for place, (key, value) in enumerate(self.entries):
+            if not (isinstance(key, int) or key[2] in groups.get(key[:2], ())):
                 unknown.append(key)
-                continue
-            values.append(value)
+            elif value or place >= first_of_bags:  # Only a bag keeps its zeros.
+                positions.append(key if isinstance(key, int) else groups[key[:2]][key[2]])
+                values.append(value)
         return positions, values, unknown
 
     def _add(self, term: Term) -> None:
@@ -134,6 +132,7 @@ class EncodedRow:
     def _listed(self, term: Term, part: str, factor: Factor, found: Weighted) -> list[Entry]:
         if type(factor) is not Levels and any(map(grid_size, _factors_of(factor))):
             self.gridded.add((term.name, part))
+            self.may_bring_grid |= found is None and isinstance(factor, Cells)
         return [((term.name, part, each), weight) for each, weight in found or ()]
 
     def _hashed(self, term: Term, factor: Levels | Items | Cells, found: Weighted) -> list[Entry]:

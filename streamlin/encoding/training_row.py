@@ -27,7 +27,7 @@ def training_block(values: RowValues, design: Design, layout: Layout, y: Any, sa
             raise Unsure
         target, weight = _target(values, design, layout, y), _weight(values, design, sample_weight)
         row = EncodedRow(values, layout)
-        if row.has_undefined or (design.nulls != "impute" and _has_nulls(row)):
+        if row.has_undefined or row.may_bring_grid or (design.nulls != "impute" and _has_nulls(row)):
             raise Unsure
         layout, tail = _grown(layout, row)
     except StreamlinError:
