@@ -148,6 +148,4 @@ def new_class_warnings(earlier: Earlier, model: Fitted) -> list[str]:
     known = earlier.model.layout
     if not (new := [label for label in model.layout.classes if label not in known.class_codes]):
         return []
-    return [
-        f"The labels {listed(new)} are new, and so classes of their own. {earlier.name} has {listed(known.classes)}."
-    ]
+    return [f"Made new classes of the labels {listed(new)}. Those of {earlier.name} are {listed(known.classes)}."]

@@ -38,10 +38,13 @@ from streamlin.sources import BAD_ROWS, Source, Split
 from streamlin.states.moments import TooWide
 from streamlin.states.summary import Summary
 from streamlin.terms import Product
+from streamlin.terms.building import has_auto
+from streamlin.wording import counted
 
 Learner = Callable[[Job], Sequence[Fitted]]
 # The key under which checkpoints list the categories that were hashed for their number of levels.
 _HASHED = "crowded"
+_ENOUGH_FIRST_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ def train(
         )
         if saving is not None:
             _check_can_save(job)
+        early = _few_first_rows(job) if saving is not None and earlier is None else []
         if earlier is None:
             job, roles = _with_settled_terms(job, roles)
         else:
@@ -107,6 +111,8 @@ def train(
         while True:
             hashed = checkpoint.recall(_HASHED, ())
             job = _prepared(job, roles.hashing(hashed, options), sampler)
+            for warning in early:
+                job.warn(warning)
             if not hashed:
                 check_groups_are_whole(job)
             hashed_rows = None if job.source.repeatable else sample_for_buckets(job)
@@ -123,7 +129,7 @@ def train(
         check_references(models[0].layout)
         for warning in new_class_warnings(earlier, models[0]) if earlier else ():
             job.warn(warning)
-        hashed_rows = hashed_rows or sample_for_buckets(job)
+        hashed_rows = hashed_rows or (sample_for_buckets(job) if job.source.repeatable else None)
         models = [with_bucket_values(model, hashed_rows) for model in models]
         # A column that an earlier model left out need not come again.
         for warning in late_column_warnings(source, options) if earlier is None or source.late_columns else ():
@@ -149,6 +155,19 @@ def _check_can_save(job: Job) -> None:
         raise UsageError(f"--save-every is for a stream, and {job.source.name} is none. For files, use --checkpoint.")
     if counting := [term.text for term in job.design.terms if term.counts_levels and not term.is_fitted]:
         raise UsageError(f"--save-every cannot wait for {counting[0]} to count all the rows; name the levels to keep.")
+
+
+def _few_first_rows(job: Job) -> list[str]:
+    """A slow stream may have given few rows by the time that its first save is due."""
+    if not (has_auto(job.options.terms_text) or not all(term.is_fitted for term in job.design.terms)):
+        return []
+    rows = sum(map(len, job.source.head(job.encoder.inputs, _ENOUGH_FIRST_ROWS)))
+    if rows >= _ENOUGH_FIRST_ROWS:
+        return []
+    return [
+        f"The terms were settled on the {counted(rows, 'row')} that had come when the first save was due. "
+        "To settle them on more, fit a file of earlier rows and go on from it with --init."
+    ]
 
 
 def _learnt_live(job: Job, saving: Saving, roles: Roles, hashed_rows: RowSample | None) -> Fitted:
