@@ -62,8 +62,8 @@ _LOGISTIC = Method(
 )
 
 METHODS = {
-    "auto": _LOGISTIC,
-    "newton": replace(_LOGISTIC, solver="newton", holds_matrix=True),
+    "auto": replace(_LOGISTIC, honours=_LOGISTIC.honours | {"std_errors"}),
+    "newton": replace(_LOGISTIC, solver="newton", honours=_LOGISTIC.honours | {"std_errors"}, holds_matrix=True),
     "lbfgs": replace(_LOGISTIC, solver="lbfgs"),
     "gd": replace(_LOGISTIC, solver="gd", honours=_LOGISTIC.honours | {"learning_rate"}),
     "sgd": replace(
@@ -105,7 +105,7 @@ METHODS = {
         family="moments",
         module="streamlin.learners.moments.least_squares",
         output="number",
-        honours=_PENALTY | {"half_life", "per_term", "offset"},
+        honours=_PENALTY | {"half_life", "per_term", "offset", "std_errors"},
         holds_matrix=True,
         why_no_probabilities="it predicts a number. Use predict",
     ),

@@ -244,10 +244,15 @@ class FitOptions:
         None, _text, "COLUMN", "For logistic and linear: add this to the score, at the fit and at scoring."
     )
     group: str | None = _option(
-        None, _text, "COLUMN", "Rows with one value here stay on one side of the holdout and of every fold."
+        None, _text, "COLUMN", "Keep rows with one value here together in holdouts, folds and standard errors."
     )
     class_weight: str | None = _option(
         None, _choice("balanced"), "balanced", "Give every class the same total weight.",
+    )  # fmt: skip
+    std_errors: str | None = _option(
+        None, _choice("model", "robust"), "model|robust",
+        "Give standard errors, and so fit without a penalty. robust is the sandwich, clustered under --group, and the "
+        "default there and under --class-weight.",
     )  # fmt: skip
     nulls: str = _option(
         "impute", _choice("impute", "drop", "error"), "MODE",
@@ -278,6 +283,8 @@ class FitOptions:
         _parse_fields(self)
         if self.is_intercept_only:
             self._check_intercept_only()
+        if self.std_errors is not None:
+            self._check_std_errors()
         if self.half_life is not None:
             self._check_half_life()
         if self.penalty.is_per_term and (obstacle := self._obstacle_to_per_term):
@@ -297,7 +304,8 @@ class FitOptions:
 
     @property
     def method(self) -> methods.Method:
-        return methods.method_of(self.model, self.solver)
+        """Standard errors need the Hessian, however costly it is."""
+        return methods.method_of(self.model, "newton" if self.std_errors and self.solver == "auto" else self.solver)
 
     @property
     def terms_text(self) -> str:
@@ -311,6 +319,25 @@ class FitOptions:
     def mixes_rows(self) -> bool:
         """Whether an online method may take the rows in another order than the data's."""
         return self.shuffle and self.half_life is None
+
+    @property
+    def error_kind(self) -> Literal["model", "robust", "clustered"]:
+        """The standard errors that an unpenalised fit gives. Class weights are no counts, so they need the sandwich."""
+        if self.std_errors == "model" or not (self.std_errors or self.class_weight or self.group is not None):
+            return "model"
+        return "robust" if self.group is None else "clustered"
+
+    def _check_std_errors(self) -> None:
+        if not methods.is_honoured("std_errors", self.method):
+            self._refuse("--std-errors", "use --model logistic with --solver newton, or --model linear")
+        if self.alpha or self.l1_ratio:
+            penalty = "--alpha" if self.alpha else "--l1-ratio"
+            raise UsageError(
+                f"A penalty biases the coefficients, so --std-errors cannot go with {penalty}; leave one out."
+            )
+        if self.error_kind != "model" and (self.passes == 1 or self.half_life is not None):
+            limit = "--passes 1" if self.half_life is None else "--half-life"
+            raise UsageError(f"--std-errors robust reads the rows again, so it cannot go with {limit}; leave one out.")
 
     def _check_half_life(self) -> None:
         if not methods.is_honoured("half_life", self.method):
@@ -333,7 +360,9 @@ class FitOptions:
 
     @property
     def penalty(self) -> PenaltyChoice:
-        return PenaltyChoice.of(self.alpha, self.l1_ratio, self.method)
+        """By default there is none if standard errors are asked for, or if an exact fit has nothing to penalise."""
+        needs_none = self.std_errors is not None or (self.is_intercept_only and not self.method.is_online)
+        return PenaltyChoice.of(0.0 if self.alpha is None and needs_none else self.alpha, self.l1_ratio, self.method)
 
     @property
     def _obstacle_to_per_term(self) -> str | None:
@@ -341,6 +370,8 @@ class FitOptions:
             return f"to {self.method.name}; give a number, or use an exact method"
         if self.is_intercept_only:
             return "to --terms 1, which has no coefficient to penalise"
+        if self.std_errors is not None:
+            return "beside --std-errors; leave one out"
         if self.l1_ratio or self.shrinkage is not None:
             return f"beside {'--l1-ratio' if self.l1_ratio else '--shrinkage'}; leave one out"
         return None

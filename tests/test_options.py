@@ -60,6 +60,11 @@ CASES = [
     Case("intercept", False, refused=("lda",)),
     Case("weight", "w", {"features": "a,b,city"}),
     Case("class_weight", "balanced", refused=("linear",)),
+    Case(
+        "std_errors", "robust", refused=all_but("auto", "newton", "linear"), idle=("linear",),
+        because="it has no penalty to give up",
+    ),
+    Case("std_errors", "model", {"alpha": 0.1}, refused=METHODS),
     Case("nulls", "drop"),
     Case("passes", 2, refused=ONE_PASS),
     Case("passes", 1, idle=ONE_PASS, because="they take one pass anyway"),

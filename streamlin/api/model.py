@@ -77,7 +77,7 @@ class Model:
 
     @cached_property
     def std_error_(self) -> np.ndarray | None:
-        """Of `coef_`, with NaN for one held at zero. None where they are not valid; `summary` says why."""
+        """Of `coef_`, with NaN for one held at zero or unbounded. None where they are not valid; `summary` says why."""
         errors = self._fitted.std_error
         return None if errors is None else self._by_feature(errors)
 
@@ -85,6 +85,23 @@ class Model:
     def intercept_std_error_(self) -> np.ndarray | None:
         errors = self._fitted.std_error
         return None if errors is None else _read_only(errors[0].copy())
+
+    @cached_property
+    def covariance_(self) -> np.ndarray | None:
+        """Of the intercept and then `coef_`; with more than two classes, of each class's in turn.
+
+        The square root of its diagonal gives the standard errors, so it is NaN or None where they are.
+        """
+        from streamlin.model.covariance import public_covariance
+
+        covariance = public_covariance(self._fitted)
+        return None if covariance is None else _read_only(covariance)
+
+    def coefficients(self) -> pa.Table:
+        """A row for each coefficient, the intercept first, with its error, test and intervals where they are valid."""
+        from streamlin.reporting.coefficient_table import coefficient_table
+
+        return coefficient_table(self._fitted)
 
     def _by_feature(self, values: np.ndarray) -> np.ndarray:
         return _read_only(np.ascontiguousarray(values[public_positions(self._fitted.layout)].T))

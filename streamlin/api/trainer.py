@@ -149,6 +149,8 @@ class Trainer:
             )
         if chosen.penalty.by_validation:
             raise UsageError("Trainer cannot honour alpha='auto'. Give a number, or use streamlin.fit.")
+        if chosen.std_errors == "robust":
+            raise UsageError("Trainer sees each batch once, so its std_errors can only be 'model'. Use streamlin.fit.")
         self._learnt = _Learnt(chosen, Tally())
         refuse_leftovers(options, "Trainer")
 

@@ -20,7 +20,7 @@ CHECKPOINTS = ("checkpoint", "checkpoint_every")
 _SECTIONS = {
     "Columns": ("target", "features", "terms", "exclude", "categorical", "hash", "hash_bits", "nulls"),
     "Rows": ("where", "holdout", "group", "weight", "class_weight"),
-    "Model": ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept", "offset"),
+    "Model": ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept", "offset", "std_errors"),
     "Solver": ("solver", "passes", "tol", "seed", "learning_rate", "shuffle", "average"),
     "Going on learning": (*LEARNING, "half_life"),
     "Resources": (*RESOURCES, *CHECKPOINTS),

@@ -13,6 +13,8 @@ from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.levels import sorted_levels
 from streamlin.terms.primitives import Bag, Buckets, Cells, Elements, Entries, Level, Lookup, Value
 
+INTERCEPT = "(intercept)"
+
 
 class Feature(NamedTuple):
     position: int
@@ -21,7 +23,7 @@ class Feature(NamedTuple):
     level: Level  # the level, or the index of an element, sparse entry or bucket
 
 
-def _runs(layout: Layout) -> Iterator[tuple[int, Term | None, str, range | list[Level]]]:
+def feature_runs(layout: Layout) -> Iterator[tuple[int, Term | None, str, range | list[Level]]]:
     """Yield runs of neighbouring features, as (first position, term, part, levels)."""
     for term in layout.terms:
         for primitive in term.primitives:
@@ -55,17 +57,17 @@ def _keyed(layout: Layout, term: Term, part: str) -> Iterator[tuple[int, Term, s
 
 
 def features(layout: Layout) -> Iterator[Feature]:
-    for first, term, part, levels in _runs(layout):
+    for first, term, part, levels in feature_runs(layout):
         for position, level in enumerate(levels, first):
             yield Feature(position, term, part, level)
 
 
 def public_positions(layout: Layout) -> np.ndarray:
-    firsts, lengths = np.array([(first, len(levels)) for first, _, _, levels in _runs(layout)]).T
+    firsts, lengths = np.array([(first, len(levels)) for first, _, _, levels in feature_runs(layout)]).T
     return np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
-def _name(feature: Feature) -> str:
+def name_of(feature: Feature) -> str:
     if feature.term is None:
         return f"hash[{feature.level}]"
     return feature.term.feature_name(feature.part, feature.level)
@@ -86,14 +88,14 @@ def distinct(names: Iterable[str], ignore_case: bool = False) -> list[str]:
 
 
 def feature_names(layout: Layout) -> list[str]:
-    return distinct(map(_name, features(layout)))
+    return distinct(map(name_of, features(layout)))
 
 
 def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
     wanted = set(positions)
     if not wanted:
         return []
-    runs = [run for run in _runs(layout) if len(run[3])]
+    runs = [run for run in feature_runs(layout) if len(run[3])]
     readers = Counter(column.name for term in layout.terms if term.bag for column in term.columns)
     found: list[Feature] = []
     for number, (first, term, part, levels) in enumerate(runs, 1):
@@ -103,7 +105,7 @@ def names_at(layout: Layout, positions: Iterable[int]) -> list[str]:
         spelt = can_clash or len(levels) < len(wanted)
         offsets = range(len(levels)) if spelt else sorted(position - first for position in wanted)
         found += [Feature(first + at, term, part, levels[at]) for at in offsets if 0 <= at < len(levels)]
-    named = zip(found, distinct(map(_name, found)), strict=True)
+    named = zip(found, distinct(map(name_of, found)), strict=True)
     return [name for feature, name in named if feature.position in wanted]
 
 
@@ -125,7 +127,7 @@ def reference_positions(layout: Layout) -> list[int]:
 def positions_by_term(layout: Layout) -> dict[str, np.ndarray]:
     """Return each term's positions, in public order. Hashed terms may share theirs."""
     runs: dict[str, list[np.ndarray]] = {term.name: [np.zeros(0, np.intp)] for term in layout.terms}
-    for first, term, _, levels in _runs(layout):
+    for first, term, _, levels in feature_runs(layout):
         if term is not None:
             runs[term.name].append(np.arange(first, first + len(levels)))
     for name, buckets in layout.bucket_ranges.items():

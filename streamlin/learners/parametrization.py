@@ -15,6 +15,7 @@ from streamlin.states.summary import Summary
 from streamlin.terms.base import MISSING
 from streamlin.terms.category import Category
 from streamlin.terms.curve import Curve
+from streamlin.terms.levels import level_order
 from streamlin.terms.product import Product
 from streamlin.wording import listed
 
@@ -53,6 +54,18 @@ def chosen_references(layout: Layout) -> list[int]:
     return positions
 
 
+def _references_with_every_class(layout: Layout, usual: list[int], class_sums: np.ndarray) -> list[int]:
+    """Against a level that lacks a class no log-odds are finite, so it gives way, unless `reference=` names it."""
+    references = set(usual)
+    lacking = {position for position in usual if not class_sums[position].all()} - set(chosen_references(layout))
+    for (name, _), levels in layout.groups.items() if lacking else ():
+        if isinstance(layout.terms_by_name[name], Product) or lacking.isdisjoint(levels.values()):
+            continue
+        if whole := [level for level, position in levels.items() if class_sums[position].all()]:
+            references = references.difference(levels.values()) | {levels[min(whole, key=level_order)]}
+    return sorted(references)
+
+
 def _grid_positions(layout: Layout, smooth_only: bool) -> list[int]:
     """Return the positions of the knots and cells of curves and products, which exist even where no row falls."""
     positions: list[int] = []
@@ -89,6 +102,8 @@ class Parametrization:
         centres[1 : 1 + layout.dense] = moments.centre
         positions = public_positions(layout)
         references = chosen_references(layout) if penalised else reference_positions(layout)
+        if options.method.fits_log_loss and not penalised:
+            references = _references_with_every_class(layout, references, moments.class_sums)
         can_move = spread > 0
         if per_term:
             can_move[_grid_positions(layout, smooth_only=True)] = True
@@ -126,6 +141,12 @@ class Parametrization:
         if self.intercept_row is None:
             return gram[np.ix_(self.free, self.free)]
         return self.free_sums(self.free_sums(gram).T)
+
+    def over_scores(self, half_grams: np.ndarray, mixes: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """Return the sum of mix mixᵀ ⊗ gram, with the free coefficients of one score and then those of the next."""
+        grams = np.array([self.gram(half + half.T) for half in half_grams])
+        blocks = np.tensordot(scale * mixes[:, :, None] * mixes[:, None, :], grams, (0, 0))
+        return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.free),))
 
     def std_error(self, root: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """Return the errors of the raw coefficients, NaN where they are fixed, from the covariance rootᵀ root."""

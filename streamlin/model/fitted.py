@@ -1,6 +1,6 @@
 """Everything that a fit produces, as the model file holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,8 @@ class Report:
     path: tuple[dict[str, float], ...] = ()  # of --alpha auto: alpha, validation loss and nonzeros
     holdout: dict[str, Any] | None = None  # as `evaluate` gives it
     no_inference: str | None = None  # why there are no standard errors
-    std_errors: str = "model"  # their kind, where there are any: "model", or "robust" for the sandwich (HC0)
+    std_errors: str = "model"  # their kind, where there are any: "model", "robust" (HC0) or "clustered"
+    groups: int | None = None  # by which they are clustered
     notes: tuple[str, ...] = ()  # choices made for the user, to be shown first
     warnings: tuple[str, ...] = ()
     seconds: float = 0.0
@@ -65,6 +66,16 @@ class TermFit:
     df: float
 
 
+@dataclass(frozen=True)
+class Deviance:
+    """Twice the summed log loss of the training rows or, for a numeric target, their sum of squared errors."""
+
+    residual: float
+    null: float | None  # of the model with only an intercept, and any offset
+    parameters: float | None  # under a penalty, the effective number
+    weight: float  # of the rows
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fitted:
     """Scores are Z theta, for Z = (1, dense − centre, tail) in the coordinates of `layout`.
@@ -80,7 +91,7 @@ class Fitted:
     spread: np.ndarray  # each coordinate's standard deviation
     class_shares: np.ndarray  # of the training weight, before any balancing
     report: Report
-    std_error: np.ndarray | None = None  # of `raw_theta`; NaN for a coefficient that was held at zero
+    std_error: np.ndarray | None = None  # of `raw_theta`; NaN for a coefficient that is held at zero or unbounded
     degrees_of_freedom: float | None = None  # of the residuals, where tests use Student's t
     fisher: np.ndarray | None = None  # Z fisher are the discriminant coordinates
     fisher_shares: np.ndarray | None = None  # of the between-class variance
@@ -91,6 +102,9 @@ class Fitted:
     # For the knots and levels of a term: the standard error of each coefficient less the term's mean over the rows.
     band: np.ndarray | None = None
     bucket_values: tuple[BucketValue, ...] = ()  # by bucket, and within one the commonest first
+    # These two are None where the moments give them: see `model.covariance` and `model.deviance`.
+    covariance: np.ndarray | None = None  # of the raw coefficients that have an error, output by output
+    deviance: Deviance | None = None
 
     def __post_init__(self) -> None:
         width, classes = self.layout.width, len(self.layout.classes)
@@ -104,6 +118,9 @@ class Fitted:
         check_shape(self.class_shares, classes)
         if self.std_error is not None:
             check_shape(self.std_error, *self.theta.shape)
+        if self.covariance is not None:
+            side = 0 if self.std_error is None else int(np.isfinite(self.std_error).sum())
+            check_shape(self.covariance, side, side)
         if self.means is not None:
             check_shape(self.means, width)
         if self.band is not None:
@@ -114,6 +131,9 @@ class Fitted:
     @property
     def has_probabilities(self) -> bool:
         return self.options.method.output == "probabilities"
+
+    def without_errors(self, reason: str) -> "Fitted":
+        return replace(self, report=replace(self.report, no_inference=reason))
 
     def raw_theta(self) -> np.ndarray:
         """The coefficients of (1, dense, tail): its first row is the intercept in raw units."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamlin.model.fitted import Fitted
+from streamlin.options import FitOptions
 
 CONFIDENCE = 0.95
 _NORMAL_QUANTILE = 1.959963984540054
@@ -13,7 +14,7 @@ _NORMAL_QUANTILE = 1.959963984540054
 
 @dataclass(frozen=True)
 class Inference:
-    """Each array has the shape of `Fitted.theta`, with NaN for a coefficient that was held at zero."""
+    """Each array has the shape of `Fitted.theta`, with NaN for a coefficient that has no standard error."""
 
     statistic_name: str  # "z" or "t"
     std_error: np.ndarray
@@ -22,6 +23,27 @@ class Inference:
     low: np.ndarray
     high: np.ndarray
     odds_ratio: np.ndarray | None  # for logistic regression
+
+    @property
+    def odds_interval(self) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(over="ignore"):
+            return np.exp(self.low), np.exp(self.high)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Return the figures under the names that the JSON and `Model.coefficients` give them."""
+        columns = {"std_error": self.std_error, self.statistic_name: self.statistic, "p_value": self.p_value}
+        columns |= {"ci_low": self.low, "ci_high": self.high}
+        if self.odds_ratio is not None:
+            low, high = self.odds_interval
+            columns |= {"odds_ratio": self.odds_ratio, "odds_ratio_low": low, "odds_ratio_high": high}
+        return columns
+
+
+def penalty_biases(options: FitOptions) -> str:
+    """Say why a penalised fit has no standard errors."""
+    penalty = "A penalty" if options.alpha is not None else "The default penalty"
+    clustered = "" if options.group is None else f" for errors clustered by {options.group!r}"
+    return f"{penalty} biases the coefficients; fit with --alpha 0{clustered}."
 
 
 def inference_of(fitted: Fitted) -> Inference | None:

@@ -8,6 +8,8 @@ import numpy as np
 
 from streamlin.design.naming import feature_names, public_positions
 from streamlin.model.contributions import contributions_of
+from streamlin.model.covariance import joint_tests
+from streamlin.model.deviance import deviance_figures
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import inference_of
 from streamlin.read_options import CELL_OPTIONS
@@ -31,10 +33,11 @@ def fit_json(fitted: Fitted) -> dict[str, Any]:
     report = asdict(fitted.report)
     if report["holdout"] is None:
         del report["holdout"]
-    del report["no_inference"], report["std_errors"], report["offset_sum"], report["offset_weight"]
+    for name in ("no_inference", "std_errors", "groups", "offset_sum", "offset_weight"):
+        del report[name]
     what = {"model": fitted.options.model, "solver": report["solver"], "target": str(fitted.design.target)}
     terms = term_facts(fitted, contributions_of(fitted))
-    return dict(plain({**what, "classes": fitted.layout.classes, **report, "terms": terms}))
+    return dict(plain({**what, "classes": fitted.layout.classes, **report, **deviance_figures(fitted), "terms": terms}))
 
 
 def show_json(fitted: Fitted) -> dict[str, Any]:
@@ -51,19 +54,15 @@ def show_json(fitted: Fitted) -> dict[str, Any]:
     add("coef", "intercept", fitted.raw_theta())
     if tests := inference_of(fitted):
         content["std_errors"] = fitted.report.std_errors
-        columns = {
-            "std_error": tests.std_error,
-            tests.statistic_name: tests.statistic,
-            "p_value": tests.p_value,
-            "ci_low": tests.low,
-            "ci_high": tests.high,
-            "odds_ratio": tests.odds_ratio,
-        }
-        for name, values in columns.items():
-            if values is not None:
-                add(name, f"intercept_{name}", values)
+        for name, values in tests.columns().items():
+            add(name, f"intercept_{name}", values)
+    joint = joint_tests(fitted)
+    for term in content["terms"]:
+        if test := joint.get(term["name"]):
+            term |= plain({"chi2": test.chi2, "chi2_df": test.df, "p_value": test.p_value})
     optional = {
         "no_inference": fitted.report.no_inference,
+        "groups": fitted.report.groups,
         "degrees_of_freedom": fitted.degrees_of_freedom,
         "fisher_shares": fitted.fisher_shares,
         "class_shares": None if fitted.design.numeric_target else fitted.class_shares,

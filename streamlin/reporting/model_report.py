@@ -8,8 +8,10 @@ from streamlin.design.naming import public_positions
 from streamlin.files import PathLike
 from streamlin.model.contributions import Contribution
 from streamlin.model.fitted import Fitted
+from streamlin.model.inference import inference_of
 from streamlin.model.means import means_of
 from streamlin.reporting import page
+from streamlin.reporting.coefficients import tested_coefficients
 from streamlin.reporting.effects import effect_rows
 from streamlin.reporting.evaluation import metric_rows
 from streamlin.reporting.profiles import Profile, profile_of
@@ -53,10 +55,25 @@ def model_part(fitted: Fitted, top: int | None = DRAWN_TERMS) -> str:
                 profiles.append(profile)
                 charts.append(_chart(fitted, contribution, profile, everything[0].importance, anchor))
     panels = [page.panel(_ranking(fitted, shown, len(everything), anchors), is_wide=True), *charts]
-    if len(undrawn := _positions_outside(fitted, anchors)):
+    if tested := tested_part(fitted, top):
+        panels.append(page.panel(f"<h2>Coefficients and tests</h2>{tested}", is_wide=True))
+    elif len(undrawn := _positions_outside(fitted, anchors)):
         title = "Largest other coefficients" if charts else "Largest coefficients"
         panels.append(page.panel(_coefficients(fitted, undrawn, title), is_wide=True))
     return page.part(panels, "The model", _how_to_read(fitted, profiles))
+
+
+def tested_part(fitted: Fitted, top: int | None) -> str:
+    """Return the table of `show` with errors, tests and intervals, or nothing if the model has none."""
+    if not (tests := inference_of(fitted)):
+        return ""
+    introduction, tables, notes = tested_coefficients(fitted, tests, top)
+    parts = [_remark(introduction), *(_remark(caption) + page.text_table(rows) for caption, rows in tables)]
+    return "".join([*parts, _remark(" ".join(notes))])
+
+
+def _remark(text: str) -> str:
+    return f"<p>{page.escaped(text)}</p>" if text else ""
 
 
 def _positions_outside(fitted: Fitted, names: Collection[str]) -> np.ndarray:
@@ -88,6 +105,8 @@ def _how_to_read(fitted: Fitted, profiles: Sequence[Profile]) -> str:
         sentences.append("Grey bars and dots show where those rows lie.")
         if any(profile.errors is not None for profile in profiles):
             sentences.append("Bands and whiskers are pointwise 95% intervals, given the terms and their penalties.")
+            if fitted.design.group is not None and fitted.report.std_errors != "clustered":
+                sentences.append("They take the rows to be independent, whatever their group.")
         else:
             sentences.append("This fit gives no intervals.")
     return " ".join(sentences)

@@ -11,6 +11,7 @@ from streamlin.options import flag
 from streamlin.read_options import CELL_OPTIONS
 from streamlin.reporting.coefficients import coefficient_sections, leading_lines, undrawn_lines
 from streamlin.reporting.evaluation import metrics_table, short_label
+from streamlin.reporting.inference import deviance_sentences, why_no_errors
 from streamlin.reporting.ranking import is_read_by_term, ranking_lines
 from streamlin.reporting.terms_option import terms_option_lines, text_of
 from streamlin.reporting.typesetting import (
@@ -28,11 +29,14 @@ from streamlin.terms.building import has_auto
 from streamlin.wording import counted
 
 _LEADING = 5
+_SHOWN = 30
 _LEADING_TERMS = 10
 _LISTED_CLASSES = 8
 
 
 def fit_text(fitted: Fitted) -> str:
+    if fitted.options.std_errors is not None or fitted.options.is_intercept_only:
+        return joined([*_summary_sections(fitted), *coefficient_sections(fitted, _SHOWN)])
     leading = ranking_lines(fitted, _LEADING_TERMS) if is_read_by_term(fitted) else leading_lines(fitted, _LEADING)
     return joined(
         [*_summary_sections(fitted), leading, undrawn_lines(fitted, _LEADING) if is_read_by_term(fitted) else []]
@@ -44,7 +48,7 @@ def check_top(top: int | None) -> None:
         raise UsageError(f"top must be a whole number from 1, or None for every feature, not {top!r}.")
 
 
-def show_text(fitted: Fitted, top: int | None = 30) -> str:
+def show_text(fitted: Fitted, top: int | None = _SHOWN) -> str:
     """Describe the model. Of more than `top` terms or features, only the most important are listed."""
     check_top(top)
     first, *rest = _summary_sections(fitted)
@@ -60,7 +64,7 @@ def _term_and_coefficient_sections(fitted: Fitted, top: int | None) -> list[list
     if top is None or features <= top or fitted.std_error is not None:
         return [ranking_lines(fitted, top), *coefficient_sections(fitted, top)]
     advice = f"show --all lists the {features:,} coefficients, and show --report FILE.html draws the terms."
-    return [ranking_lines(fitted, top), undrawn_lines(fitted, top), paragraph(advice)]
+    return [ranking_lines(fitted, top), undrawn_lines(fitted, top), paragraphs([advice, why_no_errors(fitted)])]
 
 
 def fit_sentences(fitted: Fitted) -> list[str]:
@@ -70,6 +74,7 @@ def fit_sentences(fitted: Fitted) -> list[str]:
         _extent(fitted),
         *_convergence(report, fitted.options.method),
         *_settings(fitted),
+        *deviance_sentences(fitted),
     ]
     if remembered := fitted.design.reading.spelt(CELL_OPTIONS):
         sentences.append(f"Reads text with {remembered}")
@@ -143,7 +148,9 @@ def _convergence(report: Report, method: Method) -> list[str]:
 def _settings(fitted: Fitted) -> list[str]:
     report = fitted.report
     sentences = []
-    if fitted.options.penalty.is_per_term:
+    if fitted.options.std_errors and fitted.options.alpha is None and fitted.options.method.penalised_by_default:
+        sentences.append("Penalty: none, since --std-errors asks for inference.")
+    elif fitted.options.penalty.is_per_term:
         freedom = sum(fit.df for fit in fitted.term_fits)
         left = f"; {freedom:,.1f} effective degrees of freedom" if fitted.term_fits else ""
         sentences.append(f"Penalty: per term, by marginal likelihood{left}.")

@@ -50,6 +50,9 @@ class Runner(ABC):
     def keep_blocks(self, allowance: int) -> None:  # noqa: B027
         """Scans will repeat, so up to `allowance` bytes of encoded rows are worth keeping."""
 
+    def shed_blocks(self, room: int) -> None:  # noqa: B027
+        """The last scan needs the memory, so the kept rows must go unless they fit into `room` bytes."""
+
     def scan(
         self, source: Source, scan: Scan, activity: str, listener: Listener, checkpoint: Checkpoint | None = None
     ) -> Scanned:

@@ -21,6 +21,9 @@ class ThreadRunner(Runner):
     def keep_blocks(self, allowance: int) -> None:
         self._cache.allowance = allowance
 
+    def shed_blocks(self, room: int) -> None:
+        self._cache.shed(room)
+
     def close(self) -> None:
         self._cache.clear()
 

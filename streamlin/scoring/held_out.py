@@ -39,6 +39,8 @@ def check_own_data(fitted: Fitted, name: str, results: Mapping[str, Any], tally:
                 f"{message} A random holdout goes by the rows' places, so --held-out needs the same rows in the "
                 "same files and order. For new data, leave it out."
             )
+        if isinstance(fitted.design.holdout, float):
+            return [f"{message} These are the groups of {fitted.design.group!r} that its holdout would keep back."]
         return [f"{message} These are the rows that its holdout would keep back."]
     trained = fitted.report.rows + fitted.report.skipped_rows
     if tally.other_side + tally.bad_rows != trained and tally.other_side != fitted.report.rows:

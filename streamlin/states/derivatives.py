@@ -214,39 +214,3 @@ class Saturation:
         return replace(
             self, squares=self.squares + other.squares, log_odds_change=max(self.log_odds_change, other.log_odds_change)
         )
-
-
-@dataclass(eq=False)
-class ScoreProducts:
-    """Σ ssᵀ over the rows, where s is the gradient of a row's weighted loss: the middle of the sandwich estimator."""
-
-    at: Coefficients
-    half_grams: np.ndarray
-
-    def __post_init__(self) -> None:
-        width, outputs = self.at.theta.shape
-        check_shape(self.half_grams, losses.count_pairs(outputs), width, width)
-
-    @classmethod
-    def empty(cls, at: Coefficients) -> ScoreProducts:
-        width, outputs = at.theta.shape
-        return cls(at, np.zeros((losses.count_pairs(outputs), width, width)))
-
-    def update(self, block: Block) -> None:
-        if not (len(block) and self.at.covers(block)):
-            return
-        block = block.within(self.at.layout)
-        residuals = losses.residuals(self.at.softmax(block)[0], block.target) * block.weights
-        for half_gram, products in zip(self.half_grams, losses.pair_products(residuals), strict=True):
-            # The weights are minus the products. The kernel takes no negative ones, so those are subtracted apart.
-            block.add_gram(self.at.centre, np.maximum(-products, 0), half_gram)
-            if (products > 0).any():
-                negative = np.zeros_like(half_gram)
-                block.add_gram(self.at.centre, np.maximum(products, 0), negative)
-                half_gram -= negative
-
-    def continues(self, start: ScoreProducts) -> bool:
-        return self.at.agrees_with(start.at)
-
-    def merge(self, other: ScoreProducts) -> ScoreProducts:
-        return replace(self, half_grams=self.half_grams + other.half_grams)

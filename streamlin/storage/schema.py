@@ -39,6 +39,7 @@ RECORDS = {
         "terms target labels_are numeric_target weight nulls hash_bits holdout seed reading "
         "where offset group separate_buckets column_order",
     ),
+    "deviance": ("model.fitted:Deviance", "residual null parameters weight"),
     "distribution": ("metrics.distribution:Distribution", "points runs"),
     "fading": ("states.fading:Fading", "inner half_life rows"),
     "folds": ("states.base:Folds", "parts"),
@@ -55,9 +56,10 @@ RECORDS = {
         "model.fitted:Fitted",
         "design layout options centre theta spread class_shares report std_error degrees_of_freedom fisher "
         "fisher_shares moments target_mean "
-        "means term_fits band bucket_values",
+        "means term_fits band bucket_values covariance deviance",
     ),
     "moments": ("states.moments:Moments", "layout centre present half class_sums side_limit target"),
+    "offset histogram": ("states.offsets:OffsetHistogram", "positive centre powers positives"),
     "online": (
         "learners.online.state:Online",
         "options layout held scaling chain met expected_rows first_pass curve unfaded repeated",
@@ -66,7 +68,7 @@ RECORDS = {
         "options:FitOptions",
         "model solver target features exclude categorical hash hash_bits terms alpha l1_ratio shrinkage standardize "
         "where offset group "
-        "half_life "
+        "half_life std_errors "
         "intercept weight class_weight nulls passes tol seed learning_rate shuffle average holdout",
     ),
     "progress": ("runners.scan:Progress", "leaves trees partial"),
@@ -80,7 +82,7 @@ RECORDS = {
         "model.fitted:Report",
         "solver rows skipped_rows held_out_rows filtered_rows "
         "passes converged alpha l1_ratio shrinkage objective distance "
-        "progressive_loss curve path holdout no_inference std_errors notes warnings seconds resumed "
+        "progressive_loss curve path holdout no_inference std_errors groups notes warnings seconds resumed "
         "offset_sum offset_weight",
     ),
     "residuals": (
@@ -99,7 +101,7 @@ RECORDS = {
     ),
     "scanned": ("runners.scan:Scanned", "state tally"),
     "scatter": ("metrics.curves:Scatter", "scorer points"),
-    "score_products": ("states.derivatives:ScoreProducts", "at halves=half_grams"),
+    "score_products": ("states.sandwich:ScoreProducts", "at halves=half_grams"),
     "scorer": ("model.scorer:Scorer", "centre theta classes has_probabilities cutoff target_mean"),
     "search": (
         "solvers.search:Search",

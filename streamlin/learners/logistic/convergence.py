@@ -9,6 +9,7 @@ from streamlin.design.layout import Layout
 from streamlin.encoding.tally import undefined_warnings
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
+from streamlin.learners.logistic.separation import separation_warning
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.solvers.optimisers import OPTIMISERS, Optimiser
@@ -19,9 +20,6 @@ from streamlin.wording import counted
 
 _CLOSE_ENOUGH = 0.01
 _SHARE_OF_SAMPLING_ERROR = 0.002
-# A summed loss below log 2 times the least weight leaves no row on the wrong side.
-_SEPARATING_LOSS = np.log(2)
-_NAMED_SHARE = 0.1
 # Among extreme rows, an estimate of the distance may be several times too small.
 _DOUBT = 10
 # Scores about a mean that lies this many log-odds from the ordinary rows would lose their digits.
@@ -50,7 +48,7 @@ def fitted_model(
     if search.status == "separated" and likelihood.has_far_nulls:
         search = replace(search, status="stalled", distance=np.inf)
     # Without a unique optimum there is no distance from it.
-    failure = _separation(search, likelihood) or _masked_collinearity(likelihood)
+    failure = separation_warning(search, likelihood) or _masked_collinearity(likelihood)
     distance = None if failure or search.distance == np.inf else search.distance / likelihood.error_unit
     if not failure and not _has_converged(search, likelihood, OPTIMISERS[progress.solver], options.tol):
         failure = f"Not converged after {counted(passes, 'pass')}. {_what_is_missing(search, likelihood)}"
@@ -127,27 +125,3 @@ def _remedy(search: Search, error_unit: float) -> str:
         return "Raise --passes."
     length = search.decrement / error_unit
     return f"The last step was {length:,.3g} standard errors long, and is unconfirmed. Raise --passes."
-
-
-def _separation(search: Search, likelihood: Likelihood) -> str | None:
-    """Return the warning, if the likelihood has no maximum."""
-    if likelihood.penalised:
-        return None
-    layout = likelihood.layout
-    parametrization = likelihood.parametrization
-    # A level that lacks a class settles it, however far the search got.
-    lacking = (likelihood.summary.class_sums == 0).any(axis=1) & (parametrization.spread > 0)
-    lacking[: layout.buckets_start] = lacking[layout.sparse_start : layout.keys_start] = False
-    culprits = np.flatnonzero(lacking)
-    if not len(culprits):
-        lightest = likelihood.summary.lightest
-        flawless = search.value < _SEPARATING_LOSS * (1 if lightest is None else lightest * likelihood.scale)
-        if search.status != "separated" and not flawless:
-            return None
-        growing = search.trial if flawless or search.direction is None else search.direction
-        effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * likelihood.usual_scales
-        culprits = np.flatnonzero(effects > _NAMED_SHARE * effects.max())
-    return (
-        f"Not converged, because of separation: {parametrization.named(culprits)} can rule out a class for some rows "
-        "with certainty, so coefficients grow without bound. Use a penalty, such as the default --alpha."
-    )

@@ -12,6 +12,7 @@ from streamlin.errors import DataError, UsageError
 from streamlin.learners.alpha_path import LOGISTIC_CANDIDATES, Path, alphas_below, best_of
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.logistic.convergence import close_enough, fitted_model
+from streamlin.learners.logistic.deviance import with_deviance
 from streamlin.learners.logistic.extremes import centred_on_ordinary_rows, thinned
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress, Minimiser
@@ -23,6 +24,7 @@ from streamlin.learners.logistic.std_errors import with_std_errors
 from streamlin.learners.logistic.uncertainty import with_term_fits
 from streamlin.learners.logistic.wide import WideMinimiser, is_too_extreme
 from streamlin.learners.parametrization import constant_within_classes
+from streamlin.learners.sandwich import find_groups
 from streamlin.model.fitted import Fitted
 from streamlin.penalty import Penalty, PenaltyChoice
 from streamlin.runners.block_cache import least_encoded_bytes
@@ -43,6 +45,7 @@ def fit(job: Job) -> Fitted:
         raise UsageError(f"--alpha auto needs more than {_REFIT_PASSES} passes: some to choose, some to refit.")
     job = job.repeatable()
     preview = preview_of(job)
+    groups = find_groups(job, preview.layout) if penalty.is_zero and preview.uses_hessian else None
     if penalty.by_validation:
         alpha, path, earlier_passes, start = job.checkpoint.once("path", partial(_choose_alpha, job, preview))
         penalty = penalty.fixed_at(alpha)
@@ -57,8 +60,10 @@ def fit(job: Job) -> Fitted:
     progress, minimiser = _minimise("fit", JobObjective(job, earlier_passes), preview, [penalty], starts)
     likelihood = minimiser.likelihood
     fitted = fitted_model(progress, likelihood, job.design, options, earlier_passes)
-    fitted = with_std_errors(fitted, progress, likelihood, job)
+    del preview  # Its pilot makes room for the sums of the groups.
     fitted = with_term_fits(fitted, minimiser, progress.searches[0])
+    fitted = with_std_errors(fitted, progress, likelihood, job, groups)
+    fitted = with_deviance(fitted, minimiser, progress.searches[0], job)
     used = None if penalty.is_per_term else penalty.at(progress.summary.weight).alpha
     return replace(fitted, report=replace(fitted.report, alpha=used, path=path))
 

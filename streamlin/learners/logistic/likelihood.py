@@ -49,11 +49,10 @@ class Likelihood:
         self.penalised = penalised
         self.scale = summary.rows / summary.weight
         self.extremes = Extremes.of(summary, sample)
-        # Class weights are no counts of rows, so only the sandwich gives their errors.
-        self.error_kind = "robust" if options.class_weight else "model"
         self.shares = summary.class_sums[0] / summary.weight
         self.basis = _class_basis(len(self.shares), penalised, sparse)
         self._sparse = sparse
+        self._has_sampling_weights = options.error_kind != "model"
         self._with_offsets = None if sample is None or sample.offset is None else sample
         self._gram = None if summary.moments is None else summary.moments.gram()
         self._with_collinear = self.parametrization = Parametrization.of(summary, options, penalised, per_term)
@@ -90,7 +89,7 @@ class Likelihood:
     @property
     def error_unit(self) -> float:
         """One of the model's standard errors, as the optimisers measure it. The sandwich ignores the weights' units."""
-        return float(np.sqrt(1 / self.extremes.heaviness if self.error_kind == "robust" else self.scale))
+        return float(np.sqrt(1 / self.extremes.heaviness if self._has_sampling_weights else self.scale))
 
     def scaled_tolerance(self, tolerance: float) -> float:
         """Convert from the model's errors or, if smaller, from those that it would have if the median row weighed 1.
@@ -152,10 +151,7 @@ class Likelihood:
 
     def matrix(self, half_grams: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """Assemble the matrix over the free coefficients, from half a Gram matrix for each pair of classes."""
-        grams = np.array([self.parametrization.gram(half + half.T) for half in half_grams])
-        mixed = pair_contrasts(len(self.basis)) @ self.basis
-        blocks = np.tensordot(scale * mixed[:, :, None] * mixed[:, None, :], grams, (0, 0))
-        return blocks.transpose(0, 2, 1, 3).reshape(2 * (len(blocks) * len(self.parametrization.free),))
+        return self.parametrization.over_scores(half_grams, pair_contrasts(len(self.basis)) @ self.basis, scale)
 
     @cached_property
     def null_shares(self) -> np.ndarray:
@@ -212,12 +208,17 @@ class Likelihood:
             variances, means = variances + means**2, np.zeros_like(means)
         return DiagonalPreconditioner(curvature, self.summary.rows * variances, means, ridge)
 
-    def std_error(self, root: np.ndarray) -> np.ndarray:
-        """Return the errors, from the covariance rootᵀ root. Each output is a class's log-odds against the last."""
-        errors = np.full((self.layout.width, len(self.basis)), np.nan)
-        for output, columns in enumerate(np.split(root, self.basis.shape[1], axis=1)):
-            errors[:, output] = self.parametrization.std_error(columns, self.summary.centre)
-        return errors
+    def null_variances(self) -> np.ndarray | None:
+        """Return the diagonal of the inverse Hessian at the null model, if the Gram matrix is known."""
+        if self._gram is None:
+            return None
+        root = factor(self._free_gram, np.inf).root
+        return np.kron(np.linalg.inv(self._null_curvature()).diagonal(), np.einsum("ij,ij->j", root, root))
+
+    @property
+    def typical_offset(self) -> float:
+        rows = self._with_offsets
+        return 0.0 if rows is None or rows.offset is None else float(np.median(rows.offset))
 
     @cached_property
     def _free_gram(self) -> np.ndarray:

@@ -1,60 +1,65 @@
 """The standard errors of an unpenalised logistic fit: from the model's own Hessian, or from the sandwich."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from streamlin.errors import DataError
+from streamlin.learners.covariance import with_covariance
 from streamlin.learners.job import Job
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
+from streamlin.learners.logistic.separation import limit_of
+from streamlin.learners.sandwich import Optimum, sandwich
 from streamlin.model.fitted import Fitted
+from streamlin.model.inference import penalty_biases
 from streamlin.solvers.cholesky import factor
 from streamlin.solvers.optimisers import OPTIMISERS
-from streamlin.states.derivatives import ScoreProducts
+
+# How far the gradient of a column with far values may exceed the size that its curvature suggests.
+_HEADROOM = 4096.0
+_CLASS_WEIGHTS_AS_COUNTS = (
+    "--std-errors model counts the weights of --class-weight as rows, so its errors are too small. Leave it out."
+)
 
 
-def with_std_errors(fitted: Fitted, progress: FitProgress, likelihood: Likelihood, job: Job) -> Fitted:
+def with_std_errors(
+    fitted: Fitted, progress: FitProgress, likelihood: Likelihood, job: Job, groups: np.ndarray | None
+) -> Fitted:
     """Return the model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
     (search,) = progress.searches
-    report = fitted.report
-    if search.hessian is None or not report.converged:
-        return _without(fitted, _why_no_inference(likelihood.penalised, progress.solver))
     # Each kind of error is given by rows R, for which RᵀR is the covariance of the free coefficients.
-    root = factor(search.hessian / likelihood.scale, np.inf).root
-    if likelihood.error_kind == "robust":
-        if job.options.passes is not None and report.passes >= job.options.passes:
-            return _without(fitted, "Under --class-weight they take one more pass; raise --passes.")
-        report = replace(report, passes=report.passes + 1)
-        root = _sandwich_root(root, _score_products(progress, likelihood, job, report.passes))
-    report = replace(report, std_errors=likelihood.error_kind)
-    return replace(fitted, report=report, std_error=likelihood.std_error(root))
+    if search.hessian is not None and fitted.report.converged:
+        hessian, unbounded = search.hessian / likelihood.scale, None
+        root: np.ndarray | None = factor(hessian, np.inf).root
+    elif limit := limit_of(search, likelihood):
+        hessian, root, unbounded = limit
+    else:
+        return fitted.without_errors(_why_no_inference(likelihood.penalised, progress.solver, job))
+    assert root is not None
+    if job.options.error_kind != "model":
+        at, free = likelihood.coefficients(search.answer()), likelihood.parametrization.free
+        is_unbounded = unbounded is not None and unbounded[free, : likelihood.basis.shape[1]].T.ravel()
+        optimum = Optimum(at, likelihood.parametrization, root, _gradient_bounds(likelihood, hessian), is_unbounded)
+        fitted, root = sandwich(fitted, optimum, job, groups)
+    elif job.options.class_weight:
+        warnings = (*fitted.report.warnings, _CLASS_WEIGHTS_AS_COUNTS)
+        fitted = replace(fitted, report=replace(fitted.report, warnings=warnings))
+    return fitted if root is None else with_covariance(fitted, likelihood.parametrization, root, unbounded)
 
 
-def _without(fitted: Fitted, reason: str) -> Fitted:
-    return replace(fitted, report=replace(fitted.report, no_inference=reason))
-
-
-def _why_no_inference(penalised: bool, solver: str) -> str:
+def _why_no_inference(penalised: bool, solver: str, job: Job) -> str:
     if penalised:
-        return "A penalty biases the coefficients; fit with --alpha 0."
+        return penalty_biases(job.options)
     if OPTIMISERS[solver].uses_hessian:
         return "The fit did not converge."
     return "They need the Hessian; fit with --solver newton."
 
 
-def _score_products(progress: FitProgress, likelihood: Likelihood, job: Job, number: int) -> np.ndarray:
-    """Return Σ ssᵀ over independent units, which are the rows, for the gradient s of a unit's loss at the optimum."""
-    start = partial(ScoreProducts.empty, likelihood.coefficients(progress.searches[0].answer()))
-    encoder = replace(job.encoder, layout=likelihood.layout)
-    scanned = job.checkpoint.once("score products", lambda: job.scan(f"Pass {number}", start, encoder))
-    if scanned.tally != progress.tally:
-        raise DataError("The data changed between passes. Fit a copy that stays as it is.")
-    return likelihood.matrix(scanned.state.half_grams)
-
-
-def _sandwich_root(root: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """Return a root of H⁻¹ products H⁻¹, from one of H⁻¹. Whitened by that, the products are well conditioned."""
-    variances, axes = np.linalg.eigh(root @ products @ root.T)
-    return (axes * np.sqrt(np.maximum(variances, 0))).T @ root
+def _gradient_bounds(likelihood: Likelihood, hessian: np.ndarray) -> np.ndarray:
+    """No residual exceeds 1. A far value would make that bound uselessly wide, if the model is certain of its row."""
+    summary, free = likelihood.summary, likelihood.parametrization.free
+    curvatures = np.full(summary.layout.width, np.inf)
+    curvatures[free] = hessian.diagonal().reshape(-1, len(free)).sum(axis=0)
+    sizes = np.sqrt(summary.squares)
+    nearer = np.minimum(sizes, _HEADROOM * np.sqrt(curvatures))
+    return np.sqrt(summary.weight) * np.where(likelihood.extremes.far, nearer, sizes)

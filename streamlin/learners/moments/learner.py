@@ -13,7 +13,9 @@ from streamlin.errors import DataError
 from streamlin.learners.alpha_path import FOLDS
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.moments.solution import Solution
+from streamlin.learners.moments.std_errors import needs_sandwich, with_sandwich
 from streamlin.learners.planning import plan_fit
+from streamlin.learners.sandwich import find_groups
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.states.base import Folds, started
@@ -31,6 +33,10 @@ def moments_start(job: Job) -> Callable[[], Moments]:
 
 def fit(job: Job) -> Fitted:
     validating = job.options.penalty.by_validation
+    groups = None
+    if wants_sandwich := needs_sandwich(job):
+        job = job.repeatable()
+        groups = find_groups(job, job.encoder.layout)
     start: Callable[[], Any] = (
         partial(started, Folds, [moments_start(job)] * FOLDS) if validating else moments_start(job)
     )
@@ -47,7 +53,8 @@ def fit(job: Job) -> Fitted:
         moments = aged(before, tally.used, job.options.half_life).merge(moments)
         check_trainable(job.source.name, job.design, tally, moments.layout.classes)
         tally = job.earlier.tally.merge(tally)
-    return solve(moments, tally, job.design, job.options, job.source.name, folds)
+    fitted = solve(moments, tally, job.design, job.options, job.source.name, folds)
+    return with_sandwich(fitted, job, groups) if wants_sandwich else fitted
 
 
 def solve(

@@ -13,13 +13,17 @@ from streamlin.learners.moments.per_term import regress_per_term
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Parametrization
 from streamlin.learners.term_fits import band_of, term_fits_under_one_alpha
+from streamlin.model.inference import penalty_biases
 from streamlin.options import FitOptions
 from streamlin.penalty import Penalty
 from streamlin.solvers import lasso
 from streamlin.solvers.cholesky import Factor, factor
 from streamlin.states.moments import Moments
 
-_PENALTY_BIASES = "A penalty biases the coefficients; fit with --alpha 0."
+NEEDS_ROWS = (
+    "Robust and clustered ones take a second pass over all the rows, which a merge, a Trainer, --init, --half-life and "
+    "--passes 1 do not allow. Fit all the rows at once, or give --std-errors model."
+)
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,7 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     warnings = equations.parametrization.warnings(minimum.factored)
     if moments.target is None:
         warnings += equations.parametrization.leak_warnings(moments.squares, moments.class_sums)
-    errors, why_none = _std_errors(moments, equations, minimum, penalty)
+    errors, why_none = _std_errors(moments, equations, minimum, penalty, options)
     return Solution(
         theta=equations.theta(minimum.coefficients),
         spread=equations.parametrization.spread,
@@ -130,7 +134,7 @@ def _solve_per_term(moments: Moments, options: FitOptions) -> Solution:
     parametrization = fit.parametrization
     warnings = parametrization.warnings()
     model_fields: dict[str, Any] = {"term_fits": fit.term_fits}
-    target_centre = 0.0
+    target_centre, why_none = 0.0, penalty_biases(options)
     if moments.target is None:
         warnings += parametrization.leak_warnings(moments.squares, moments.class_sums)
     else:
@@ -140,7 +144,7 @@ def _solve_per_term(moments: Moments, options: FitOptions) -> Solution:
         theta=_theta(parametrization, fit.coefficients, target_centre),
         spread=parametrization.spread,
         model_fields=model_fields,
-        report_fields={"objective": fit.objective, "warnings": tuple(warnings), "no_inference": _PENALTY_BIASES},
+        report_fields={"objective": fit.objective, "warnings": tuple(warnings), "no_inference": why_none},
     )
 
 
@@ -169,17 +173,19 @@ def _by_term(moments: Moments, equations: NormalEquations, minimum: Minimum, pen
 
 
 def _std_errors(
-    moments: Moments, equations: NormalEquations, minimum: Minimum, penalty: Penalty
+    moments: Moments, equations: NormalEquations, minimum: Minimum, penalty: Penalty, options: FitOptions
 ) -> tuple[dict[str, Any], str | None]:
     """Return the model's fields for its standard errors, or the reason why it has none."""
     if moments.target is None:
         reason = "Class indicators do not have the constant variance that they assume; use --model logistic --alpha 0."
         return {}, reason
     if penalty.alpha or minimum.factored is None:
-        return {}, _PENALTY_BIASES
+        return {}, penalty_biases(options)
     freedom = moments.weight - np.count_nonzero(~minimum.factored.dependent)
     if freedom <= 0:
         return {}, "There are no more rows than coefficients."
+    if options.error_kind != "model":
+        return {}, NEEDS_ROWS
     deviation = np.sqrt(equations.squared_error(minimum.coefficients) / freedom)
     errors = deviation * equations.parametrization.std_error(minimum.factored.root, moments.centre)
     return {"std_error": errors[:, None], "degrees_of_freedom": float(freedom)}, None

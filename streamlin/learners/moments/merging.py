@@ -146,4 +146,4 @@ def _options(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, 
         chosen[option.name] = values.pop()
     if chosen["alpha"] == "auto":
         raise UsageError("--alpha auto needs the folds, which a model does not keep. Give --alpha a number.")
-    return replace(first, **chosen)
+    return replace(first, **chosen, std_errors=None if chosen["alpha"] else first.std_errors)

@@ -1,0 +1,34 @@
+"""Robust and clustered standard errors of a linear regression, which the moments alone cannot give."""
+
+import numpy as np
+
+from streamlin.learners.covariance import with_covariance
+from streamlin.learners.job import Job
+from streamlin.learners.moments.least_squares import NEEDS_ROWS, NormalEquations
+from streamlin.learners.sandwich import Optimum, sandwich
+from streamlin.model.fitted import Fitted
+from streamlin.penalty import Penalty
+from streamlin.states.derivatives import Coefficients
+
+
+def needs_sandwich(job: Job) -> bool:
+    """Whether the model should have one, and another pass can see the rows as the moments hold them."""
+    options = job.options
+    can_reread = options.half_life is None and job.earlier is None and options.passes is None
+    return job.design.numeric_target and options.penalty.is_zero and options.error_kind != "model" and can_reread
+
+
+def with_sandwich(fitted: Fitted, job: Job, groups: np.ndarray | None) -> Fitted:
+    """Read the rows again, if that is all that the model's errors lack."""
+    moments = fitted.moments
+    if moments is None or moments.target is None or fitted.report.no_inference != NEEDS_ROWS:
+        return fitted
+    equations = NormalEquations.of(moments, fitted.options, penalised=False)
+    minimum = equations.solve(Penalty(0.0))
+    assert minimum.factored is not None
+    # The bound is Cauchy and Schwarz's. Where the fit is all but perfect, rounding may outweigh its residuals.
+    rounding = 1e-9 * equations.squares + moments.weight * (1e-14 * moments.target.centre) ** 2
+    bounds = np.sqrt(equations.squared_error(minimum.coefficients) + rounding) * np.sqrt(moments.squares)
+    at = Coefficients(fitted.layout, fitted.centre, fitted.theta)
+    fitted, root = sandwich(fitted, Optimum(at, equations.parametrization, minimum.factored.root, bounds), job, groups)
+    return fitted if root is None else with_covariance(fitted, equations.parametrization, root)

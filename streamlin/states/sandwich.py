@@ -1,0 +1,169 @@
+"""The middle of the sandwich estimator: Σ ssᵀ over independent units, where s is the gradient of a unit's loss."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamlin import losses
+from streamlin.blocks.block import Block
+from streamlin.kernels import tiles
+from streamlin.kernels.groups import add_group_sums, number_keys
+from streamlin.states.derivatives import Coefficients
+from streamlin.storage import check_shape
+
+# A bound on a group's sum becomes this whole number, a quarter of the largest.
+_BOUND_AS_INTEGER = 2.0**61
+_CELLS_AT_ONCE = 1 << 18
+
+
+def _slopes(at: Coefficients, block: Block) -> np.ndarray:
+    """Return the derivatives of each row's weighted loss: by the score of each class, or by a numeric prediction."""
+    if at.layout.classes:
+        return losses.residuals(at.softmax(block)[0], block.target) * block.weights
+    return (block.scores(at.centre, at.theta) - block.target) * block.weights
+
+
+@dataclass(eq=False)
+class ScoreProducts:
+    """Each row is a unit. The matrix is kept as `states.derivatives` keeps a Hessian."""
+
+    at: Coefficients
+    half_grams: np.ndarray
+
+    def __post_init__(self) -> None:
+        width, outputs = self.at.theta.shape
+        check_shape(self.half_grams, losses.count_pairs(outputs), width, width)
+
+    @classmethod
+    def empty(cls, at: Coefficients) -> ScoreProducts:
+        width, outputs = at.theta.shape
+        return cls(at, np.zeros((losses.count_pairs(outputs), width, width)))
+
+    def update(self, block: Block) -> None:
+        if not (len(block) and self.at.covers(block)):
+            return
+        block = block.within(self.at.layout)
+        slopes = _slopes(self.at, block)
+        if len(slopes) == 1:
+            block.add_gram(self.at.centre, slopes[0] ** 2, self.half_grams[0])
+            return
+        for half_gram, products in zip(self.half_grams, losses.pair_products(slopes), strict=True):
+            # The weights are minus the products. The kernel takes no negative ones, so those are subtracted apart.
+            block.add_gram(self.at.centre, np.maximum(-products, 0), half_gram)
+            if (products > 0).any():
+                negative = np.zeros_like(half_gram)
+                block.add_gram(self.at.centre, np.maximum(products, 0), negative)
+                half_gram -= negative
+
+    def continues(self, start: ScoreProducts) -> bool:
+        return self.at.agrees_with(start.at)
+
+    def merge(self, other: ScoreProducts) -> ScoreProducts:
+        return replace(self, half_grams=self.half_grams + other.half_grams)
+
+
+class GroupNumbers:
+    """Numbers distinct keys from 0, in the order in which they come, up to a capacity."""
+
+    def __init__(self, capacity: int) -> None:
+        self._known = np.empty(capacity, np.int64)
+        self._slots = np.full(2 << capacity.bit_length(), -1, np.int32)
+        self._count = 0
+
+    @property
+    def keys(self) -> np.ndarray:
+        return self._known[: self._count]
+
+    def of(self, keys: np.ndarray) -> np.ndarray:
+        """Return the numbers, with −1 for a key past the capacity. Once that is reached, threads can share this."""
+        numbers = np.empty(len(keys), np.int32)
+        self._count = number_keys(np.ascontiguousarray(keys), self._slots, self._known, self._count, numbers)
+        return numbers
+
+    def with_keys(self, keys: np.ndarray) -> GroupNumbers:
+        """Return this or a larger copy, which knows these keys too."""
+        numbers = self
+        while (numbers.of(keys) < 0).any():
+            known = numbers.keys
+            numbers = GroupNumbers(2 * max(len(known), len(keys)))
+            numbers.of(known)
+        return numbers
+
+
+class GroupScores:
+    """Each group is a unit, so this holds the sum of the gradients of each group's rows.
+
+    A table of groups by coefficients is too large to copy for every task. So all the tasks of one process fill the
+    same state, which `shared` hands out. Its sums are in fixed point, and so the same in any order of the rows.
+    It covers no known first part of the rows, and therefore goes into no checkpoint.
+    """
+
+    def __init__(self, at: Coefficients, keys: np.ndarray, bounds: np.ndarray) -> None:
+        """`keys` are those of all the groups. No group's sum for a coordinate may exceed its bound."""
+        self._at = at
+        self._numbers = GroupNumbers(len(keys))
+        self._numbers.of(keys)
+        self._scales = _BOUND_AS_INTEGER / np.where(bounds > 1e-280, bounds, 1)
+        self._sums: np.ndarray | None = None  # until there are rows, so that a task's description is small
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def bytes_a_group(coefficients: int) -> int:
+        """Its sums and its count of rows, and its key in the lists and the hash table."""
+        return 8 * (coefficients + 1) + 32
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def shared(self) -> GroupScores:
+        """This stands for the function that makes an empty state. On a cluster each task unpickles its own."""
+        return self
+
+    def update(self, block: Block) -> None:
+        """A block with an unknown group or level is left out, as `sizes` then shows."""
+        assert block.group is not None
+        at, groups = self._at, self._numbers.of(block.group)
+        if not (len(block) and at.covers(block)) or (groups < 0).any():
+            return
+        block = block.within(at.layout)
+        slopes = _slopes(at, block)
+        # The free scores are the second of two classes, and all but the last of more.
+        slopes = np.ascontiguousarray(slopes[-1:] if len(slopes) <= 2 else slopes[:-1])
+        rows = block.addresses, at.centre, *block.tail.arrays, slopes, self._scales, groups
+        with self._lock:
+            if self._sums is None:
+                self._sums = np.zeros((len(self._numbers.keys), len(slopes) * at.layout.width + 1), np.int64)
+            add_group_sums(*rows, tiles.new_tile(len(block.columns)), self._sums)
+
+    def merge(self, other: GroupScores) -> GroupScores:
+        if other is self or other._sums is None:
+            return self
+        if self._sums is None:
+            return other
+        merged = GroupScores.__new__(GroupScores)
+        merged.__setstate__(self.__getstate__() | {"_sums": self._sums + other._sums})
+        return merged
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of rows in each group."""
+        return np.zeros(0, np.int64) if self._sums is None else self._sums[:, -1]
+
+    def products(self) -> np.ndarray:
+        """Return Σ ssᵀ, with all the coordinates of one free score and then those of the next."""
+        assert self._sums is not None
+        sums = self._sums[:, :-1]
+        side = sums.shape[1]
+        total, step = np.zeros((side, side)), max(_CELLS_AT_ONCE // side, 256)
+        scales = np.resize(self._scales, side)
+        for first in range(0, len(sums), step):
+            some = sums[first : first + step] / scales
+            total += some.T @ some
+        return total
