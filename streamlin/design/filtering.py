@@ -4,8 +4,11 @@ Its splits still yield all their rows, for the encoder to filter. So a row keeps
 and a seeded holdout chooses it.
 """
 
+import operator
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +19,10 @@ from streamlin.design.pruning import may_match
 from streamlin.design.truth import rule_holds
 from streamlin.errors import DataError
 from streamlin.rules import Rule
-from streamlin.sources import Kind, Source, Split
+from streamlin.sources import ColumnError, Kind, Source, Split
+from streamlin.sources.base import RowFilter
 from streamlin.sources.columns import make_batch
-from streamlin.sources.wrapper import WrappedSource
+from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 from streamlin.wording import counted
 
 _BATCH_ROWS, _BATCH_CELLS = 16_384, 1 << 20
@@ -31,6 +35,26 @@ class NoRowMatches(DataError):
     @classmethod
     def of(cls, name: str, rule: Rule) -> "NoRowMatches":
         return cls(f"{name} has no row where {str(rule)!r}. Check the values in --where.")
+
+
+@contextmanager
+def _parsing_every_row(rule: Rule) -> Iterator[None]:
+    try:
+        yield
+    except ColumnError as error:
+        if error.column in rule.columns:
+            raise
+        note = "This input is parsed before --where is applied, so the rows that it excludes count too."
+        raise ColumnError(f"{error} {note}", error.column) from error
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _UnsparingSplit(WrappedSplit):
+    rule: Rule
+
+    def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        with _parsing_every_row(self.rule):
+            yield from self.inner.read(columns, batch_rows)
 
 
 class _Search(NamedTuple):
@@ -49,6 +73,14 @@ class FilteredSource(WrappedSource):
         self._hidden_nulls = hidden_nulls
         kept = [may_match(rule, split, hidden_nulls) for split in inner.splits]
         self.splits = [split for split, is_kept in zip(inner.splits, kept, strict=True) if is_kept]
+        # A stream's first rows are looked at through its source, which knows no rule.
+        used = RowFilter(tuple(rule.columns), partial(rule_holds, rule))
+        spared = [split.sparing(used) for split in self.splits] if self.parsed and self.repeatable else []
+        self.spares_excluded_rows = bool(spared) and all(map(operator.is_not, spared, self.splits))
+        if self.spares_excluded_rows:
+            self.splits = spared
+        elif self.parsed:
+            self.splits = [_UnsparingSplit.around(split, rule=rule) for split in self.splits]
         self._pruned = [split.rows for split, is_kept in zip(inner.splits, kept, strict=True) if not is_kept]
         # The places of the splits that have been read to their end without a match.
         self._barren: set[int] = set()
@@ -117,7 +149,8 @@ class FilteredSource(WrappedSource):
         """Look further only while too few rows match, since a live stream makes its reader wait."""
         searched, most = rows, max(_LOOKAHEAD_CELLS // len(self.schema), rows)
         while True:
-            found = self.inner.head(self._with_rule_columns(columns), searched)
+            with _parsing_every_row(self.rule) if self.parsed else nullcontext():
+                found = self.inner.head(self._with_rule_columns(columns), searched)
             kept = [self._kept(batch, columns) for batch in found]
             if searched == most or sum(map(len, kept)) >= rows or sum(map(len, found)) < searched:
                 return kept

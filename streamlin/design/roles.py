@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamlin.design.codes import are_coded_labels, are_codes, with_codes_as_text
 from streamlin.design.columns import choose_features, free_texts, level_type, with_levels
 from streamlin.design.design import Design, columns_read_by
+from streamlin.design.filtered_types import typed_by_matching_rows
 from streamlin.design.filtering import FilteredSource, NoRowMatches, filtered
 from streamlin.design.finding import find_column, matching, refuse_clashes
 from streamlin.design.hashing import hash_bits_for, hashed_warnings, newly_hashed, with_hashed, with_terms
@@ -85,6 +86,8 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     source = with_codes_as_text(source, [name for name in named if name not in numbers], are_codes)
     where = where_rule(options.where, source)
     source = filtered(source, where)
+    if screen:
+        source = typed_by_matching_rows(source, {*named, *matching(options.exclude, source, "--exclude")})
     # A fit finds this out for itself, but a guess at the target would fail first, and text is slow to search.
     if where and screen and source.repeatable and not (source.parsed and options.target) and not source.head([], 1):
         raise NoRowMatches.of(source.name, where)

@@ -1,11 +1,12 @@
 """What every source offers: a schema, and splits that can be read on their own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
 import pyarrow as pa
 
 from streamlin.errors import DataError
@@ -56,6 +57,14 @@ class Bounds:
     has_values: bool
 
 
+@dataclass(frozen=True)
+class RowFilter:
+    """Which rows will be used. `holds` is given a function from the name of one of `columns` to its values."""
+
+    columns: tuple[str, ...]
+    holds: Callable[[Callable[[str], pa.Array]], np.ndarray]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Split(ABC):
     """Consecutive rows of one file or partition. It pickles small, unless its source is `local`."""
@@ -76,6 +85,10 @@ class Split(ABC):
 
     def coding(self, columns: frozenset[str]) -> Self:
         """Return a split of the same rows that may yield these columns dictionary-encoded, where that is quicker."""
+        return self
+
+    def sparing(self, rows: RowFilter) -> Self:
+        """Return a split of the same rows that may yield nulls, and not fail, for cells of those that go unused."""
         return self
 
     def to_end(self) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from streamlin.sources.base import Bounds, Source, Split
+from streamlin.sources.base import Bounds, RowFilter, Source, Split
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +25,10 @@ class WrappedSplit(Split):
 
     def coding(self, columns: frozenset[str]) -> Self:
         inner = self.inner.coding(columns)
+        return self if inner is self.inner else replace(self, inner=inner)
+
+    def sparing(self, rows: RowFilter) -> Self:
+        inner = self.inner.sparing(rows)
         return self if inner is self.inner else replace(self, inner=inner)
 
     def to_end(self) -> Self:

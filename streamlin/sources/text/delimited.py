@@ -8,17 +8,19 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import pyarrow as pa
 
+from streamlin.arrays import to_arrow
 from streamlin.errors import DataError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.read_options import CELL_OPTIONS, FILE_OPTIONS, Reading, ReadOptions
-from streamlin.sources.base import BAD_ROWS, INDEX_KEY, POINTS_KEY, ColumnError, Kind, Source
+from streamlin.sources.base import BAD_ROWS, INDEX_KEY, POINTS_KEY, ColumnError, Kind, RowFilter, Source
 from streamlin.sources.live import LivePipe
 from streamlin.sources.text import dates, header
 from streamlin.sources.text.cells import BadCell, ColumnFormat, Spelling, numbers_among
-from streamlin.sources.text.compute import joined, matches
+from streamlin.sources.text.compute import joined, matches, nulled
 from streamlin.sources.text.dialect import Dialect
 from streamlin.sources.text.feed import Feed, Segment, count_lines, shown
 from streamlin.sources.text.points import are_points_in_doubt, doubtful_cell
@@ -41,6 +43,10 @@ class DelimitedSplit(TextSplit):
     cells_per_row: int  # more than the columns where rows end in a separator
     # Why the first row cannot be trusted. It is raised on reading, since a model's names may yet settle it.
     header_ambiguity: str | None
+    used_rows: RowFilter | None = None
+
+    def sparing(self, rows: RowFilter) -> Self:
+        return replace(self, used_rows=rows) if self.columns.keys() >= set(rows.columns) else self
 
     def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
         if self.header_ambiguity:
@@ -99,9 +105,8 @@ class DelimitedSplit(TextSplit):
         reading = self.spelling.reading
         width = len(self.columns)
         table = self._parse_quickly(segment.data, columns)
-        bad_rows = 0
+        kept, bad_rows = segment, 0
         if table is None:
-            kept = segment
             if reading.skip_bad_rows:
                 kept, bad_rows = self.dialect.without_bad_rows(segment, width)
             table = self.dialect.parse_text(kept, width, [column.position for column in columns])
@@ -109,7 +114,24 @@ class DelimitedSplit(TextSplit):
         doubted = reading.quote is None and width > 1 and self.dialect.may_span_lines(segment.data)
         if doubted and table.num_rows < count_lines(segment.data):
             self.dialect.refuse_swallowed_rows(segment, [column.numeric for column in self.columns.values()])
-        return [self.spelling.convert(joined(table[i]), column) for i, column in enumerate(columns)], bad_rows
+        cells = [joined(column) for column in table.itercolumns()][: len(columns)]
+        try:
+            return list(map(self.spelling.convert, cells, columns)), bad_rows
+        except BadCell:
+            if self.used_rows is None:
+                raise
+        unused = to_arrow(~self.used_rows.holds(partial(self._column_of, kept)))
+        # The rule will be asked again, so its own columns must stay as they are.
+        cells = [
+            own if column.name in self.used_rows.columns else nulled(own, unused)
+            for own, column in zip(cells, columns, strict=True)
+        ]
+        return list(map(self.spelling.convert, cells, columns)), bad_rows
+
+    def _column_of(self, segment: Segment, name: str) -> pa.Array:
+        column = self.columns[name]
+        table = self.dialect.parse_text(segment, len(self.columns), [column.position])
+        return self.spelling.convert(joined(table[0]), column)
 
     def _parse_quickly(self, data: bytes, columns: Sequence[ColumnFormat]) -> pa.Table | None:
         """Let Arrow parse the numbers, with the rest as strings. Return None if the segment is irregular."""
