@@ -52,7 +52,7 @@ def accuracy(job: Job, store: Store, finished: Finished, model: Path, env: dict[
         case Check.KEPT:
             return json.loads(finished.stdout)["rows"] / store.rows(job.workload)
         case Check.ERRORS:
-            errors = ask(STREAMLIN, "show", model, "--json")["std_error"][0]
+            errors = ask(STREAMLIN, "show", model, "--json").get("std_error", [[None]])[0]
             return sum(map(bool, errors)) / len(errors)
         case Check.SPARSE_DISTANCE:
             return sparse_distance(_reference(job, store), ask(STREAMLIN, "show", model, "--json"))

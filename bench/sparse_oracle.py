@@ -152,6 +152,7 @@ def sparse_distance(path: Path, model: Mapping[str, Any]) -> float:
     problem = Problem.of(path)
     theta = problem.theta(model)
     objective = problem.objective(theta) / len(problem.y)
-    if not np.isclose(objective, model["objective"], rtol=1e-3):
+    # A fit that is stopped short reports the objective from before its last step.
+    if model["converged"] and not np.isclose(objective, model["objective"], rtol=1e-3):
         raise ValueError(f"the model's objective is {model['objective']:.6f}, and the oracle finds {objective:.6f}")
     return problem.standard_errors(theta, sparse_optimum_of(path))

@@ -101,6 +101,8 @@ def rows() -> Group:
         plain = group.add(fit("logistic, alpha 0", name, f"--alpha 0 --exclude {CUSTOMER}"))
         clustered = group.add(fit("logistic, clustered errors", name, f"--alpha 0 --group {CUSTOMER}", Check.ERRORS))
         text = f"`{name}`, clustered errors"
+        # Reference levels have none.
+        group.expect(f"{text}: share of the coefficients that have one", accuracy(clustered), "≥", 0.9, "")
         group.expect(f"{text}: time against the plain fit", time_ratio(clustered, plain), "≤", 1.6)
         group.expect(f"{text}: peak memory", peak_mb(clustered), "≤", 500, " MB")
     return group

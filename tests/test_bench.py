@@ -275,7 +275,7 @@ def test_sparse_oracle_agrees_with_scikit_learn(tmp_path):
     objective = log_loss(y, fitted.predict_proba(x)) + coef @ coef / 2 / len(y)
     coef[0] /= scale
     intercept = fitted.intercept_ - coef[0] * mean
-    model = {"features": list(x), "coef": [coef], "intercept": intercept, "objective": objective}
+    model = {"features": list(x), "coef": [coef], "intercept": intercept, "objective": objective, "converged": True}
     assert sparse_oracle.sparse_distance(path, model) < 1e-3
     # Moving the intercept alone costs the curvature of the loss along it.
     curvature = fitted.predict_proba(x).prod(axis=1).sum()
