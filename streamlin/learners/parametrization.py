@@ -89,6 +89,8 @@ class Parametrization:
     # Without an intercept theta[0] is intercept_row @ coefficients, which cancels the centring.
     intercept_row: np.ndarray | None
     constants: np.ndarray  # the positions of the constant columns
+    # Where the layout is compact: the full one, by which features are named, and each coordinate's position there.
+    named_by: tuple[Layout, np.ndarray] | None = None
 
     @classmethod
     def of(cls, moments: Moments | Summary, options: FitOptions, penalised: bool, per_term: bool = False) -> Self:
@@ -159,7 +161,10 @@ class Parametrization:
         return np.where(errors > 0, errors, np.nan)
 
     def named(self, positions: Iterable[int]) -> str:
-        return listed(names_at(self.layout, positions))
+        if self.named_by is None:
+            return listed(names_at(self.layout, positions))
+        layout, places = self.named_by
+        return listed(names_at(layout, places[list(positions)]))
 
     def leak_warnings(self, squares: np.ndarray, class_sums: np.ndarray) -> list[str]:
         perfect = np.flatnonzero(constant_within_classes(squares, class_sums) & (self.spread > 0))

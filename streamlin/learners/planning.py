@@ -22,6 +22,8 @@ _ROW_WORK, _PASS_WORK = 40_000, 5e9
 AUTO_SIDE = 2048
 # Copies of the matrix, or of the coefficients, that a solver holds at once.
 _MATRIX_COPIES, _VECTOR_COPIES = 5, 12
+# With more coefficients than this, the vectors of all the candidates of --alpha auto would outweigh the data.
+_SHARED_PASS_COEFFICIENTS = 1 << 15
 _LEAST_HEAD_CELLS = 1 << 14
 _ONLINE_BUFFERS = 120_000_000
 # A level takes far more as a Python object than its coefficients do: its text, its key and its place in a lookup.
@@ -35,6 +37,7 @@ class FitPlan:
     needs: Needs
     side_limit: int = 0  # how wide the layout may grow while its matrices still fit
     head_cells: int = 0  # that a two-level Hessian may have
+    candidates_take_turns: bool = False  # under --alpha auto, where they would not share their passes
 
 
 def plan_fit(
@@ -87,6 +90,10 @@ def _plan(
         if insist or (cheap and width <= newton.side_limit and budget.fits(newton.needs)):
             return newton
     optimiser = optimiser_for(options.solver, hessian_is_affordable=False)
+    take_turns = validating and width * outputs > _SHARED_PASS_COEFFICIENTS
+    if take_turns:
+        candidates = 1
+        needs = replace(needs, state=4 * vector)
     vectors = candidates * (_VECTOR_COPIES + 2 * optimiser.history)
     gram_width = 0 if options.penalty.is_per_term else GRAM_WIDTH
     gram = 8 * width**2 if width <= gram_width else 0
@@ -96,8 +103,8 @@ def _plan(
     solving = vectors * vector + factors + _LEVEL_IN_THE_MODEL * levels
     needs = replace(needs, state=state, solver=solving)
     if options.penalty.is_zero or options.l1_ratio or candidates > 1 or gram:
-        return FitPlan(optimiser.name, needs, gram_width)
-    return _with_head(optimiser.name, options, layout, needs, budget)
+        return FitPlan(optimiser.name, needs, gram_width, candidates_take_turns=take_turns)
+    return replace(_with_head(optimiser.name, options, layout, needs, budget), candidates_take_turns=take_turns)
 
 
 def _with_head(solver: str, options: FitOptions, layout: Layout, needs: Needs, budget: Budget) -> FitPlan:

@@ -19,6 +19,9 @@ _FAINT = 1e-4
 _LARGE_CHANGE = 0.25
 # Once the log of a coordinate's step scale has changed this much, the history describes another curvature.
 _STALE = 0.4
+_SLOWEST_RATE = 0.95
+# One step may by chance be this many times shorter than its neighbours.
+_LULL = 3.0
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -53,13 +56,14 @@ class Descent:
         slope = float(subgradient @ direction)
         distance = max(float(np.sqrt(max(-slope, -plain_slope, 0))), problem.hidden_distance(subgradient))
         end_signs = search.end_signs + 1 if distance <= problem.tolerance else 0
+        remaining = _remaining(distance, history)
         search = replace(
             search, point=point, value=value, gradient=gradient, direction=direction, slope=slope, history=history
         )
         search = replace(
-            stepped(search, problem, self.learning_rate), decrement=distance, distance=distance, end_signs=end_signs
+            stepped(search, problem, self.learning_rate), decrement=distance, distance=remaining, end_signs=end_signs
         )
-        if end_signs < _END_SIGNS:
+        if end_signs < _END_SIGNS or remaining > problem.tolerance:
             return _within_orthant(search, problem)
         if found.log_odds_change is None:
             change = max((problem.bound_log_odds_change(move) for move, _ in history[-_END_SIGNS:]), default=0.0)
@@ -107,6 +111,20 @@ class Descent:
             direction[(point == 0) & (l1 > 0) & (direction * subgradient >= 0)] = 0
             direction[leaving] = -point[leaving]
         return direction, float(subgradient @ plain)
+
+
+def _remaining(decrement: float, history: Sequence[Pair]) -> float:
+    """Estimate the distance to the optimum, of which the next step covers only a part.
+
+    Its square is the sum of the squares of all the steps to come, which are taken to shrink as the latest have.
+    """
+    squares = [max(float(move @ change), 0.0) for move, change in history]
+    half = len(squares) // 2
+    earlier = sum(squares[-2 * half : -half])
+    if not earlier:
+        return decrement
+    rate = min((sum(squares[-half:]) / earlier) ** (1 / half), _SLOWEST_RATE)
+    return float(np.sqrt(max(decrement**2, min(rate * squares[-1], (_LULL * decrement) ** 2)) / (1 - rate)))
 
 
 def _two_loops(vector: np.ndarray, history: Sequence[Pair], guess: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -18,7 +18,7 @@ _LARGEST_RATIO = 10.0
 # One coefficient says too little of its own variance, so it borrows this many degrees of freedom from its pool.
 _POOLING = 2.0
 # A step costs the cube of the matrix's side, so up to this side there are many for each Hessian, and beyond it few.
-_NARROW, _MANY_STEPS, _FEW_STEPS = 300, 30, 4
+NARROW, _MANY_STEPS, _FEW_STEPS = 300, 30, 4
 # MacKay's steps fall short, so one that goes the way of the last is lengthened, up to this many times.
 _LONGEST_STEP = 4.0
 # A quadratic holds only nearby, so one Hessian changes the log of a variance by no more than this.
@@ -120,7 +120,7 @@ def tuned(
     optimum and the update would gain less than `least_gain`.
     """
     outputs = basis.shape[1]
-    most_steps = _MANY_STEPS if curvature.side <= _NARROW else _FEW_STEPS
+    most_steps = _MANY_STEPS if curvature.side <= NARROW else _FEW_STEPS
     first = np.log(tuning.variances)
     variances = tuning.variances
     lengths, last_step = np.ones(len(priors)), np.zeros(len(priors))

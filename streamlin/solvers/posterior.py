@@ -22,9 +22,6 @@ class Posterior(Protocol):
     def freedoms(self) -> np.ndarray:
         """Return each coefficient's effective degrees of freedom, summed over the outputs."""
 
-    def log_determinant(self) -> float:
-        """Return that of the precision."""
-
     def variances(self) -> np.ndarray:
         """Return the variance of each coefficient, with a row for each score."""
 
@@ -66,10 +63,6 @@ class _WholePosterior:
     def freedoms(self) -> np.ndarray:
         shrinkage = np.einsum("ij,ij->j", self._root, self._ridge.times(self._root))
         return (self._root.diagonal() != 0).reshape(self._shape).sum(axis=0) - shrinkage.reshape(self._shape).sum(0)
-
-    def log_determinant(self) -> float:
-        pivots = np.abs(self._root.diagonal())
-        return float(-2 * np.log(pivots[pivots > 0]).sum())
 
     def variances(self) -> np.ndarray:
         return np.einsum("isj,isj->sj", self._roots_by_score, self._roots_by_score)

@@ -31,10 +31,3 @@ class Ridge:
             for positions, block in self.blocks:
                 own[positions[:, :, None], positions[:, None, :]] += block - np.diag(block.diagonal())
         return matrix
-
-    def log_determinant(self) -> float:
-        """Return that of one output's P, without the coefficients that are not penalised."""
-        total = np.log(self.diagonal[self.diagonal > 0]).sum()
-        for positions, block in self.blocks:
-            total += len(positions) * (np.linalg.slogdet(block)[1] - np.log(block.diagonal()).sum())
-        return float(total)

@@ -34,7 +34,10 @@ class TwoLevelHessian:
 
     def posterior(self, ridge: Ridge, basis: np.ndarray) -> "TwoLevelPosterior":
         scores = [_OneScore(self, score, ridge) for score in range(len(self.matrices))]
-        return TwoLevelPosterior(scores, basis)
+        is_coupled = np.zeros(len(ridge.diagonal), bool)
+        for positions, _ in ridge.blocks:
+            is_coupled[positions] = True
+        return TwoLevelPosterior(scores, basis, is_coupled)
 
 
 class _OneScore:
@@ -105,13 +108,6 @@ class _OneScore:
             shrinkage[positions] = np.einsum("gij,ji->gi", covariances, block)
         return 1 - shrinkage
 
-    def log_determinant(self) -> float:
-        pivots = np.abs(self._root.diagonal())
-        total = -2 * np.log(pivots[pivots > 0]).sum() - np.log(self._inverse[self._inverse > 0]).sum()
-        used = self._ratios > 0
-        total -= np.log(self._ratios[used] ** 2 * self._kept_totals[used]).sum()
-        return float(total - sum(np.linalg.slogdet(covariances)[1].sum() for _, _, covariances in self._other_blocks))
-
     def _summed(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._aggregates, values, self._count + 1)[:-1]
 
@@ -125,6 +121,7 @@ class TwoLevelPosterior:
 
     scores: list[_OneScore]
     basis: np.ndarray
+    is_coupled: np.ndarray
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         if len(self.scores) == 1:
@@ -134,20 +131,20 @@ class TwoLevelPosterior:
         return (self.basis.T @ solved).ravel()
 
     def freedoms(self) -> np.ndarray:
-        return self._share * np.sum([score.freedoms() for score in self.scores], axis=0)
-
-    def log_determinant(self) -> float:
-        return self._share * sum(score.log_determinant() for score in self.scores)
+        """Where the rows determine a coefficient for m classes, only their m − 1 differences count."""
+        by_score = np.array([score.freedoms() for score in self.scores])
+        if len(by_score) == 1:
+            return by_score[0]
+        shares = by_score.clip(0, 1)
+        # Coupled coefficients share a few directions that are fully determined; a lone one is weakly so throughout.
+        excess = (shares ** np.where(self.is_coupled, 2, 3)).sum(axis=0) / np.maximum(shares.sum(axis=0), 1e-300)
+        return by_score.sum(axis=0) - excess
 
     def variances(self) -> np.ndarray:
         return self._projected(np.array([score.variances for score in self.scores]))
 
     def covariances(self, mix: np.ndarray) -> np.ndarray:
         return self._projected(np.array([score.solve(mix) for score in self.scores]))
-
-    @property
-    def _share(self) -> float:
-        return self.basis.shape[1] / len(self.basis)
 
     def _projected(self, covariances: np.ndarray) -> np.ndarray:
         return (self.basis @ self.basis.T) ** 2 @ covariances

@@ -18,6 +18,7 @@ from streamlin.files import PathLike, replacing
 from streamlin.limits import MAX_MANIFEST_BYTES, MAX_UNPACKED_BYTES
 
 MANIFEST = "manifest.json"
+_LEAST_SPARSE_ROWS = 1 << 14
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError,
     ArithmeticError, OSError, StreamlinError,
@@ -42,6 +43,8 @@ def _to_json(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, tuple):
         return value if is_plain(value) else [_to_json(item, arrays) for item in value]
     if isinstance(value, np.ndarray):
+        if (sparse := _sparse_form(value, arrays)) is not None:
+            return sparse
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}
     if isinstance(value, float) and not math.isfinite(value):
@@ -51,6 +54,22 @@ def _to_json(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, Record):
         return {"type": value.tag, "fields": {name: _to_json(item, arrays) for name, item in value.fields.items()}}
     return value
+
+
+def _sparse_form(array: np.ndarray, arrays: list[np.ndarray]) -> dict[str, Any] | None:
+    """Keep only the other rows of a long array in which most rows are all 0, or all NaN."""
+    if array.dtype != np.float64 or not array.ndim or len(array) < _LEAST_SPARSE_ROWS or not array.size:
+        return None
+    # Bits are compared, so that what is loaded is exactly what was saved.
+    bits = array.view(np.uint64).reshape(len(array), -1)
+    least, most = bits.min(axis=1), bits.max(axis=1)
+    for fill in (0.0, math.nan):
+        blank = np.float64(fill).view(np.uint64)
+        rows = np.flatnonzero((least != blank) | (most != blank))
+        if len(rows) <= len(array) // 4:
+            parts = {"rows": rows, "values": array[rows], "fill": fill}
+            return {"sparse": len(array), **{name: _to_json(part, arrays) for name, part in parts.items()}}
+    return None
 
 
 def digest(content: Any) -> str:
@@ -77,6 +96,7 @@ class StoredFile:
     def __init__(self, archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
         self._archive = archive
         self._manifest = manifest
+        self._filled_bytes = 0
         self.version: int = manifest["version"]
         self.kind: str = manifest["kind"]
 
@@ -90,11 +110,22 @@ class StoredFile:
             return value
         if "array" in value:
             return self._array(value["array"])
+        if "sparse" in value:
+            return self._filled(value["sparse"], *(self._from_json(value[name]) for name in ("rows", "values", "fill")))
         if "float" in value:
             return float(value["float"])
         if "dict" in value:
             return {key: self._from_json(item) for key, item in value["dict"].items()}
         return Record(value["type"], {name: self._from_json(item) for name, item in value["fields"].items()})
+
+    def _filled(self, length: int, rows: np.ndarray, values: np.ndarray, fill: float) -> np.ndarray:
+        shape = (length, *values.shape[1:])
+        self._filled_bytes += 8 * math.prod(shape)
+        if self._filled_bytes > MAX_UNPACKED_BYTES:
+            raise LimitError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+        array = np.full(shape, fill, np.float64) if fill else np.zeros(shape)
+        array[rows] = values
+        return array
 
     def _array(self, member: str) -> np.ndarray:
         with self._archive.open(member) as file:

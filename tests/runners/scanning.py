@@ -28,6 +28,8 @@ EXACT = {
     "newton": {"solver": "newton", "passes": 3},
     "lbfgs": {"solver": "lbfgs", "passes": 4},
     "gd": {"solver": "gd", "passes": 3},
+    "per-term newton": {"alpha": "per-term", "passes": 3},
+    "per-term lbfgs": {"alpha": "per-term", "solver": "lbfgs", "passes": 4},
     "balanced, with a holdout": {"class_weight": "balanced", "holdout": 0.2, "passes": 2},
     "alpha by validation": {"alpha": "auto", "passes": 4},
 }

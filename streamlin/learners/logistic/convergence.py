@@ -7,6 +7,7 @@ import numpy as np
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
 from streamlin.encoding.tally import undefined_warnings
+from streamlin.learners.logistic.compaction import Compaction
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.learners.logistic.separation import separation_warning
@@ -36,10 +37,24 @@ def close_enough(optimiser: Optimiser, layout: Layout) -> float:
 
 
 def fitted_model(
-    progress: FitProgress, likelihood: Likelihood, design: Design, options: FitOptions, earlier_passes: int
+    progress: FitProgress,
+    likelihood: Likelihood,
+    design: Design,
+    options: FitOptions,
+    earlier_passes: int,
+    compaction: Compaction | None = None,
 ) -> Fitted:
     (search,) = progress.searches
     summary = progress.summary
+    layout = summary.layout
+    if compaction is not None:
+        layout = compaction.full_layout(summary.layout)
+        named_by = layout, compaction.full_positions(summary.layout)
+        likelihood.parametrization = replace(likelihood.parametrization, named_by=named_by)
+
+    def in_full(by_coordinate: np.ndarray) -> np.ndarray:
+        return by_coordinate if compaction is None else compaction.expanded(summary.layout, by_coordinate)
+
     passes = earlier_passes + progress.passes
     answer = _about_means(likelihood.coefficients(search.answer()), summary)
     theta = answer.theta
@@ -68,14 +83,14 @@ def fitted_model(
     )
     return Fitted(
         design=design,
-        layout=summary.layout,
+        layout=layout,
         options=options,
         centre=answer.centre,
-        theta=theta,
-        spread=likelihood.parametrization.spread,
+        theta=in_full(theta),
+        spread=in_full(likelihood.parametrization.spread),
         class_shares=likelihood.shares,
         report=report,
-        means=summary.about(answer.centre, summary.layout).sums / summary.weight,
+        means=in_full(summary.about(answer.centre, summary.layout).sums / summary.weight),
     )
 
 

@@ -29,13 +29,17 @@ from streamlin.model.fitted import Fitted
 from streamlin.penalty import Penalty, PenaltyChoice
 from streamlin.runners.block_cache import least_encoded_bytes
 from streamlin.runners.budget import SMALL_DATA
+from streamlin.solvers.marginal_likelihood import NARROW
 from streamlin.solvers.optimisers import OPTIMISERS, optimiser_for
 from streamlin.states.derivatives import Coefficients, Derivatives
 from streamlin.states.summary import Summary
 
 _REFIT_PASSES = 2
+_TOO_FEW_PASSES = "--passes leaves too few to judge the candidates of --alpha auto; allow more."
+# Candidates that take turns stop once this many have followed the best.
+_PAST_THE_BEST = 2
 # Per-term penalties are held once an update would gain less log marginal likelihood than this.
-_LEAST_GAIN, _LEAST_GAIN_OF_CHEAP_PASSES = 0.5, 0.01
+_LEAST_GAIN, _LEAST_GAIN_OF_CHEAP_UPDATES = 0.5, 0.01
 
 
 def fit(job: Job) -> Fitted:
@@ -43,7 +47,7 @@ def fit(job: Job) -> Fitted:
     penalty = options.penalty
     if penalty.by_validation and options.passes is not None and options.passes <= _REFIT_PASSES:
         raise UsageError(f"--alpha auto needs more than {_REFIT_PASSES} passes: some to choose, some to refit.")
-    job = job.repeatable()
+    job = replace(job.repeatable())  # a copy, since the preview may change its encoder
     preview = preview_of(job)
     groups = find_groups(job, preview.layout) if penalty.is_zero and preview.uses_hessian else None
     if penalty.by_validation:
@@ -55,11 +59,11 @@ def fit(job: Job) -> Fitted:
         preview = replace(preview, layout=start.layout, plan=plan)
     else:
         path = ()
-        earlier_passes = 1 if preview.is_surveyed else 0
+        earlier_passes = preview.passes
         preview, starts = fit_pilot(job, preview, [penalty])
     progress, minimiser = _minimise("fit", JobObjective(job, earlier_passes), preview, [penalty], starts)
     likelihood = minimiser.likelihood
-    fitted = fitted_model(progress, likelihood, job.design, options, earlier_passes)
+    fitted = fitted_model(progress, likelihood, job.design, options, earlier_passes, preview.compaction)
     del preview  # Its pilot makes room for the sums of the groups.
     fitted = with_term_fits(fitted, minimiser, progress.searches[0])
     fitted = with_std_errors(fitted, progress, likelihood, job, groups)
@@ -139,7 +143,8 @@ def _minimiser(
     penalties: Sequence[Penalty | PerTermPenalty]
     if choices[0].is_per_term:
         likelihood = Likelihood(summary, options, True, False, preview.sample, per_term=True)
-        least_gain = _LEAST_GAIN_OF_CHEAP_PASSES if passes_are_cheap else _LEAST_GAIN
+        is_cheap = passes_are_cheap and len(likelihood.null_point()) <= NARROW
+        least_gain = _LEAST_GAIN_OF_CHEAP_UPDATES if is_cheap else _LEAST_GAIN
         penalties = [PerTermPenalty(likelihood, options.standardize, least_gain, preview.variances)]
     else:
         fixed = [choice.at(summary.weight) for choice in choices]
@@ -147,7 +152,7 @@ def _minimiser(
         penalties = fixed
     tolerance = optimiser.tightest_tolerance if passes_are_cheap else close_enough(optimiser, summary.layout)
     arguments = likelihood, optimiser, penalties, options.tol or tolerance, options.learning_rate or 1
-    if plan.head_cells and (choices[0].is_per_term or not is_too_extreme(likelihood)):
+    if plan.head_cells and len(penalties) == 1 and (choices[0].is_per_term or not is_too_extreme(likelihood)):
         return WideMinimiser(*arguments, head_cells=plan.head_cells)
     share = 1.0 if likelihood.extremes.present else _hessian_share(objective, preview, summary.layout, summary.rows)
     return Minimiser(*arguments, hessian_share=share)
@@ -174,21 +179,52 @@ def _choose_alpha(job: Job, preview: Preview) -> tuple[float, Path, int, Coeffic
     """
     alphas = _candidate_alphas(job, preview)
     penalties = [job.options.penalty.fixed_at(alpha) for alpha in alphas]
-    objective = JobObjective(job, earlier_passes=1 if preview.pilot is None else 0, validating=True)
+    objective = JobObjective(job, preview.passes + (1 if preview.pilot is None else 0), validating=True)
+    if preview.plan.candidates_take_turns:
+        return _choose_in_turn(objective, preview, alphas)
     _, starts = fit_pilot(job, preview, penalties)
     progress, minimiser = _minimise("candidates", objective, preview, penalties, starts)
     if not np.isfinite(progress.validation_losses).all():
-        raise UsageError("--passes leaves too few to judge the candidates of --alpha auto; allow more.")
+        raise UsageError(_TOO_FEW_PASSES)
     found = [minimiser.likelihood.coefficients(search.answer()) for search in progress.searches]
     alpha, path = best_of(alphas, progress.validation_losses, (each.theta for each in found))
     return alpha, path, objective.earlier_passes + progress.passes, found[alphas.index(alpha)]
+
+
+def _choose_in_turn(
+    objective: JobObjective, preview: Preview, alphas: Sequence[float]
+) -> tuple[float, Path, int, Coefficients]:
+    """Train one candidate at a time, each from the last one's coefficients, until the validation loss rises."""
+    job = objective.job
+    path, passes, best, last = job.checkpoint.recall("turns", ((), objective.earlier_passes, None, None))
+    for alpha in alphas[len(path) :]:
+        losses = [candidate["loss"] for candidate in path]
+        passes_left = (job.options.passes or np.inf) - passes - _REFIT_PASSES
+        if passes_left < 2 or (losses and np.argmin(losses) < len(losses) - _PAST_THE_BEST):
+            break
+        name, penalty = f"candidate {len(path)}", job.options.penalty.fixed_at(alpha)
+        turn = replace(objective, earlier_passes=passes)
+        progress, minimiser = _minimise(name, turn, preview, [penalty], [] if last is None else [last])
+        last = minimiser.likelihood.coefficients(progress.searches[0].answer())
+        if progress.validation_losses[0] < min(losses, default=np.inf):
+            best = last
+        path = (*path, *best_of([alpha], progress.validation_losses, [last.theta])[1])
+        passes += progress.passes
+        job.checkpoint.remember("candidates", replace(progress, searches=()))
+        job.checkpoint.remember("turns", (path, passes, best, last))
+        job.checkpoint.remember(name, None)
+        preview = replace(preview, layout=last.layout)
+        del progress, minimiser
+    if best is None or len(path) < 2:
+        raise UsageError(_TOO_FEW_PASSES)
+    return min(path, key=lambda candidate: candidate["loss"])["alpha"], path, passes, best
 
 
 def _candidate_alphas(job: Job, preview: Preview) -> list[float]:
     """The candidates follow from the gradient at the null model, which the pilot gives or else a pass of its own."""
     summarise = partial(Summary.empty, preview.layout, dense_by_class=True)
     if preview.pilot is None:
-        scanned = job.checkpoint.once("survey", lambda: job.scan("Pass 1", summarise))
+        scanned = job.checkpoint.once("survey", lambda: job.scan(f"Pass {preview.passes + 1}", summarise))
         check_trainable(job.source.name, job.design, scanned.tally, scanned.state.layout.classes)
         summary = scanned.state
     else:

@@ -11,6 +11,7 @@ from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import batch_rows_for
 from streamlin.learners.job import Job
+from streamlin.learners.logistic.compaction import Compaction, compacting_encoder, is_mostly_unused
 from streamlin.learners.logistic.extremes import thinned, without_far_rows
 from streamlin.learners.logistic.in_memory import fit_block, fit_block_per_term
 from streamlin.learners.logistic.per_term import Variances
@@ -36,6 +37,12 @@ class Preview:
     pilot: Block | None = None  # rows of every class, if the fit has a use for them
     is_surveyed: bool = False  # the pilot took a pass, and its weights make it stand for all the rows
     variances: Variances = field(default_factory=dict)  # of per-term penalties, as the pilot chose them
+    compaction: Compaction | None = None  # if the layouts hold only the features that occur, which took a pass
+
+    @property
+    def passes(self) -> int:
+        """How many passes over all the rows it took."""
+        return sum([self.is_surveyed, self.compaction is not None])
 
     @property
     def uses_hessian(self) -> bool:
@@ -49,10 +56,15 @@ def preview_of(job: Job) -> Preview:
     pilot = draw_pilot(job, min(PILOT_ROWS, (rows or 2 * PILOT_ROWS) // 2))
     if pilot is None:
         return Preview(job.encoder.layout, plan)
+    compaction = None
+    if _needs_compaction(job, pilot):
+        job.encoder = compacting_encoder(job)
+        compaction = job.encoder.compaction
+        pilot = compaction.compacted(pilot.within(compaction.full.union(pilot.layout).sorted()), compaction.compact)
     tail_entries = pilot.tail.entries / len(pilot)
     job.encoder = replace(job.encoder, batch_rows=batch_rows_for(pilot.layout))
     plan = reserve(job, job.options, pilot.layout, rows, tail_entries)
-    preview = Preview(pilot.layout, plan, tail_entries, thinned(pilot))
+    preview = Preview(pilot.layout, plan, tail_entries, thinned(pilot), compaction=compaction)
     if _needs_survey(job, preview, pilot):
         del pilot
         pilot = job.checkpoint.once("pilot", partial(survey, job, preview.layout))
@@ -65,13 +77,23 @@ def preview_of(job: Job) -> Preview:
     return preview
 
 
+def _needs_compaction(job: Job, pilot: Block) -> bool:
+    """A fit that began without it goes on so."""
+    checkpoint, options = job.checkpoint, job.options
+    if checkpoint.peek("fit") or checkpoint.peek("candidates") or checkpoint.is_amid("Pass 1"):
+        return checkpoint.peek("occupancy") is not None
+    has_passes = (options.passes or math.inf) >= _PASSES_WITH_A_SURVEY
+    return has_passes and not options.penalty.is_zero and is_mostly_unused(pilot, job.source.rows)
+
+
 def _needs_survey(job: Job, preview: Preview, pilot: Block) -> bool:
     """A survey costs a pass without derivatives, and saves several where the first rows of splits are a poor guide."""
     # A fit that began without one goes on so.
     if job.checkpoint.peek("fit") is not None or job.checkpoint.is_amid("Pass 1"):
         return job.checkpoint.peek("pilot") is not None
     options = job.options
-    has_passes = (options.passes or math.inf) >= _PASSES_WITH_A_SURVEY and not options.penalty.by_validation
+    passes_left = (options.passes or math.inf) - preview.passes
+    has_passes = passes_left >= _PASSES_WITH_A_SURVEY and not options.penalty.by_validation
     return has_passes and preview.uses_hessian and may_mislead(pilot, job.source)
 
 
@@ -92,10 +114,8 @@ def fit_pilot(job: Job, preview: Preview, penalties: Sequence[PenaltyChoice]) ->
     if pilot is None or not preview.uses_hessian:
         return preview, []
     if penalties[0].is_per_term:
-        fitted = fit_block_per_term(
-            pilot, options, tolerance=1.0, least_gain=2.0, samples_hessian=True, threads=threads
-        )
-        return replace(preview, variances=fitted.variances), [fitted.coefficients]
+        start, variances = fit_block_per_term(pilot, options, threads)
+        return replace(preview, variances=variances), [start]
     starts: list[Coefficients] = []
     for choice in penalties:
         # A little ridge keeps the optimum finite where the pilot, being small, is separable. A survey has the rows of

@@ -1,4 +1,4 @@
-"""What the curvature at the end of a logistic fit says of its terms: degrees of freedom, bands and evidence."""
+"""What the curvature at the end of a logistic fit says of its terms: degrees of freedom and bands."""
 
 from dataclasses import replace
 
@@ -12,12 +12,18 @@ from streamlin.model.fitted import Fitted, TermFit
 from streamlin.solvers.posterior import Posterior
 from streamlin.solvers.search import Search
 
+_LARGEST_BAND = 1 << 24
+
 
 def with_term_fits(fitted: Fitted, minimiser: Minimiser, search: Search) -> Fitted:
     posterior = posterior_of(minimiser, search)
     if posterior is None:
         return fitted
-    band = _band(minimiser.likelihood, posterior)
+    band = None
+    if any(term.lookups for term in fitted.layout.terms) and fitted.theta.size <= _LARGEST_BAND:
+        # Only keys have a band, and they come last in a compact layout as in the full one.
+        keys = _band(minimiser.likelihood, posterior)[minimiser.likelihood.layout.keys_start :]
+        band = np.pad(keys, ((fitted.layout.keys_start, 0), (0, 0)), constant_values=np.nan)
     return replace(fitted, term_fits=term_fits_of(minimiser, search, posterior), band=band)
 
 
@@ -40,14 +46,6 @@ def term_fits_of(minimiser: Minimiser, search: Search, posterior: Posterior) -> 
     by_coordinate = np.zeros(likelihood.layout.width)
     by_coordinate[likelihood.parametrization.free] = freedoms
     return term_fits_under_one_alpha(likelihood.layout, by_coordinate, penalty.alpha)
-
-
-def log_marginal_likelihood(minimiser: Minimiser, search: Search, posterior: Posterior) -> float:
-    """Return the Laplace approximation, less a constant that depends only on the rows."""
-    likelihood = minimiser.likelihood
-    ridge = minimiser.problem(0, search).ridge
-    occam = posterior.log_determinant() - likelihood.basis.shape[1] * ridge.log_determinant()
-    return -search.value / likelihood.scale - occam / 2
 
 
 def _band(likelihood: Likelihood, posterior: Posterior) -> np.ndarray:

@@ -18,7 +18,9 @@ from streamlin.solvers.search import Evaluation, Problem, Search
 from streamlin.solvers.two_level import TwoLevelHessian
 
 # The curvature is renewed once the mean square of the change in the rows' log-odds may have passed this.
-_STALE = 0.01
+_STALE = 0.05
+# Steps that are short over all the rows can still change the curvature of a rare class or level.
+_RENEWAL_PASSES, _MOVED = 6, 0.1
 # Far values that inflate a column this much can change its curvature in any step, however short.
 _WILD_INFLATION = 100.0
 # Earlier moves describe another problem once a dense column's curvature has changed by this factor.
@@ -46,7 +48,7 @@ class WideMinimiser(Minimiser):
 
     def _evaluate(self, objective: Objective, progress: FitProgress) -> list[tuple[Evaluation, float]]:
         (search,) = progress.searches
-        renew = self._is_stale(search)
+        renew = self._is_stale(search) or (progress.passes % _RENEWAL_PASSES == 0 and search.travelled > _MOVED)
         return [objective.evaluate_with_head(progress.passes + 1, self.head, search, renew, progress.tally)]
 
     def _is_stale(self, search: Search) -> bool:

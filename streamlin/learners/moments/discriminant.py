@@ -11,7 +11,7 @@ import numpy as np
 from streamlin.errors import DataError
 from streamlin.learners.moments.per_term import regress_per_term
 from streamlin.learners.moments.solution import Solution
-from streamlin.learners.parametrization import Parametrization
+from streamlin.learners.parametrization import Parametrization, chosen_references
 from streamlin.learners.term_fits import term_fits_under_one_alpha
 from streamlin.options import FitOptions
 from streamlin.solvers.cholesky import factor
@@ -35,8 +35,10 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
     parametrization = regression.parametrization if regression else Parametrization.of(moments, options, shrunk)
     factored = None if shrunk else factor(parametrization.gram(gram))
     warnings = parametrization.warnings(factored)
-    is_intercept = parametrization.free == 0
-    parametrization = parametrization.without(is_intercept if factored is None else is_intercept | factored.dependent)
+    is_held = parametrization.free == 0
+    if regression is not None:
+        is_held |= np.isin(parametrization.free, chosen_references(moments.layout))
+    parametrization = parametrization.without(is_held if factored is None else is_held | factored.dependent)
     deviations = parametrization.spread[parametrization.free]
     overall = parametrization.free_sums(gram[0]) / moments.weight
     sums = parametrization.free_sums(moments.class_sums)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamlin.learners.parametrization import Parametrization
+from streamlin.learners.parametrization import Parametrization, chosen_references
 from streamlin.learners.priors import priors_of
 from streamlin.learners.term_fits import term_fits_under_priors
 from streamlin.model.fitted import TermFit
@@ -66,6 +66,8 @@ def regress_per_term(moments: Moments, options: FitOptions) -> PenalisedRegressi
         if gain < tolerance or update == most_updates:
             break
         variances = proposed
+    held = chosen_references(moments.layout)
+    covariance[held, held] = 0
     return PenalisedRegression(
         parametrization=parametrization,
         priors=priors,
@@ -100,6 +102,8 @@ def _normal_equations(moments: Moments, parametrization: Parametrization) -> tup
         target = moments.target if has_intercept else moments.target.about(0.0, moments.sums)
         products, squares = target.products[:, None], target.squares
     gram, right = parametrization.gram(moments.gram()), parametrization.free_sums(products)
+    held = chosen_references(moments.layout)
+    gram[held], gram[:, held], right[held] = 0, 0, 0
     if not has_intercept:
         gram[0], gram[:, 0], right[0] = 0, 0, 0
         gram[0, 0] = 1

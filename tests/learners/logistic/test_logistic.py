@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 import streamlin
 from streamlin.learners import planning
 from streamlin.learners.logistic import learner as logistic
+from streamlin.learners.logistic import preview
 from tests.learners.tables import encoded, messy, picked, written
 
 close = np.testing.assert_allclose
@@ -108,7 +109,7 @@ def distance(model, optimum, hessian):
 @pytest.mark.parametrize("order", ["shuffled", "y", "x0"])
 def test_three_passes_reach_the_optimum_whatever_the_order(tmp_path, monkeypatch, tall, order):
     monkeypatch.setattr(logistic, "SMALL_DATA", 0)
-    monkeypatch.setattr(logistic, "PILOT_ROWS", 20_000)
+    monkeypatch.setattr(preview, "PILOT_ROWS", 20_000)
     frame, *optimum = tall
     path = written(tmp_path / "t.parquet", frame if order == "shuffled" else frame.sort_values(order), 15_000)
     model = streamlin.fit(path, alpha=0)
@@ -143,7 +144,7 @@ def test_auto_leaves_a_dear_hessian_to_lbfgs():
 
 
 def test_levels_that_outgrow_the_hessian_during_the_first_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(logistic, "PILOT_ROWS", 1000)
+    monkeypatch.setattr(preview, "PILOT_ROWS", 1000)
     rng = np.random.default_rng(0)
     shops = np.r_[rng.integers(0, 5, 5000), np.arange(5, 3005)]
     frame = pd.DataFrame({"shop": shops.astype(str), "y": rng.random(len(shops)) < 0.2 + 0.1 * (shops % 5)})
