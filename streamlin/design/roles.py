@@ -22,7 +22,7 @@ from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
 from streamlin.sources import Source
-from streamlin.sources.doubts import point_warnings
+from streamlin.sources.doubts import point_warnings, quote_warnings
 from streamlin.terms import Term
 from streamlin.terms.building import has_auto
 from streamlin.wording import listed
@@ -57,6 +57,7 @@ class Roles:
         messages += hashed_warnings(self.auto_hashed, self.design)
         messages += [message for name in self.hashed_late for message in hashed_warnings([name], self.design)]
         messages += point_warnings(self.source.schema, self.design.kinds())
+        messages += quote_warnings(self.source.schema, self.design.feature_kinds())
         messages += constant_term_warnings(self.design.terms)
         return [self.target_warning, *messages] if self.target_warning else messages
 

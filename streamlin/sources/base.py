@@ -32,6 +32,8 @@ CLASH_KEY = b"streamlin.clash"
 UNSEEN_KEY = b"streamlin.unseen"
 # Field metadata of a column of text whose points may mark thousands and not decimals. It holds one such cell.
 POINTS_KEY = b"streamlin.points"
+# Field metadata of a column of whole numbers in quotes, in JSON Lines that quote every number.
+QUOTED_KEY = b"streamlin.quoted"
 # Delimited text offers this column beside those of its schema. Its sum is the number of rows that --skip-bad-rows
 # left out; as a column, that count passes through every wrapper, spool and worker.
 BAD_ROWS = "\0bad rows"

@@ -1,6 +1,7 @@
 """The column that a key of JSON Lines makes, and how its values become that column."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -99,6 +100,13 @@ def _element_type(key: Key, kind: Kind | None) -> pa.DataType:
     if key.form in (None, "text") or _has_long_ids(key) or (kind == "tags" and not key.is_numeric):
         return pa.string()
     return pa.bool_() if key.form == "bool" else _number_type(key)
+
+
+def has_quoted_integers(key: Key) -> bool:
+    """Whether its values are many different whole numbers in quotes, without the leading zeros of codes."""
+    distinct = set(key.sample)
+    is_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,14}", cell) for cell in distinct)
+    return key.forms.keys() == {"text"} and len(distinct) > _MOST_QUOTED_CODES and is_whole
 
 
 def _scalar_type(key: Key, kind: Kind | None, read: ReadOptions, seen_all: bool) -> tuple[pa.DataType, str | None]:

@@ -15,15 +15,22 @@ import pyarrow as pa
 
 from streamlin.errors import DataError, UsageError
 from streamlin.read_options import Reading, ReadOptions
-from streamlin.sources.base import BAD_ROWS, CLASH_KEY, FIELD_KEY, UNSEEN_KEY, ColumnError, Kind, Source
+from streamlin.sources.base import BAD_ROWS, CLASH_KEY, FIELD_KEY, QUOTED_KEY, UNSEEN_KEY, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, convert, make_batch
 from streamlin.sources.spark_vectors import dense_rows, unpacked, vector_field
 from streamlin.sources.structs import Leaf, leaf_batch, parents_of
 from streamlin.sources.text.cells import BadCell, Spelling, numbers_among
 from streamlin.sources.text.compute import joined
 from streamlin.sources.text.feed import Feed, Segment, count_lines, shown
-from streamlin.sources.text.json_columns import JsonColumn, column_for, column_keys, converted, from_records
-from streamlin.sources.text.json_keys import Key, Path
+from streamlin.sources.text.json_columns import (
+    JsonColumn,
+    column_for,
+    column_keys,
+    converted,
+    from_records,
+    has_quoted_integers,
+)
+from streamlin.sources.text.json_keys import NUMBER_FORMS, Key, Path
 from streamlin.sources.text.json_parsing import QuickParser, Record, records_of
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead, with_counts
 
@@ -176,9 +183,18 @@ class _Columns:
         unseen = [pa.field(name, column.type, metadata=doubted) for name, column in self.unseen.items()]
         return pa.schema([*map(self._field, self.known.values()), *unseen])
 
+    @cached_property
+    def _quotes_every_number(self) -> bool:
+        """Whether it has amounts, and no number without quotes. Its quotes then do not tell codes from quantities."""
+        keys = (key for _, key in column_keys(self.root, self.kinds))
+        has_amounts = any(column.type == pa.float64() for column in self.known.values())
+        return has_amounts and not any(key.forms.keys() & NUMBER_FORMS for key in keys)
+
     def _field(self, column: JsonColumn) -> pa.Field:
         metadata = {FIELD_KEY: b"1"} if len(column.path) > 1 else {}
         for path, key in self.root.named(column.name):
+            if column.name not in self.kinds and self._quotes_every_number and has_quoted_integers(key):
+                metadata[QUOTED_KEY] = b"1"
             if path != column.path and not key.fields:
                 metadata[CLASH_KEY] = path[0].encode()
         plain = pa.field(column.name, column.type, metadata=metadata or None)

@@ -1,4 +1,4 @@
-"""1.400 in a file that may have decimal commas."""
+"""Numbers in text that can be read in two ways."""
 
 import warnings
 
@@ -53,3 +53,14 @@ def test_a_doubt_in_a_later_file_or_row_is_not_lost(tmp_path):
         fitted(paths)
     with pytest.raises(DataError, match=r"'amount', row 80001: '1\.400'.*--decimal"):
         fitted(written(tmp_path / "sorted.csv", ["950", "951"] * 40_000 + ["1.400"]))
+
+
+def test_whole_numbers_are_told_of_where_json_quotes_every_number(tmp_path):
+    path = tmp_path / "t.jsonl"
+    path.write_text("".join(f'{{"amount": "{row % 25}", "y": "{row}.5"}}\n' for row in range(500)))
+    with pytest.warns(UserWarning, match=r"'amount' as categories.*--categorical"):
+        fitted(path, alpha=1)
+    with warnings.catch_warnings(action="error"):
+        fitted(path, alpha=1, categorical="amount").predict(path)
+        path.write_text("".join(f'{{"amount": "{row % 25}", "y": {row}.5}}\n' for row in range(500)))
+        fitted(path, alpha=1)
