@@ -76,7 +76,7 @@ def _alike_levels(layout: Layout) -> Iterator[str]:
 
 def _small_weights(model: Fitted) -> Iterator[str]:
     options, report = model.options, model.report
-    if options.penalty.way != "inverse weight" or not report.alpha:
+    if options.penalty.way != "inverse weight" or not report.alpha or options.half_life:
         return
     total = 1 / report.alpha
     if round(total) <= _SMALL_TOTAL_WEIGHT and total <= _SMALL_MEAN_WEIGHT * report.rows:

@@ -9,6 +9,7 @@ from streamlin.design.design import Design
 from streamlin.design.layout import Layout
 from streamlin.encoding.tally import Tally
 from streamlin.model.bucket_values import BucketValue
+from streamlin.model.steps import Steps
 from streamlin.options import FitOptions
 from streamlin.states.moments import Moments
 from streamlin.storage import check_shape
@@ -96,6 +97,7 @@ class Fitted:
     fisher: np.ndarray | None = None  # Z fisher are the discriminant coordinates
     fisher_shares: np.ndarray | None = None  # of the between-class variance
     moments: Moments | None = None  # of a one-pass model, to merge it or solve it again
+    steps: Steps | None = None  # of an online model, to go on stepping
     target_mean: float = 0.0  # of a numeric target
     means: np.ndarray | None = None  # of each coordinate over the training rows, which for a level is its share
     term_fits: tuple[TermFit, ...] = ()  # where the fit could tell

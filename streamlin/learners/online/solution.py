@@ -11,6 +11,7 @@ from streamlin.design.layout import Layout
 from streamlin.encoding.tally import Tally, undefined_warnings
 from streamlin.kernels import online
 from streamlin.learners.online.chain import Chain
+from streamlin.learners.online.resuming import steps_of
 from streamlin.learners.online.state import Online
 from streamlin.learners.parametrization import constant_warnings
 from streamlin.model.fitted import Fitted, Report
@@ -76,6 +77,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         means=means,
         class_shares=shares / shares.sum(),
         report=report,
+        steps=steps_of(state, layout),
     )
 
 
