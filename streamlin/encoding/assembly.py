@@ -18,7 +18,7 @@ from streamlin.encoding.factors import Factors, Slot
 from streamlin.encoding.levels import codes_beyond, known_texts
 from streamlin.kernels import sparse as sparse_kernels
 from streamlin.limits import MAX_LEVELS
-from streamlin.terms import Tags
+from streamlin.terms import Product, Tags
 from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.primitives import (
     LARGEST_NUMBER,
@@ -33,6 +33,7 @@ from streamlin.terms.primitives import (
     Levels,
     Lookup,
     Value,
+    grid_size,
 )
 
 # So few are as quickly found one by one.
@@ -108,8 +109,7 @@ class Assembly:
         self._sparse_name = ""
         self.unseen: dict[str, int] = {}
         self.unseen_nulls: dict[str, int] = {}
-        # By column: the rows that have been counted for it, so that its products do not count them again.
-        self._unseen_rows: dict[str, np.ndarray] = {}
+        self._counted_factors: set[Factor] = set()  # each once, however many products have it
 
     def block(self, features: pa.RecordBatch, target: np.ndarray, weights: np.ndarray) -> Block:
         """`features` begins with the layout's columns, in their order."""
@@ -276,14 +276,22 @@ class Assembly:
             if not term.dense_width:
                 self._count_unseen_nulls(term, unseen)
             return
-        if isinstance(term.factor, Cells):
-            for column in term.columns:
-                if column.name in self._unseen_rows:
-                    unseen = unseen & ~self._unseen_rows[column.name]
+        if isinstance(term, Product):
+            self._note_unseen_levels(term)
         else:
-            name = term.columns[0].name
-            self._unseen_rows[name] = self._unseen_rows.get(name, False) | unseen
-        self._count_unseen(keyed.term if keyed.part == "level" else f"{keyed.term}.{keyed.part}", unseen)
+            self._count_unseen(keyed.term if keyed.part == "level" else f"{keyed.term}.{keyed.part}", unseen)
+
+    def _note_unseen_levels(self, product: Product) -> None:
+        """Count the new levels of the factors that no other term counts. A new cell of known levels is no surprise."""
+        alone = {lookup.factor for term in self._layout.terms for lookup in term.lookups}
+        for term, factor in zip(product.factors, product.cells.factors, strict=True):
+            if grid_size(factor) is None and factor not in alone and factor not in self._counted_factors:
+                self._counted_factors.add(factor)
+                known = _levels_in_products(self._layout, factor)
+                (slot,), levels = self._factors.coded(factor)
+                is_new = np.array([*(level not in known for level in levels), False])
+                if (unseen := is_new[slot.codes]).any():
+                    self._count_unseen(term.name, unseen)
 
     def _count_unseen_nulls(self, term: Term, missing: np.ndarray) -> None:
         """Count by column, however many terms read it. A row may also be missing because a number is undefined."""
@@ -294,6 +302,15 @@ class Assembly:
 
     def _count_unseen(self, name: str, unseen: np.ndarray) -> None:
         self.unseen[name] = self.unseen.get(name, 0) + int(unseen.sum())
+
+
+def _levels_in_products(layout: Layout, factor: Factor) -> set[Level]:
+    levels: set[Level] = set()
+    for term in layout.terms:
+        if isinstance(term, Product) and factor in term.cells.factors:
+            index = term.cells.factors.index(factor)
+            levels.update(cell[index] for cell in layout.groups.get((term.name, "level"), Group()))
+    return levels
 
 
 def _packed(room: np.ndarray, slots: Sequence[Slot], rows: int) -> Tail:
