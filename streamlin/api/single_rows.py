@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamlin.blocks.block import Block
 from streamlin.design.layout import TooManyLevels
 from streamlin.encoding.row_values import RowValues, Unsure, is_one_row
-from streamlin.encoding.tally import Tally
 from streamlin.encoding.training_row import training_block
 from streamlin.kernels.online import WEIGHT
 from streamlin.learners.late_columns import is_wanted
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 # Learning the held rows afresh for a prediction costs little up to so many rows and features.
 _FEW_ROWS, _FEW_FEATURES = 1000, 1 << 14
-_ONE_ROW = Tally(1)
 _LEAST_SHARE = 1e-11
 # The column that the weights given beside a batch become.
 SAMPLE_WEIGHT = "sample_weight"
@@ -37,8 +37,8 @@ def listed_if_single(data: Any, given: Any) -> Any:
     return [given]
 
 
-def after_row(learnt: _Learnt, data: Any, y: Any, sample_weight: Any) -> tuple[_Learnt, np.ndarray | None] | None:
-    """Learn one dict, and give the positions of its tail too. None means that it must go as a batch."""
+def row_block(learnt: _Learnt, data: Any, y: Any, sample_weight: Any) -> Block | None:
+    """Encode one dict to be learnt. None means that the data must go as a batch."""
     design, state = learnt.design, learnt.state
     if not (design and state and is_one_row(data)) or learnt.held is not None:
         return None
@@ -47,18 +47,34 @@ def after_row(learnt: _Learnt, data: Any, y: Any, sample_weight: Any) -> tuple[_
     try:
         values = RowValues(data, design, learnt.late)
         _check_columns(learnt, values)
-        block = training_block(values, design, state.layout, y, sample_weight)
-        with one_blas_thread():
-            if isinstance(state, Online):
-                state.update([block])
-            else:
-                state = with_blocks(state, [block], learnt.options.half_life)
-    except (Unsure, TooManyLevels, TooWide):
+        return training_block(values, design, state.layout, y, sample_weight)
+    except Unsure:
         return None
-    tally, sample = learnt.tally.merge(_ONE_ROW), extended(learnt.sample, block)
-    # A row of next to no weight does not tell which keys count as always on.
-    counts = isinstance(state, Online) and state.chain and block.weight > _LEAST_SHARE * state.chain.counters[WEIGHT]
-    return replace(learnt, state=state, tally=tally, sample=sample), block.tail.positions if counts else None
+
+
+def after_row(learnt: _Learnt, block: Block) -> _Learnt | None:
+    """None means that the row must go as a batch, which hashes a term that has grown too wide."""
+    state = learnt.state
+    assert state
+    try:
+        if isinstance(state, Online):
+            # Only the scaling calls BLAS, and setting its limit costs as much as a step.
+            with one_blas_thread() if state.starts_within(1) else nullcontext():
+                state.update([block])
+        else:
+            with one_blas_thread():
+                state = with_blocks(state, [block], learnt.options.half_life)
+    except (TooManyLevels, TooWide):
+        return None
+    tally = replace(learnt.tally, used=learnt.tally.used + 1)
+    return replace(learnt, state=state, tally=tally, sample=extended(learnt.sample, block), ahead=None)
+
+
+def latest_positions(state: Online, block: Block | None) -> np.ndarray | None:
+    """Return the tail of the last row, unless it weighs too little to tell which keys count as always on."""
+    if block is None or block.weight <= _LEAST_SHARE * state.started[0].counters[WEIGHT]:
+        return None
+    return block.within(state.layout).tail.positions
 
 
 def _check_columns(learnt: _Learnt, values: RowValues) -> None:

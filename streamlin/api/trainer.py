@@ -1,8 +1,8 @@
 """`Trainer`: a model that is fed one batch at a time."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
-from copy import deepcopy
+from contextlib import closing, suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
@@ -12,6 +12,16 @@ import pyarrow as pa
 from streamlin import arrays, storage
 from streamlin.api.functions import warn_and_wrap
 from streamlin.api.model import Model
+from streamlin.api.predictor import Predictor, count_rows, labels_of, probabilities_of
+from streamlin.api.single_rows import (
+    SAMPLE_WEIGHT,
+    after_row,
+    is_slow_to_settle,
+    latest_positions,
+    listed_if_single,
+    row_block,
+)
+from streamlin.blocks.block import Block
 from streamlin.config import with_config
 from streamlin.design.design import Design
 from streamlin.design.hashing import hashed_warnings, newly_hashed
@@ -21,8 +31,9 @@ from streamlin.design.written import check_references, constant_term_warnings, p
 from streamlin.encoding.binding import bind, time_warnings
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.padding import PaddedSource
+from streamlin.encoding.row_values import Unsure, is_one_row
 from streamlin.encoding.tally import Tally
-from streamlin.errors import DataError, UsageError
+from streamlin.errors import DataError, StreamlinError, UsageError
 from streamlin.files import PathLike
 from streamlin.learners.advice import model_advice
 from streamlin.learners.bucket_values import held_for_buckets, sample_of_held, with_bucket_values
@@ -55,7 +66,6 @@ from streamlin.terms.building import has_auto
 from streamlin.wording import counted, listed
 
 _NAME = "The data so far"
-_SAMPLE_WEIGHT = "sample_weight"
 _REFUSED = {
     "class_weight": "it needs all the labels first. Pass sample_weight instead",
     "holdout": "keep the test rows out of the batches, and give them to model().evaluate",
@@ -80,13 +90,18 @@ class _Learnt:
     sample: Sample = field(default_factory=dict)
     held: HeldRows | None = None  # while there are any, the design and the state are provisional
     hashed_rows: HeldRows | None = None  # of the first batch, to tell what its hash buckets hold
+    # While rows come singly and are held: a copy that has settled on those so far, and goes on learning.
+    ahead: "_Learnt | None" = None
 
     def __post_init__(self) -> None:
         for values in self.sample.values():
             storage.check_shape(values, sample_rows(self.sample))
         if self.state is not None:
-            empty, layout = self.design and self.design.empty_layout(), self.state.layout
-            if not empty or (empty.terms, empty.buckets) != (layout.terms, layout.buckets):
+            design, layout = self.design, self.state.layout
+            if not design or (design.terms, design.hash_bits and 1 << design.hash_bits) != (
+                layout.terms,
+                layout.buckets,
+            ):
                 raise ValueError("the state does not match the design")
 
     def with_late(self, names: Sequence[str]) -> "_Learnt":
@@ -132,6 +147,10 @@ class Trainer:
 
     Knots, and whatever else `terms` takes from the data, come from the first 10,000 rows, which are held until then.
     """
+
+    # These only save time, and hold until the next row is learnt.
+    _predictor: Predictor | None = None
+    _latest: Block | None = None  # the last row, if it came as a dict
 
     def __init__(self, **options: Any) -> None:
         options = with_config(options, "Trainer", accepted=[option.name for option in fields(FitOptions)])
@@ -179,24 +198,79 @@ class Trainer:
         trainer._learnt = _going_on(earlier)
         return trainer
 
+    def __getstate__(self) -> dict[str, _Learnt]:
+        return {"_learnt": self._learnt}
+
     def __repr__(self) -> str:
         return f"<streamlin.Trainer: {self._learnt.options.model}, {counted(self._learnt.tally.used, 'row')}>"
 
     def partial_fit(self, data: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from a batch: a table, data frame or file, or X and y. One that fails changes nothing."""
+        """Learn from a batch: a table, data frame or file, X and y, or one dict. One that fails changes nothing."""
         if sample_weight is not None and self._learnt.options.weight is not None:
             raise UsageError("The weights were given twice: as the weight column, and as sample_weight.")
-        extra = None if sample_weight is None else {_SAMPLE_WEIGHT: sample_weight}
-        design = self._learnt.design
-        read = ReadOptions() if design is None else ReadOptions(trained=design.reading)
-        with open_source(data, y, read=read, extra=extra) as source, one_blas_thread():
-            if source.rows != 0:
-                self._learnt = _after_batch(self._learnt, source, weighted=extra is not None)
+        batch = data, listed_if_single(data, y), listed_if_single(data, sample_weight)
+        before, self._predictor, self._latest = self._learnt, None, None
+        learnt, block, is_single = _after(before, batch)
+        if learnt is before:
+            return self
+        self._learnt = learnt = replace(learnt, ahead=None) if learnt.ahead else learnt
+        if is_single and is_slow_to_settle(learnt):
+            # Whatever keeps these rows from making a model, `model` will say.
+            with suppress(StreamlinError):
+                # The copy is made afresh whenever the rows have doubled.
+                if before.ahead and learnt.tally.used.bit_length() == before.tally.used.bit_length():
+                    ahead, block, _ = _after(
+                        before.ahead, batch, block if before.ahead.design == learnt.design else None
+                    )
+                else:
+                    ahead = _without_held_rows(learnt)
+                self._learnt = replace(learnt, ahead=ahead)
+        self._latest = block
         return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels so far, sorted. They name the columns of `predict_proba`."""
+        state = self._learnt.state
+        classes = sorted(state.layout.classes) if state else []
+        return np.array(classes, dtype=object if classes and isinstance(classes[0], str) else None)
+
+    def predict(self, data: Any) -> np.ndarray:
+        """What `model().predict` would give. Before any row that is None, or 0 for a `linear` model."""
+        scores = self._scores(data)
+        if self._learnt.options.method.has_numeric_target:
+            return scores[0]
+        return labels_of(scores, self.classes_)
+
+    def predict_proba(self, data: Any) -> np.ndarray:
+        """What `model().predict_proba` would give: a column for each of `classes_`, however few they are so far."""
+        options = self._learnt.options
+        if options.method.output != "probabilities":
+            raise UsageError(f"A {options.model} model has no probabilities: {options.method.why_no_probabilities}.")
+        state = self._learnt.state
+        return probabilities_of(self._scores(data), len(state.layout.classes) if state else 0)
+
+    def _scores(self, data: Any) -> np.ndarray:
+        learnt = self._learnt.ahead or self._learnt
+        if not (learnt.design and learnt.state) or len(learnt.state.layout.classes) == 1:
+            with open_source(data, read=_read_options(learnt)) as source:
+                return np.zeros((1, count_rows(source)))
+        if is_one_row(data):
+            with suppress(Unsure):
+                return self._predictor_of(learnt).row_scores(data, learnt.late)
+        with open_source(data, read=replace(_read_options(learnt), scoring=True)) as source:
+            # A column that has only been null would take its kind from these rows if they were learnt.
+            typed = _with_blanks_typed(learnt, source)
+            predictor = self._predictor_of(learnt) if typed is learnt else _predictor(typed, None)
+            return predictor.scores(source, learnt.late)
+
+    def _predictor_of(self, learnt: _Learnt) -> Predictor:
+        self._predictor = self._predictor or _predictor(learnt, self._latest)
+        return self._predictor
 
     def model(self) -> Model:
         """Return the model of the rows so far. Training can go on, and does not change it."""
-        learnt = self._learnt
+        learnt = self._learnt.ahead or self._learnt
         if learnt.design is None:
             raise DataError("The trainer has no rows yet. Call partial_fit first.")
         check_trainable(_NAME, learnt.design, learnt.tally, learnt.state.layout.classes if learnt.state else ())
@@ -232,6 +306,7 @@ class Trainer:
             raise UsageError(f"The trainers cannot be merged: they differ in {', '.join(differing)}.")
         merged = _merged(ours, theirs) if ours.state and theirs.state else deepcopy(theirs) if theirs.state else ours
         self._learnt = replace(merged, options=ours.options, tally=ours.tally.merge(theirs.tally))
+        self._predictor = None
         return self
 
     def save(self, path: PathLike) -> None:
@@ -260,9 +335,54 @@ def _going_on(earlier: Earlier) -> _Learnt:
     return _Learnt(options, earlier.tally, design, earlier.state(), notes=notes, warnings=warnings)
 
 
+def _read_options(learnt: _Learnt) -> ReadOptions:
+    return ReadOptions() if learnt.design is None else ReadOptions(trained=learnt.design.reading)
+
+
+def _after(
+    learnt: _Learnt, batch: tuple[Any, Any, Any], block: Block | None = None
+) -> tuple[_Learnt, Block | None, bool]:
+    """Also return the block of a dict, which may be given, and whether the data is one row that can be read again."""
+    data, y, sample_weight = batch
+    block = block or row_block(learnt, data, y, sample_weight)
+    if block and (after := after_row(learnt, block)):
+        return after, block, True
+    extra = None if sample_weight is None else {SAMPLE_WEIGHT: sample_weight}
+    with open_source(data, y, read=_read_options(learnt), extra=extra) as source, one_blas_thread():
+        after = learnt if source.rows == 0 else _after_batch(learnt, source, weighted=extra is not None)
+        return after, None, source.rows == 1 and source.repeatable
+
+
+def _without_held_rows(learnt: _Learnt) -> _Learnt:
+    """Return a copy of an online learner that has settled its terms and its scaling, and learnt all its rows."""
+    with one_blas_thread():
+        settled = _settled(learnt)
+        assert isinstance(settled.state, Online)
+        state = copy(settled.state)
+        state.flush()
+    return replace(settled, state=state)
+
+
+def _predictor(learnt: _Learnt, latest: Block | None) -> Predictor:
+    state = learnt.state
+    if isinstance(state, Online):
+        learnt = _without_held_rows(learnt) if learnt.held or state.held else learnt
+        assert learnt.design and isinstance(learnt.state, Online)
+        return Predictor.of_steps(learnt.design, learnt.state, latest_positions(learnt.state, latest))
+    with one_blas_thread():
+        learnt = _settled(learnt)
+        assert learnt.design and isinstance(learnt.state, Moments)
+        try:
+            return Predictor.of_fit(solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME))
+        except DataError:
+            if learnt.state.weight > len(learnt.state.layout.classes):
+                raise
+            return Predictor.of_class_shares(learnt.design, learnt.state)
+
+
 def _started(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:
     options = learnt.options
-    roles = assign_roles(source, replace(options, weight=_SAMPLE_WEIGHT) if weighted else options, screen=False)
+    roles = assign_roles(source, replace(options, weight=SAMPLE_WEIGHT) if weighted else options, screen=False)
     design = replace(roles.design, weight=None) if weighted else roles.design
     held = None
     if has_auto(options.terms_text) or any(map(needs_sample, design.terms)):
@@ -286,10 +406,10 @@ def _held_rows(learnt: _Learnt, batches: int | None = None) -> tuple[pa.Table, b
     """Return the rows of the first so many held batches, and whether any batch came with weights beside it."""
     assert learnt.held and learnt.design
     table = learnt.held.table(batches)
-    if _SAMPLE_WEIGHT in learnt.design.kinds() or _SAMPLE_WEIGHT not in table.schema.names:
+    if SAMPLE_WEIGHT in learnt.design.kinds() or SAMPLE_WEIGHT not in table.schema.names:
         return table, False
-    weights = np.nan_to_num(arrays.floats(table[_SAMPLE_WEIGHT].combine_chunks()), nan=1)
-    return table.drop_columns(_SAMPLE_WEIGHT).append_column(_SAMPLE_WEIGHT, arrays.to_arrow(weights)), True
+    weights = np.nan_to_num(arrays.floats(table[SAMPLE_WEIGHT].combine_chunks()), nan=1)
+    return table.drop_columns(SAMPLE_WEIGHT).append_column(SAMPLE_WEIGHT, arrays.to_arrow(weights)), True
 
 
 def _settled(learnt: _Learnt, batches: int | None = None) -> _Learnt:
@@ -299,7 +419,7 @@ def _settled(learnt: _Learnt, batches: int | None = None) -> _Learnt:
     assert learnt.design
     table, weighted = _held_rows(learnt)
     written = learnt.held.unsettled(learnt.design, learnt.options)
-    reading = replace(written, weight=_SAMPLE_WEIGHT) if weighted else written
+    reading = replace(written, weight=SAMPLE_WEIGHT) if weighted else written
     design = settled_design(written, sample_of_first_rows(reading, _NAME, table.to_batches()), learnt.options)
     warnings = (*hashed_warnings(newly_hashed(written, design), design), *constant_term_warnings(design.terms))
     afresh = replace(learnt, held=None, tally=Tally(), warnings=(*learnt.warnings, *warnings))
@@ -312,7 +432,7 @@ def _settled(learnt: _Learnt, batches: int | None = None) -> _Learnt:
 
 def _bound(learnt: _Learnt, source: Source, weighted: bool) -> tuple[Encoder, Source]:
     assert learnt.design and learnt.state
-    reading = replace(learnt.design, weight=_SAMPLE_WEIGHT) if weighted else learnt.design
+    reading = replace(learnt.design, weight=SAMPLE_WEIGHT) if weighted else learnt.design
     padded = PaddedSource(source, learnt.late) if learnt.late else source
     return bind(Encoder(design=reading, layout=learnt.state.layout, batch_rows=1), padded)
 
@@ -328,7 +448,7 @@ def _new_names(learnt: _Learnt, source: Source, weighted: bool) -> list[str]:
     # A struct that is null throughout a batch looks like a column of its own.
     known |= {parent for name in learnt.design.kinds() for parent in parents_of(name)} & _null_columns(source)
     if weighted:
-        known.add(_SAMPLE_WEIGHT)
+        known.add(SAMPLE_WEIGHT)
     names = [name for name in source.schema.names if name not in known and is_wanted(name, learnt.options)]
     if not names:
         return []
@@ -370,11 +490,12 @@ def _after_batch(before: _Learnt, source: Source, weighted: bool) -> _Learnt:
 
 
 def _after_attempt(before: _Learnt, source: Source, weighted: bool, hashed: Sequence[str]) -> _Learnt:
-    learnt = (
-        _with_blanks_typed(_with_new_columns(before, source, weighted), source)
-        if before.state
-        else _started(before, source, weighted)
-    ).with_hashed(hashed)
+    if before.state:
+        # The known columns must have their kinds before new ones are looked for, and new ones begin as blank.
+        learnt = _with_blanks_typed(_with_new_columns(_with_blanks_typed(before, source), source, weighted), source)
+    else:
+        learnt = _started(before, source, weighted)
+    learnt = learnt.with_hashed(hashed)
     if learnt.held is not None:
         earlier = len(learnt.held.batches)
         held = learnt.held.extended(*_bound(learnt, source, weighted))

@@ -131,7 +131,7 @@ RECORDS = {
     ),
     "trainer": (
         "api.trainer:_Learnt",
-        "options tally design state blank notes warnings late left_out sample held hashed_rows",
+        "options tally design state blank notes warnings late left_out sample held hashed_rows ahead",
     ),
     "tuning": ("solvers.marginal_likelihood:Tuning", "variances is_held updates change reach freedom"),
     "two-level hessian": ("solvers.two_level:TwoLevelHessian", "head aggregates matrices diagonal"),

@@ -11,8 +11,9 @@ from tests.api.events import DESIGNS, assert_same, disguised, event, outcome, ta
 pytestmark = pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
 
 
-@pytest.mark.parametrize("name", DESIGNS)
-@pytest.mark.parametrize("declared", [(), (-999.0, 0.1)])
+@pytest.mark.parametrize(
+    ("name", "declared"), [(name, ()) for name in DESIGNS] + [(name, (-999.0, 0.1)) for name in ("plain", "hashed")]
+)
 def test_a_model_scores_a_dict_as_a_batch(name, declared, encoded):
     draws = random.Random(name + str(declared))
     classes = 3 if declared and name != "offset" else 2

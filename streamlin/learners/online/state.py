@@ -121,6 +121,10 @@ class Online:
             # A copy, as the caller may refill its arrays.
             self.held = Block.joined(blocks, self.layout) if len(blocks) > 1 else blocks[0].take(np.arange(rows))
 
+    def starts_within(self, rows: int) -> bool:
+        """Say whether so many more rows would end the holding back."""
+        return self.chain is None and len(self.held or ()) + rows >= self._first_rows
+
     def flush(self) -> None:
         """Learn from the rows that are held back, even if they are too few for a good scaling."""
         if self.held:
