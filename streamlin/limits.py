@@ -7,6 +7,8 @@ MAX_LEVELS = 10_000
 # The words of one term that keep their names. The second is for all terms together, where a method holds a matrix.
 MAX_WORDS = 100_000
 MAX_MATRIX_WORDS = 3072
+# With many classes, the named words have about so many coefficients, and the hashed ones up to half as many.
+MAX_WORD_COEFFICIENTS = 800_000
 MAX_NGRAMS = 3
 # The pairs that a product of two lists or texts makes in one batch.
 MAX_CROSSED_ITEMS = 1 << 25

@@ -225,12 +225,12 @@ class FitOptions:
     )  # fmt: skip
     terms: tuple[str, ...] = _option(
         (), _terms, "TERMS",
-        "Features to build: auto, or such as 'log(income), curve(age), region:product'. May be repeated.",
+        "Features to build: auto, or such as 'log(income), curve(age), region:product, words(text)'. May be repeated.",
     )  # fmt: skip
     alpha: float | Literal["auto", "per-term"] | None = _option(
         None, _alpha, "NUMBER",
         "Strength of the penalty. auto picks it by validation; per-term gives each term its own. Default: per-term "
-        "with curves, products of levels or auto in --terms; else 1 / rows for logistic, and 0 for the others.",
+        "with curves, products of levels, words or auto in --terms; else 1 / rows for logistic, and 0 for the others.",
     )  # fmt: skip
     l1_ratio: float = _option(0.0, _number(0, 1), "NUMBER", "Mix of the penalty, from 0 (L2, default) to 1 (L1).")
     shrinkage: float | Literal["auto"] | None = _option(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from streamlin.design.design import Design
-from streamlin.limits import MAX_LEVELS, MAX_MATRIX_WORDS, MAX_WORDS
+from streamlin.limits import MAX_LEVELS, MAX_MATRIX_WORDS, MAX_WORD_COEFFICIENTS, MAX_WORDS
 from streamlin.options import FitOptions
 from streamlin.terms import Product, Term, Words
 from streamlin.wording import listed
@@ -22,11 +22,14 @@ def hash_bits_for(terms: Sequence[Term], options: FitOptions) -> int:
     return bits and (options.hash_bits or (MATRIX_HASH_BITS if options.method.holds_matrix else bits))
 
 
-def with_bounded_words(terms: Sequence[Term], options: FitOptions) -> tuple[Term, ...]:
+def with_bounded_words(terms: Sequence[Term], options: FitOptions, classes: int) -> tuple[Term, ...]:
     """Return the terms, with the rarer words hashed of those that have more than the method can name."""
     count = sum(isinstance(term, Words) for term in terms)
-    most = MAX_MATRIX_WORDS // max(count, 1) if options.method.holds_matrix else MAX_WORDS
-    return tuple(term.naming_at_most(most) if isinstance(term, Words) else term for term in terms)
+    room = MAX_WORD_COEFFICIENTS // (classes if classes > 2 else 1)
+    most = min(max(room, MAX_LEVELS), MAX_WORDS)
+    if options.method.holds_matrix:
+        most = MAX_MATRIX_WORDS // max(count, 1)
+    return tuple(term.naming_at_most(most, room // 2) if isinstance(term, Words) else term for term in terms)
 
 
 def with_terms(design: Design, terms: tuple[Term, ...], options: FitOptions) -> Design:

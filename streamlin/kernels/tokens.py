@@ -178,7 +178,7 @@ def fill_slots(keys: ndarray, slots: ndarray) -> None:
 
 
 @kernel(writes(i8), reads(i8, 2), writes(i4))
-def find_keys(keys: ndarray, slots: ndarray, codes: ndarray) -> int:
+def find_keys(keys: ndarray, slots: ndarray, codes: ndarray) -> Any:
     """Give each key its code, or else −1. Move the unknown keys to the front, and return how many they are."""
     unknown = np.uint64(0)
     for entry in range(len(keys)):

@@ -1,7 +1,6 @@
 """Finding the commonest values behind a model's largest hash buckets, in a bounded sample of its training rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -60,8 +59,7 @@ def sample_for_buckets(job: Job) -> RowSample | None:
 
 
 def _first_piece(encoder: Encoder, splits: Sequence[Split]) -> Piece | None:
-    with closing(pieces(splits, encoder)) as found:
-        piece = next(found, None)
+    piece = next(pieces(splits, encoder), None)
     return piece and piece._replace(batch=piece.batch.slice(0, encoder.batch_rows))
 
 

@@ -31,6 +31,7 @@ class Words(Term):
     vocabulary: Vocabulary | None = None
     # Words outside the vocabulary are hashed. Otherwise they get features of their own as they are found.
     hashes_others: bool = False
+    most_bits: int = _MOST_BITS  # of their buckets, by default
 
     @classmethod
     def from_call(cls, call: Call, builder: Builder) -> Self:
@@ -52,12 +53,13 @@ class Words(Term):
     def fitted(self, sample: TrainingSample) -> Self:
         return self if self.is_fitted else replace(self, vocabulary=sample.vocabulary(self.column, self.ngrams))
 
-    def naming_at_most(self, count: int) -> Self:
-        """Return the term that hashes its rarer words, if it is likely to meet more than so many."""
+    def naming_at_most(self, count: int, buckets: int) -> Self:
+        """Return the term that hashes its rarer words, if it is likely to meet more than `count`."""
         vocabulary = self.vocabulary
         if vocabulary is None or (vocabulary.expected_words <= count and not vocabulary.is_of_stream):
             return self
-        return replace(self, vocabulary=vocabulary.first(count), hashes_others=True)
+        most_bits = min(max(buckets.bit_length() - 1, _FEWEST_BITS), _MOST_BITS)
+        return replace(self, vocabulary=vocabulary.first(count), hashes_others=True, most_bits=most_bits)
 
     def lower(self) -> tuple[Primitive, ...]:
         vocabulary = Vocabulary(self.ngrams) if self.vocabulary is None else self.vocabulary
@@ -72,7 +74,7 @@ class Words(Term):
         assert self.vocabulary is not None
         others = max(self.vocabulary.expected_words - len(self.vocabulary), 1)
         fewest = _FEWEST_STREAM_BITS if self.vocabulary.is_of_stream else _FEWEST_BITS
-        return min(max(math.ceil(math.log2(others)), fewest), _MOST_BITS)
+        return min(max(math.ceil(math.log2(others)), fewest), self.most_bits)
 
     def feature_name(self, part: str, level: Level) -> str:
         return super().feature_name(part, level) if part == MISSING else f"{self.column.name}~{level}"

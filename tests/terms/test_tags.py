@@ -101,7 +101,7 @@ def test_a_trainer_takes_tags_that_begin_as_nulls():
 def test_too_many_tags_are_hashed_and_announced_once():
     data = pa.table({"tags": [[f"t{row}", f"u{row}", "ab"[row % 2]] for row in range(6000)], "y": [0, 1] * 3000})
     with pytest.warns(streamlin.StreamlinWarning) as caught:
-        model = streamlin.fit(data, target="y", hash_bits=12, solver="lbfgs")
+        model = streamlin.fit(data, target="y", hash_bits=12, solver="sgd", passes=1)
     assert sum("Hashed" in str(each.message) for each in caught) == 1
     assert f"hash[{murmurhash3_32('a', zlib.crc32(b'tags'), positive=True) % 4096}] tags~a" in model.summary()
 

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import streamlin
 from streamlin.design import hashing
 from streamlin.encoding.words import word_sets
+from streamlin.learners.moments.merging import check_same_terms
 from streamlin.learners.terms import sample
 from streamlin.terms.vocabulary import Vocabulary
 from tests.exports.runtimes import manual_functions
@@ -124,6 +125,24 @@ def test_a_trainer_and_a_stream_learn_a_word_that_comes_late(tmp_path):
     for model in (trainer.model(), streamlin.fit(iter(batches), target="y", terms="words(text)", solver="sgd")):
         with_word, without = model.predict_proba(late[:2])[:, 1]
         assert with_word > 3 * without
+
+
+def test_shards_with_their_own_vocabularies_are_not_merged():
+    first, second = (
+        streamlin.Trainer(model="lda", target="y", terms="words(text)").partial_fit(messages(300, seed=seed))
+        for seed in (0, 1)
+    )
+    designs = [trainer.model()._fitted.design for trainer in (first, second)]
+    with pytest.raises(streamlin.UsageError, match="weighs words by its own rows"):
+        check_same_terms(designs, first.model()._fitted.options, "models")
+
+
+def test_many_classes_name_fewer_words():
+    rows = range(10_100)
+    data = pa.table({"text": [f"c{row % 80} w{row}" for row in rows], "y": [row % 80 for row in rows]})
+    with pytest.warns(streamlin.StreamlinWarning, match=r"names the 10,000 commonest words.*2\^12"):
+        model = streamlin.fit(data, target="y", terms="words(text)", model="perceptron", passes=1)
+    assert model.evaluate(data)["accuracy"] > 0.9
 
 
 def test_auto_takes_free_text_and_a_plain_fit_names_the_term():

@@ -21,6 +21,8 @@ from streamlin.read_options import CELL_OPTIONS, Reading
 from streamlin.states.fading import Fading
 from streamlin.states.moments import Moments
 from streamlin.storage import digest
+from streamlin.terms import Term
+from streamlin.terms.primitives import items_in
 from streamlin.wording import listed
 
 # These act when the moments are solved, so a merge may choose them anew.
@@ -100,10 +102,17 @@ def check_same_terms(designs: Sequence[Design], options: FitOptions, what: str) 
     if not differing:
         return
     problem = f"The {what} cannot be merged: they differ in the terms {listed(differing)}"
+    if all(_weighs_words(terms.get(name)) for terms in written for name in differing):
+        raise UsageError(f"{problem}, since each weighs words by its own rows. Give all the data to one fit.")
     pinned = pinned_text(spanning([design.terms for design in designs]), options.terms_text)
     if not pinned or pinned == options.terms_text:
         raise UsageError(f"{problem}. Fit them all with the same --terms, --categorical and --hash.")
     raise UsageError(f"{problem}, or in their knots, edges or levels. Fit them all with --terms {shlex.quote(pinned)}")
+
+
+def _weighs_words(term: Term | None) -> bool:
+    bag = term and term.bag
+    return bag is not None and any(items.vocabulary is not None for items in items_in(bag.factor))
 
 
 def design_difference(first: Design, second: Design) -> str | None:

@@ -13,7 +13,7 @@ from streamlin.learners.terms.auto.choosing import Resources, chosen_terms
 from streamlin.learners.terms.cells import lists_cells, products_to_hash
 from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample, sample_of
 from streamlin.options import FitOptions
-from streamlin.terms import Term
+from streamlin.terms import Term, Words
 from streamlin.terms.base import TrainingSample
 from streamlin.terms.building import has_auto
 from streamlin.terms.primitives import Column, Expression, Level
@@ -34,7 +34,9 @@ def settled_design(
 
     `all_rows` answers for the terms in place of the sample, where the caller can count levels in all the data.
     """
-    terms = with_bounded_words([term.fitted(all_rows or sample) for term in design.terms], options)
+    terms = tuple(term.fitted(all_rows or sample) for term in design.terms)
+    if any(isinstance(term, Words) for term in terms):
+        terms = with_bounded_words(terms, options, sample.count_classes())
     if has_auto(options.terms_text):
         terms = chosen_terms(terms, sample, options, resources or Resources())
     return with_terms(design, with_hashed(terms, products_to_hash(terms, sample, options)), options)

@@ -57,6 +57,13 @@ class RowSample:
         weights = None if weight is None else arrays.floats(self.batch.column(weight))[present]
         return distinct, np.bincount(codes, weights).astype(np.float64)
 
+    def count_classes(self) -> int:
+        """Return how many labels the rows have, or 0 where the target is a number or a rule."""
+        target = self.design.target
+        if self.design.numeric_target or not isinstance(target, str):
+            return 0
+        return len(arrays.level_codes(self.batch.column(target))[1])
+
     def vocabulary(self, column: Column, ngrams: int) -> Vocabulary:
         return count_words(self.batch.column(column.name), ngrams, self.share)
 
