@@ -75,6 +75,7 @@ CASES = [
     Case("learning_rate", 0.5, {"passes": 3}, refused=all_but("gd", *ONLINE)),
     Case("shuffle", False, refused=all_but(*ONLINE)),
     Case("average", False, refused=all_but(*ONLINE)),
+    Case("half_life", 50, refused=FULL_BATCH),
     Case("where", "code >= 1 and b is not null"),
     Case("offset", "w", {"features": "a,b,city"}, refused=("lda", "least-squares", "perceptron")),
     Case("group", "city", {"features": "a,b", "holdout": 0.5}),

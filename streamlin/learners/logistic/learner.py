@@ -22,6 +22,7 @@ from streamlin.learners.logistic.preview import Preview, fit_pilot, preview_of, 
 from streamlin.learners.logistic.sampled_hessian import hessian_share
 from streamlin.learners.logistic.std_errors import with_std_errors
 from streamlin.learners.logistic.uncertainty import with_term_fits
+from streamlin.learners.logistic.warm_start import within_the_data
 from streamlin.learners.logistic.wide import WideMinimiser, is_too_extreme
 from streamlin.learners.parametrization import constant_within_classes
 from streamlin.learners.sandwich import find_groups
@@ -115,6 +116,8 @@ def _first_pass(
     check_trainable(job.source.name, job.design, first.tally, first.summary.layout.classes)
     if not (first.summary.class_sums[0] > 0).all():
         raise DataError("A class has too few rows to choose --alpha by validation. Give a number.")
+    if job.earlier is not None:
+        first = within_the_data(first)
     return replace(first, summary=centred_on_ordinary_rows(first.summary, preview.sample))
 
 

@@ -16,6 +16,7 @@ from streamlin.learners.logistic.extremes import thinned, without_far_rows
 from streamlin.learners.logistic.in_memory import fit_block, fit_block_per_term
 from streamlin.learners.logistic.per_term import Variances
 from streamlin.learners.logistic.pilot import PILOT_ROWS, draw_pilot, may_mislead, survey
+from streamlin.learners.logistic.warm_start import earlier_start
 from streamlin.learners.planning import FitPlan, plan_fit
 from streamlin.options import FitOptions
 from streamlin.penalty import PenaltyChoice
@@ -110,6 +111,15 @@ def fit_pilot(job: Job, preview: Preview, penalties: Sequence[PenaltyChoice]) ->
 
     The preview that comes back has the variances of a per-term penalty.
     """
+    start = earlier_start(job, preview.layout, preview.plan.side_limit if preview.uses_hessian else math.inf)
+    if start is None:
+        return _fit_pilot(job, preview, penalties)
+    if penalties[0].is_per_term:
+        preview, _ = _fit_pilot(job, preview, penalties)
+    return preview, [start] * len(penalties)
+
+
+def _fit_pilot(job: Job, preview: Preview, penalties: Sequence[PenaltyChoice]) -> tuple[Preview, list[Coefficients]]:
     pilot, options, threads = preview.pilot, job.options, job.runner.budget.threads
     if pilot is None or not preview.uses_hessian:
         return preview, []

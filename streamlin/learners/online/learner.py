@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from streamlin.learners.earlier import Earlier
 from streamlin.learners.job import Job
-from streamlin.learners.online.passes import OnlineProgress, ProgressSaver, plan_pass, run_here
+from streamlin.learners.online.passes import OnlineProgress, ProgressSaver, affordable_passes, plan_pass, run_here
 from streamlin.learners.online.solution import solve
 from streamlin.learners.online.state import WAY_OUT, Online, table_bytes
 from streamlin.model.fitted import Fitted
@@ -34,9 +35,10 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     remote = remote and not job.source.local
     progress = OnlineProgress(tuple(Online(each, job.encoder.layout) for each in learners), moments)
     if job.earlier is not None:
-        state = job.earlier.state(job.design)
+        job = replace(job, options=replace(job.options, passes=job.options.passes or _passes_after(job, job.earlier)))
+        state = replace(job.earlier, options=job.options).state(job.design)
         assert isinstance(state, Online)
-        progress.states = (state,)
+        progress.states = (replace(state, options=learners[0]),)
     progress.source_rows = job.source.rows if job.options.mixes_rows else None
     # The table itself, one more while it grows, and the checkpoint's or the average's.
     copies = len(learners) * (1 + 2 * job.checkpoint.has_file + 3 * remote) + 1
@@ -63,6 +65,14 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     else:
         run_here(job, progress, saver)
     return progress
+
+
+def _passes_after(job: Job, earlier: Earlier) -> int:
+    """The earlier rows are weighted to count as often as the new ones, so the number must be known from the start."""
+    model, rows = earlier.model, job.source.rows
+    if model.steps is None or job.options.half_life or not rows or rows > small_rows(model.layout):
+        return 1
+    return min(model.report.passes, affordable_passes(model.layout, model.steps.scaling["row_entries"], rows))
 
 
 def _mixable(job: Job, remote: bool) -> Job:

@@ -79,12 +79,10 @@ class OnlineProgress:
         self.finished = self.passes >= (job.options.passes or self._default_passes(job))
 
     def _default_passes(self, job: Job) -> int:
-        """Further passes would make these rows outweigh earlier ones."""
-        layout, scaling = self.layout, self.states[0].started[1]
-        if self.tally.read > small_rows(layout) or job.options.half_life or job.earlier:
+        """Further passes would undo a half-life."""
+        if job.options.half_life or self.tally.read > small_rows(self.layout):
             return 1
-        products = outputs_for(len(layout.classes)) * (layout.dense + 8 * (1 + int(scaling.row_entries)))
-        return min(max(min(_STEPS, _PRODUCTS // products) // self.tally.used, 1), _MOST_PASSES)
+        return affordable_passes(self.layout, self.states[0].started[1].row_entries, self.tally.used)
 
     def is_at_rest(self, losses: Sequence[float]) -> bool:
         """Whether the pass since `losses` changed nothing, so that no later one can."""
@@ -93,6 +91,11 @@ class OnlineProgress:
 
     def losses(self) -> list[float]:
         return [state.chain.counters[LOSS] if state.chain else -1.0 for state in self.states]
+
+
+def affordable_passes(layout: Layout, row_entries: float, rows: int) -> int:
+    products = outputs_for(len(layout.classes)) * (layout.dense + 8 * (1 + int(row_entries)))
+    return min(max(min(_STEPS, _PRODUCTS // products) // rows, 1), _MOST_PASSES)
 
 
 class ProgressSaver:
