@@ -60,8 +60,8 @@ def model_advice(model: Fitted, sample: Sample, is_even: bool = False, source: S
 
 def _alike_levels(layout: Layout) -> Iterator[str]:
     # Words differ by accents and little else, and have been put in lower case already.
-    names = (term.name for term in layout.terms if not isinstance(term, Words))
-    found = {name: groups for name in names if (groups := alike(layout.groups.get((name, "level"), ())))}
+    judged = [term.name for term in layout.terms if not isinstance(term, Words)]
+    found = {name: groups for name in judged if (groups := alike(layout.groups.get((name, "level"), ())))}
     if not found:
         return
     (name, groups), *others = found.items()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlin.storage.container import Record
+from streamlin.storage.container import Record, is_plain
 
 RECORDS = {
     "block": ("blocks.block:Block", "layout columns tail target weights folds offset group"),
@@ -163,6 +163,8 @@ def to_records(value: Any) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float | np.ndarray):
         return value
+    if isinstance(value, tuple) and is_plain(value):
+        return tuple(value)
     if isinstance(value, Sequence):
         return tuple(map(to_records, value))
     if isinstance(value, dict):
@@ -174,7 +176,7 @@ def to_records(value: Any) -> Any:
 def from_records(value: Any) -> Any:
     """A field that an older format lacks takes the default of its attribute."""
     if isinstance(value, tuple):
-        return tuple(map(from_records, value))
+        return value if is_plain(value) else tuple(map(from_records, value))
     if isinstance(value, dict):
         return {key: from_records(item) for key, item in value.items()}
     if not isinstance(value, Record):
