@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -135,5 +136,6 @@ def compacting_encoder(job: Job) -> CompactingEncoder:
         return found.occurs, found.sparse_first
 
     compaction = Compaction.of(job.design.empty_layout(), *job.checkpoint.once("occupancy", occupancy))
-    settings = {each.name: getattr(job.encoder, each.name) for each in fields(Encoder)}
-    return CompactingEncoder(**settings | {"layout": compaction.compact}, compaction=compaction)
+    settings: dict[str, Any] = {each.name: getattr(job.encoder, each.name) for each in fields(Encoder)}
+    settings["layout"] = compaction.compact
+    return CompactingEncoder(**settings, compaction=compaction)

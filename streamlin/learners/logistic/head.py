@@ -45,7 +45,7 @@ class Head:
         has_dense = layout.dense < room
         is_member = free <= (layout.dense if has_dense else 0)
         is_level = free > layout.dense
-        room -= np.count_nonzero(is_member)
+        room -= int(np.count_nonzero(is_member))
         coupled = [prior.positions for prior in priors if prior.positions.shape[1] > 1]
         for positions in sorted(coupled, key=np.size):
             is_level[positions] = False
