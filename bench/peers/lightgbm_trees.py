@@ -23,7 +23,7 @@ def early(data: str, out: str) -> None:
     kept_back = np.random.default_rng(0).random(len(y)) < VALIDATION_SHARE
     model = LGBMClassifier(n_estimators=5_000, learning_rate=0.05, n_jobs=CORES, verbose=-1)
     stopping = early_stopping(50, verbose=False)
-    model.fit(x[~kept_back], y[~kept_back], eval_set=[(x[kept_back], y[kept_back])], callbacks=[stopping])
+    model.fit(x[~kept_back], y[~kept_back], eval_X=x[kept_back], eval_y=y[kept_back], callbacks=[stopping])
     save(model, out, len(y), model.best_iteration_)
 
 
