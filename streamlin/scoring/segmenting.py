@@ -85,7 +85,7 @@ class Segmentation:
         """Return a segment's value as people and JSON read it."""
         match self.factor, level:
             case CalendarPart(_, "date"), int(days):
-                return str(np.datetime_as_string(np.datetime64(days, "D"), self.unit))
+                return str(np.datetime64(days, "D").astype(f"datetime64[{self.unit}]"))
             case Intervals(_, edges), int(code):
                 low, high = (-np.inf, *edges, np.inf)[code : code + 2]
                 return f"{'[' if code else '('}{low:.12g}, {high:.12g})"
