@@ -55,7 +55,7 @@ RECORDS = {
     "model": (
         "model.fitted:Fitted",
         "design layout options centre theta spread class_shares report std_error degrees_of_freedom fisher "
-        "fisher_shares moments target_mean "
+        "fisher_shares moments steps target_mean "
         "means term_fits band bucket_values covariance deviance",
     ),
     "moments": ("states.moments:Moments", "layout centre present half class_sums side_limit target"),
