@@ -59,10 +59,11 @@ from streamlin.runners.budget import usable_memory
 from streamlin.runners.mixing import Mixer, MixingOrder
 from streamlin.sources import Source, is_index, open_source
 from streamlin.sources.structs import parents_of
-from streamlin.states.fading import aged, with_blocks
+from streamlin.states.fading import aged, remembered_classes, with_blocks, with_classes
 from streamlin.states.moments import Moments, TooWide
 from streamlin.terms.base import Term
 from streamlin.terms.building import has_auto
+from streamlin.terms.primitives import Level
 from streamlin.wording import counted, listed
 
 _NAME = "The data so far"
@@ -103,6 +104,13 @@ class _Learnt:
                 layout.buckets,
             ):
                 raise ValueError("the state does not match the design")
+
+    @property
+    def classes(self) -> Sequence[Level]:
+        """Those that a model of the rows so far has."""
+        if isinstance(self.state, Moments) and self.options.half_life is not None:
+            return remembered_classes(self.state)
+        return self.state.layout.classes if self.state else ()
 
     def with_late(self, names: Sequence[str]) -> "_Learnt":
         """Add columns, as if they had been null so far."""
@@ -231,8 +239,7 @@ class Trainer:
     @property
     def classes_(self) -> np.ndarray:
         """The labels so far, sorted. They name the columns of `predict_proba`."""
-        state = self._learnt.state
-        classes = sorted(state.layout.classes) if state else []
+        classes = sorted(self._learnt.classes)
         return np.array(classes, dtype=object if classes and isinstance(classes[0], str) else None)
 
     def predict(self, data: Any) -> np.ndarray:
@@ -247,12 +254,11 @@ class Trainer:
         options = self._learnt.options
         if options.method.output != "probabilities":
             raise UsageError(f"A {options.model} model has no probabilities: {options.method.why_no_probabilities}.")
-        state = self._learnt.state
-        return probabilities_of(self._scores(data), len(state.layout.classes) if state else 0)
+        return probabilities_of(self._scores(data), len(self._learnt.classes))
 
     def _scores(self, data: Any) -> np.ndarray:
         learnt = self._learnt.ahead or self._learnt
-        if not (learnt.design and learnt.state) or len(learnt.state.layout.classes) == 1:
+        if not (learnt.design and learnt.state) or len(learnt.classes) == 1:
             with open_source(data, read=_read_options(learnt)) as source:
                 return np.zeros((1, count_rows(source)))
         if is_one_row(data):
@@ -375,9 +381,9 @@ def _predictor(learnt: _Learnt, latest: Block | None) -> Predictor:
         try:
             return Predictor.of_fit(solve(learnt.state, learnt.tally, learnt.design, learnt.options, _NAME))
         except DataError:
-            if learnt.state.weight > len(learnt.state.layout.classes):
+            if learnt.state.weight > len(learnt.classes):
                 raise
-            return Predictor.of_class_shares(learnt.design, learnt.state)
+            return Predictor.of_class_shares(learnt.design, with_classes(learnt.state, learnt.classes))
 
 
 def _started(learnt: _Learnt, source: Source, weighted: bool) -> _Learnt:

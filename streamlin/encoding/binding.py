@@ -66,6 +66,8 @@ def bind(encoder: Encoder, source: Source) -> tuple[Encoder, Source]:
                 raise DataError(f"X has {int(width):,} columns, but the model was trained on {column.width:,}.")
     if design.numeric_target and target and kind_of(typed.schema.field(names[target]).type) not in ("number", "bool"):
         raise DataError(f"{source.name}: the target {target!r} does not hold numbers.")
+    if target and isinstance(design.target, str) and pa.types.is_nested(kind := typed.schema.field(names[target]).type):
+        raise DataError(f"{source.name}: the target {target!r} holds {kind}, not labels.")
     # Text is read with the model's options, or with those that were given in their place.
     reading = typed.reading or replace(design.reading, skip_bad_rows=False)
     bound = replace(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,10 @@ def aged(moments: Moments, later_rows: int, half_life: float | None) -> Moments:
         class_sums=share * moments.class_sums,
         target=target and replace(target, squares=share * target.squares, products=share * target.products),
     )
+
+
+def remembered_classes(moments: Moments) -> list[Level]:
+    return list(compress(moments.layout.classes, moments.class_sums[0] > FORGOTTEN_SHARE * moments.weight))
 
 
 def with_classes(moments: Moments, classes: Collection[Level]) -> Moments:

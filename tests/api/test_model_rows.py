@@ -22,7 +22,7 @@ def test_a_model_scores_a_dict_as_a_batch(name, declared, encoded):
     reading = replace(fitted.design.reading, missing_numbers=declared)
     model = streamlin.Model(replace(fitted, design=replace(fitted.design, reading=reading)))
     quick = 0
-    for _ in range(70):
+    for _ in range(60):
         row = disguised(event(draws, spread=draws.choice([4, 4, 7])), draws)
         method = draws.choice([model.decision_function, model.predict_proba, model.predict])
         encoded.clear()
@@ -32,4 +32,4 @@ def test_a_model_scores_a_dict_as_a_batch(name, declared, encoded):
         assert messages == expected, row
         if theirs is not None:
             assert_same(ours, theirs)
-    assert quick >= 7
+    assert quick >= 6

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from importlib import import_module
-from itertools import compress
 from typing import Any
 
 from streamlin.design.design import Design
@@ -19,7 +18,7 @@ from streamlin.learners.sandwich import find_groups
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.states.base import Folds, started
-from streamlin.states.fading import FORGOTTEN_SHARE, Fading, aged, with_classes
+from streamlin.states.fading import Fading, aged, remembered_classes, with_classes
 from streamlin.states.moments import Moments
 from streamlin.wording import listed
 
@@ -93,7 +92,7 @@ def _remembered(moments: Moments, options: FitOptions, name: str) -> tuple[Momen
     """Return the moments without the classes that a half-life has left no weight, and a warning about those."""
     if options.half_life is None:
         return moments, []
-    kept = list(compress(moments.layout.classes, moments.class_sums[0] > FORGOTTEN_SHARE * moments.weight))
+    kept = remembered_classes(moments)
     if not (gone := [label for label in moments.layout.classes if label not in kept]):
         return moments, []
     problem = f"no recent row has the class {listed(gone)}"
