@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.csv
 import pytest
 
@@ -56,6 +57,17 @@ def test_an_idle_pipe_is_saved_and_sigterm_ends_it(folder):
         assert process.stderr.read().splitlines()[-1] == b"Interrupted. Saved the model of 1,200 rows to m"
     assert_same(streamlin.load("m"), streamlin.fit(table, **options_for("lda")))
     assert not list(folder.glob(".m*"))
+
+
+@needs_signals
+def test_an_arrow_stream_is_saved_while_it_is_idle():
+    with started("--solver sgd --target y --exclude amount --save-every 0.3") as process:
+        table = events()
+        with pa.ipc.new_stream(process.stdin, table.schema) as writer:
+            writer.write_table(table)
+            wait_for_rows(1200, process)
+        process.stdin.close()
+        assert process.wait(60) == 0
 
 
 @needs_signals

@@ -31,7 +31,8 @@ def test_it_equals_explicit_weights_however_the_rows_come(model, tmp_path, monke
     assert_same(Trainer(**options).partial_fit(first).merge(Trainer(**options).partial_fit(second)).model(), expected)
 
 
-def test_it_equals_explicit_weights_on_dask_and_in_folds(tmp_path):
+def test_it_equals_explicit_weights_on_dask_and_in_folds(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamlin.encoding.encoder._BATCH_ROWS", (64, 64))
     distributed = pytest.importorskip("distributed")
     table, options = events(), options_for("linear") | {"alpha": "auto"}
     for part in range(4):
