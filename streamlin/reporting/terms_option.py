@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from streamlin.reporting.typesetting import WIDTH, visible, width_of
 from streamlin.terms.base import Term
-from streamlin.terms.syntax import quoted_name
+from streamlin.terms.syntax import Name, parse, quoted_name
 
 # The text up to a comma or colon that is in no quoted name or level.
 _PIECE = re.compile(r"""(?:`[^`]*`|'[^']*'|"[^"]*"|[^,:])+[,:]?\s*""")
@@ -42,12 +42,16 @@ def _unbroken(pieces: Sequence[str]) -> list[str]:
     return joined
 
 
-def text_of(terms: Sequence[Term]) -> str:
-    """Return what --terms needs to build these terms. A plain column is implied, unless another term replaces it."""
+def text_of(terms: Sequence[Term], written: str = "") -> str:
+    """Return what --terms needs to build these terms.
+
+    A plain column is implied, unless another term replaces it or `written` has it, since --features may leave it out.
+    """
+    bare = {node.name.lower() for node in parse(written) if isinstance(node, Name)} if written else set()
     readers = Counter(term.columns[0].name for term in terms if len({column.name for column in term.columns}) == 1)
 
     def is_implied(term: Term) -> bool:
         name = term.columns[0].name
-        return term.text == quoted_name(name) and readers[name] == 1
+        return term.text == quoted_name(name) and readers[name] == 1 and name.lower() not in bare
 
     return ", ".join(term.text for term in terms if not is_implied(term))

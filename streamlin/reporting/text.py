@@ -95,8 +95,12 @@ def _summary_sections(fitted: Fitted) -> list[list[str]]:
 def _chosen_terms(fitted: Fitted) -> list[str]:
     if not has_auto(fitted.options.terms_text):
         return []
-    text = text_of(fitted.design.terms)
-    return ["Chosen terms:", *terms_option_lines(text)] if text else ["Chosen terms: the plain columns."]
+    terms = fitted.design.terms
+    text = text_of(terms, fitted.options.terms_text)
+    lines = ["Chosen terms:", *terms_option_lines(text)] if text else ["Chosen terms: the plain columns."]
+    if fitted.options.penalty.is_per_term and not any(term.needs_own_penalty for term in terms):
+        lines.append("  With --alpha per-term, which is not the default for these terms.")
+    return lines
 
 
 def title_of(fitted: Fitted) -> str:

@@ -1,5 +1,7 @@
 """`--terms auto` on seeded tables whose truth is known."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,6 +12,7 @@ from streamlin.learners.terms.auto.backfitting import AdditiveModel, Effect
 from streamlin.learners.terms.auto.bases import Axis, GridBasis
 from streamlin.learners.terms.auto.response import Numbers
 from streamlin.reporting.terms_option import text_of
+from streamlin.reporting.text import show_text
 from streamlin.terms import Curve, Product
 
 
@@ -134,6 +137,38 @@ def test_the_chosen_text_gives_the_same_model_as_do_more_threads():
     model = fit(data, threads=1)
     assert np.array_equal(fit(data, threads=3).coef_, model.coef_)
     assert np.allclose(fit(data, text_of(model._fitted.design.terms)).coef_, model.coef_)
+
+
+def test_the_chosen_text_gives_the_same_knots_where_the_search_used_fewer_rows():
+    data = table(curve_and_pair, 2000)
+    data = pa.concat_tables([data, data.slice(0, 700)])  # the search leaves out the copies
+    terms = fit(data, model="lda")._fitted.design.terms
+    assert fit(data, text_of(terms), model="lda")._fitted.design.terms == terms
+
+
+def test_the_summary_gives_all_that_a_second_fit_needs():
+    model = fit(table(lambda x: x["a"] + x["b"], 500), "auto, b", features="a")
+    chosen = show_text(model._fitted).partition("Chosen terms:\n")[2].partition("\n\n")[0]
+    assert "--terms b\n" in chosen
+    assert "--alpha per-term" in chosen
+
+
+@pytest.mark.parametrize(
+    ("law", "expected"),
+    [
+        (lambda x: 3 * x["a"] + np.sqrt(x["a"]), r"a, curve\(a, knots=\d+\)"),
+        (lambda x: 3 * np.tanh(x["a"]), r"curve\(a, knots=\d+\)"),
+        (lambda x: x["a"] * x["b"], "a:b"),
+    ],
+)
+def test_a_numeric_target_is_followed_beyond_the_training_range(law, expected):
+    def long_tailed(rows: int, seed: int) -> pa.Table:
+        a, b = np.random.default_rng(seed).lognormal(sigma=1.5, size=(2, rows))
+        return table(law, rows, seed, "number", a=a, b=b).select(["a", "b", "y"])
+
+    model = fit(long_tailed(2000, 0), model="linear")
+    assert re.fullmatch(expected, text_of(model._fitted.design.terms))
+    assert model.evaluate(long_tailed(20_000, 1))["rmse"] < 1.2  # the noise has 1
 
 
 def test_a_stream_and_a_trainer_choose_from_their_first_rows():

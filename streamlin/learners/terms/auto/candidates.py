@@ -24,6 +24,8 @@ _FACTOR_KNOTS = (3, 6, 12, 32)
 _LISTED_LEVELS, _KEPT_LEVELS = 200, 24
 # The pairs of knots in one surface, and the cells of a term if every combination of its levels occurred.
 _MOST_POINTS, _MOST_SUMS = 200, 8192
+# In standard deviations. A product with a number further from zero would mostly repeat its other factors.
+_MOST_OFF_CENTRE = 4.0
 
 
 class Coded(NamedTuple):
@@ -154,7 +156,21 @@ def _of_number(term: Numeric, sample: RowSample) -> tuple[list[Margin], list[Mar
     if is_one.any() and (values == 0).any() and (is_one | (values == 0) | np.isnan(values)).all():
         # A flag multiplies the other factors as it stands, which adds nothing to the rows where it is 0.
         return [], [Margin(column, [partial(Coded, term, is_one.astype(np.int32) - 1, 1)])]
-    return _curves(column, column, sample)
+    curves, sides = _curves(column, column, sample)
+    # A numeric target may grow without bound, as price × quantity does, and a surface is flat beyond its knots.
+    if sides and sample.design.numeric_target and abs(np.nanmean(values)) < _MOST_OFF_CENTRE * np.nanstd(values):
+        (side,) = sides
+        sides = [replace(side, resolutions=[partial(_line, term, sample), *side.resolutions], first=side.first + 1)]
+    return curves, sides
+
+
+def _line(term: Numeric, sample: RowSample) -> Coded:
+    """The number as it stands is a curve of two knots, whose heights are in proportion to the knots."""
+    values = sample.expressions().values(term.column)
+    ends = np.array([np.nanmin(values), np.nanmax(values)], np.float64)
+    fractions = np.nan_to_num((values - ends[0]) / (ends[1] - ends[0]))
+    root = ends[:, None] / np.sqrt(np.nanmean(np.square(values, dtype=np.float64)))
+    return Coded(term, -np.isnan(values).astype(np.int32), 1, Axis(np.zeros(len(values), np.int32), fractions, root))
 
 
 def _curves(expression: Expression, column: Column, sample: RowSample) -> tuple[list[Margin], list[Margin]]:

@@ -1,7 +1,7 @@
 """From the usual terms to those of `auto`: first the curves, then rounds of pairs and triples, and last the trends."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,12 +9,15 @@ from streamlin.design.hashing import hash_bits_for
 from streamlin.design.written import is_of_one_column, is_usual
 from streamlin.learners.terms.auto.backfitting import AdditiveModel
 from streamlin.learners.terms.auto.candidates import Candidate, Margin, margins_of
+from streamlin.learners.terms.auto.response import Numbers
 from streamlin.learners.terms.auto.rows import bases_of, observations
 from streamlin.learners.terms.auto.search import Offer, Search
+from streamlin.learners.terms.auto.tails import needs_line
 from streamlin.learners.terms.sample import RowSample
 from streamlin.limits import MAX_MATRIX_SIDE
 from streamlin.options import FitOptions
 from streamlin.terms import Curve, Product, Term
+from streamlin.terms.primitives import Column
 from streamlin.terms.syntax import Name, is_auto, parse
 from streamlin.thread_pool import ThreadPool
 
@@ -47,7 +50,7 @@ def chosen_terms(
     if not (found := observations(sample, resources.spare_bytes)):
         return terms
     urgency = min(sample.rows / sample.share / _MANY_ROWS, 1.0) if sample.share else 1.0
-    sample, response, groups = found
+    whole_sample, (sample, response, groups) = sample, found
     bases = bases_of(terms, sample)
     width = sum(basis.width for basis in bases)
     if options.method.holds_matrix and (bits := hash_bits_for(terms, options)):
@@ -66,7 +69,8 @@ def chosen_terms(
         pairs = list(islice(_unwritten(_pairs(sides), terms), most_candidates))
         added += _add_products(search, pairs, sides, terms, most_candidates // 4)
         added += _add_curves(search, trends)
-    return _with_added(terms, [offer.term for offer in added])
+    lines = _lines_to_keep(search.model, added, sample)
+    return _with_added(terms, [_placed_again(offer.term, whole_sample) for offer in added], lines)
 
 
 def _room(width: int, outputs: int, options: FitOptions, spare_bytes: int) -> int:
@@ -150,8 +154,34 @@ def _unwritten(candidates: Iterable[Candidate], terms: Sequence[Term]) -> Iterat
     return (each for each in candidates if frozenset(margin.column.name for margin in each.margins) not in written)
 
 
-def _with_added(terms: Sequence[Term], added: Sequence[Term]) -> tuple[Term, ...]:
-    """A curve of a number takes the place of its straight line. Whatever else is added comes last."""
+def _placed_again(term: Term, sample: RowSample) -> Term:
+    """The search may have used only some of the sample. The knots come from all of it, as those of written terms do."""
+    if isinstance(term, Product):
+        return Product(tuple(_placed_again(factor, sample) for factor in term.factors))
+    return Curve(term.expression, term.most_knots).fitted(sample) if isinstance(term, Curve) else term
+
+
+def _lines_to_keep(model: AdditiveModel, added: Sequence[Offer], sample: RowSample) -> set[Column]:
+    """The model's last effects are those that were added. A classifier loses little where a curve ends flat."""
+    if not (added and isinstance(model.response, Numbers)):
+        return set()
+    squared_error = float(((model.scores[0] - model.response.values) ** 2).sum())
+    return {
+        offer.term.expression
+        for offer, (basis, coefficients) in zip(added, model.effects[-len(added) :], strict=True)
+        if isinstance(offer.term, Curve) and isinstance(offer.term.expression, Column) and coefficients is not None
+        if needs_line(sample.expressions().values(offer.term.expression), basis.scores(coefficients)[0], squared_error)
+    }
+
+
+def _with_added(terms: Sequence[Term], added: Sequence[Term], lines: Container[Column]) -> tuple[Term, ...]:
+    """A curve of a number takes the place of its straight line, or follows one of `lines`. The others come last."""
     curves = {term.expression: term for term in added if isinstance(term, Curve)}
-    kept = [curves.pop(term.columns[0], term) if is_usual(term) else term for term in terms]
+    kept: list[Term] = []
+    for term in terms:
+        curve = curves.pop(term.columns[0], None) if is_usual(term) else None
+        if curve is None or term.columns[0] in lines:
+            kept.append(term)
+        if curve is not None:
+            kept.append(curve)
     return (*kept, *curves.values(), *(term for term in added if isinstance(term, Product)))
