@@ -4,13 +4,13 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import prefetch
+from streamlin.kernels.simd import LANES, gather, prefetch_at, store
 from streamlin.kernels.sparse import TAIL, value_at
 from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _LINE = 8  # sums in a cache line
-_ROWS_AHEAD = 6
+_ROWS_AHEAD = 16
 
 
 @inline
@@ -53,28 +53,31 @@ def add_group_sums(
 ) -> None:
     """Add each row of Z, times `scales` and the row's value in each vector, to its group's sums as whole numbers.
 
-    A group's sums are those of each vector in turn, and then the count of its rows.
+    A group's sums are those of each vector in turn, and then the count of its rows. `tile` has room for a whole
+    number of vectors of columns.
     """
     count, rows, width, length = len(columns), len(groups), len(scales), sums.shape[1]
+    padded_count = -(-count // LANES) * LANES
+    across, flat, address = np.empty(padded_count), sums.reshape(-1), np.int64(sums.ctypes.data)
     for start in range(0, rows, TILE_ROWS):
         size = min(TILE_ROWS, rows - start)
         load_tile(columns, centre, start, size, tile)
-        for column in range(count):
-            run, scale = tile[column * STRIDE : column * STRIDE + TILE_ROWS], scales[1 + column]
-            for place in range(TILE_ROWS):
-                run[place] *= scale
         for row in range(start, start + size):
-            # Scattered groups are never in the cache.
+            # Scattered groups are never in the cache, and asking for the second level lets more fetches overlap.
             coming = groups[min(row + _ROWS_AHEAD, rows - 1)] * length
-            prefetch(sums, coming + length - 1)
             for output in range(len(vectors)):
                 for offset in range(0, count + _LINE, _LINE):
-                    prefetch(sums, coming + output * width + offset)
-                own, factor = sums[groups[row], output * width :], vectors[output, row]
-                own[0] += np.int64(factor * scales[0])
-                dense, across = own[1:], tile[row - start :]
-                for column in range(count):
-                    dense[column] += np.int64(factor * across[np.uint64(column * STRIDE)])
+                    prefetch_at(address + 8 * (coming + output * width + offset))
+            prefetch_at(address + 8 * (coming + length - 1))
+            for column in range(0, padded_count, LANES):
+                store(across, column, gather(tile, column * STRIDE + row - start, STRIDE))
+            first = groups[row] * length
+            for output in range(len(vectors)):
+                own, factor = np.uint64(first + output * width), vectors[output, row]
+                flat[own] += np.int64(factor * scales[0])
+                for column in range(np.uint64(1), np.uint64(1 + count)):
+                    flat[own + column] += np.int64(factor * across[column - np.uint64(1)] * scales[column])
                 for entry in range(starts[row], starts[row + 1]):
-                    own[positions[entry]] += np.int64(factor * value_at(values, entry) * scales[positions[entry]])
+                    position = np.uint64(positions[entry])
+                    flat[own + position] += np.int64(factor * value_at(values, entry) * scales[position])
             sums[groups[row], length - 1] += 1

@@ -20,7 +20,7 @@ def with_covariance(
     layout, free = fitted.layout, parametrization.free
     errors, band = np.full((2, *fitted.theta.shape), np.nan)
     raw_roots = []
-    for output, own in enumerate(np.hsplit(root, root.shape[1] // len(free))):
+    for output, own in enumerate(np.hsplit(root, max(len(layout.classes) - 1, 1))):
         raw = np.zeros((len(root), layout.width))
         raw[:, free] = own
         if parametrization.intercept_row is None:

@@ -129,6 +129,8 @@ def _options(model: Fitted, name: str, given: Mapping[str, Any]) -> FitOptions:
         )
     kept = {each.name: getattr(own, each.name) for each in fields(own) if is_honoured(each.name, method)}
     kept["terms"] = own.terms or None
+    if given.get("alpha") or given.get("l1_ratio"):
+        kept["std_errors"] = None
     if method.family != own.method.family:
         kept["passes"] = None
     if own.penalty.is_per_term:

@@ -25,7 +25,7 @@ from streamlin.wording import counted, in_bytes
 _FEW_GROUPS = 30
 _MATRIX_COPIES = 6
 # A sandwich this far below the model's own error is what rounding and the tolerance leave of zero.
-_VANISHING = 1e-4
+_VANISHING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Optimum:
     at: Coefficients
     parametrization: Parametrization
     root: np.ndarray  # rootᵀ root is the inverse of the Hessian of the summed loss
+    weight: float  # of all the rows
     bounds: np.ndarray  # for each coordinate, on the gradient of the loss of any set of rows
+    dispersion: float = 1.0  # the variance of a residual, in units of the one that the Hessian implies
     unbounded: np.ndarray | bool = False  # the free coefficients that have no finite estimate
 
 
@@ -126,7 +128,12 @@ def sandwich(fitted: Fitted, optimum: Optimum, job: Job, groups: np.ndarray | No
     # Whitened by the Hessian, the products are well conditioned.
     variances, axes = np.linalg.eigh(optimum.root @ products @ optimum.root.T)
     root = (axes * np.sqrt(np.maximum(variances, 0))).T @ optimum.root
-    warnings += _vanishing_errors(optimum, root, float(variances.max(initial=0)), "row" if groups is None else "group")
+    vanishing = _vanishing(optimum, root, report.rows)
+    cause = f"single {'rows' if groups is None else 'groups'} decide them, so the sandwich sees no variance"
+    if vanishing.any() and vanishing[root.any(axis=0)].all():
+        return replace(fitted, report=report).without_errors(f"The coefficients have none, since {cause}."), None
+    if names := optimum.parametrization.named(np.resize(optimum.parametrization.free, len(vanishing))[vanishing]):
+        warnings.append(f"Do not trust the standard errors of {names}: {cause}.")
     return replace(fitted, report=replace(report, warnings=(*report.warnings, *warnings))), root
 
 
@@ -178,11 +185,7 @@ def _few_groups(column: str, count: int, even_count: float) -> list[str]:
     ]
 
 
-def _vanishing_errors(optimum: Optimum, root: np.ndarray, largest_variance: float, unit: str) -> list[str]:
-    """The gradient of a coefficient that single units decide is zero in each, so a sandwich sees no variance."""
-    usual = np.sqrt(largest_variance) * np.linalg.norm(optimum.root, axis=0)
-    vanishing = (np.linalg.norm(root, axis=0) < _VANISHING * usual) & ~np.asarray(optimum.unbounded)
-    positions = np.resize(optimum.parametrization.free, len(vanishing))[vanishing]
-    if not (names := optimum.parametrization.named(positions)):
-        return []
-    return [f"Do not trust the standard errors of {names}: single {unit}s decide them, so they come out near 0."]
+def _vanishing(optimum: Optimum, root: np.ndarray, rows: int) -> np.ndarray:
+    """Tell which errors are zero but for rounding, as where a coefficient fits its own unit exactly."""
+    usual = np.sqrt(optimum.dispersion * optimum.weight / rows) * np.linalg.norm(optimum.root, axis=0)
+    return (np.linalg.norm(root, axis=0) < _VANISHING * usual) & ~np.asarray(optimum.unbounded)

@@ -12,6 +12,7 @@ from streamlin import losses
 from streamlin.blocks.block import Block
 from streamlin.kernels import tiles
 from streamlin.kernels.groups import add_group_sums, number_keys
+from streamlin.kernels.simd import LANES
 from streamlin.states.derivatives import Coefficients
 from streamlin.storage import check_shape
 
@@ -21,10 +22,15 @@ _CELLS_AT_ONCE = 1 << 18
 
 
 def _slopes(at: Coefficients, block: Block) -> np.ndarray:
-    """Return the derivatives of each row's weighted loss: by the score of each class, or by a numeric prediction."""
-    if at.layout.classes:
-        return losses.residuals(at.softmax(block)[0], block.target) * block.weights
-    return (block.scores(at.centre, at.theta) - block.target) * block.weights
+    """Return the derivatives of each row's weighted loss by its scores."""
+    scores = block.scores(at.centre, at.theta)
+    if not at.layout.classes:
+        return (scores - block.target) * block.weights
+    if len(scores) == 1:
+        signs = 1.0 - 2 * block.target
+        with np.errstate(over="ignore"):
+            return signs * block.weights / (1 + np.exp(-signs * scores))
+    return losses.residuals(losses.probabilities(scores), block.target) * block.weights
 
 
 @dataclass(eq=False)
@@ -134,13 +140,13 @@ class GroupScores:
             return
         block = block.within(at.layout)
         slopes = _slopes(at, block)
-        # The free scores are the second of two classes, and all but the last of more.
-        slopes = np.ascontiguousarray(slopes[-1:] if len(slopes) <= 2 else slopes[:-1])
+        # The last of several scores is held at zero.
+        slopes = slopes[: max(len(slopes) - 1, 1)]
         rows = block.addresses, at.centre, *block.tail.arrays, slopes, self._scales, groups
         with self._lock:
             if self._sums is None:
                 self._sums = np.zeros((len(self._numbers.keys), len(slopes) * at.layout.width + 1), np.int64)
-            add_group_sums(*rows, tiles.new_tile(len(block.columns)), self._sums)
+            add_group_sums(*rows, tiles.new_tile(len(block.columns) + LANES), self._sums)
 
     def merge(self, other: GroupScores) -> GroupScores:
         if other is self or other._sums is None:

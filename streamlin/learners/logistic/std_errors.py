@@ -27,6 +27,8 @@ def with_std_errors(
 ) -> Fitted:
     """Return the model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
     (search,) = progress.searches
+    if likelihood.penalised:
+        return fitted.without_errors(penalty_biases(job.options))
     # Each kind of error is given by rows R, for which RᵀR is the covariance of the free coefficients.
     if search.hessian is not None and fitted.report.converged:
         hessian, unbounded = search.hessian / likelihood.scale, None
@@ -34,12 +36,18 @@ def with_std_errors(
     elif limit := limit_of(search, likelihood):
         hessian, root, unbounded = limit
     else:
-        return fitted.without_errors(_why_no_inference(likelihood.penalised, progress.solver, job))
+        return fitted.without_errors(_why_no_inference(progress.solver))
     assert root is not None
     if job.options.error_kind != "model":
-        at, free = likelihood.coefficients(search.answer()), likelihood.parametrization.free
-        is_unbounded = unbounded is not None and unbounded[free, : likelihood.basis.shape[1]].T.ravel()
-        optimum = Optimum(at, likelihood.parametrization, root, _gradient_bounds(likelihood, hessian), is_unbounded)
+        free = likelihood.parametrization.free
+        optimum = Optimum(
+            at=likelihood.coefficients(search.answer()),
+            parametrization=likelihood.parametrization,
+            root=root,
+            weight=likelihood.summary.weight,
+            bounds=_gradient_bounds(likelihood, hessian),
+            unbounded=unbounded is not None and unbounded[free, : likelihood.basis.shape[1]].T.ravel(),
+        )
         fitted, root = sandwich(fitted, optimum, job, groups)
     elif job.options.class_weight:
         warnings = (*fitted.report.warnings, _CLASS_WEIGHTS_AS_COUNTS)
@@ -47,9 +55,7 @@ def with_std_errors(
     return fitted if root is None else with_covariance(fitted, likelihood.parametrization, root, unbounded)
 
 
-def _why_no_inference(penalised: bool, solver: str, job: Job) -> str:
-    if penalised:
-        return penalty_biases(job.options)
+def _why_no_inference(solver: str) -> str:
     if OPTIMISERS[solver].uses_hessian:
         return "The fit did not converge."
     return "They need the Hessian; fit with --solver newton."

@@ -28,7 +28,14 @@ def with_sandwich(fitted: Fitted, job: Job, groups: np.ndarray | None) -> Fitted
     assert minimum.factored is not None
     # The bound is Cauchy and Schwarz's. Where the fit is all but perfect, rounding may outweigh its residuals.
     rounding = 1e-9 * equations.squares + moments.weight * (1e-14 * moments.target.centre) ** 2
-    bounds = np.sqrt(equations.squared_error(minimum.coefficients) + rounding) * np.sqrt(moments.squares)
-    at = Coefficients(fitted.layout, fitted.centre, fitted.theta)
-    fitted, root = sandwich(fitted, Optimum(at, equations.parametrization, minimum.factored.root, bounds), job, groups)
-    return fitted if root is None else with_covariance(fitted, equations.parametrization, root)
+    error, parametrization = equations.squared_error(minimum.coefficients), equations.parametrization
+    optimum = Optimum(
+        at=Coefficients(fitted.layout, fitted.centre, fitted.theta),
+        parametrization=parametrization,
+        root=minimum.factored.root,
+        weight=moments.weight,
+        bounds=np.sqrt(error + rounding) * np.sqrt(moments.squares),
+        dispersion=error / moments.weight,
+    )
+    fitted, root = sandwich(fitted, optimum, job, groups)
+    return fitted if root is None else with_covariance(fitted, parametrization, root)
