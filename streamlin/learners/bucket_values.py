@@ -7,6 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamlin.design.design import Design
 from streamlin.design.layout import Layout
@@ -50,12 +51,22 @@ def sample_for_buckets(job: Job) -> RowSample | None:
     encoder = Encoder.for_training(design)
     rows = min(_ROWS, _CELLS // sum(encoder.layout.cost))
     if not source.repeatable:
-        return sample_of_first_rows(design, source.name, source.head(encoder.inputs, min(rows, STREAM_ROWS)))
+        head = source.head(encoder.inputs, min(rows, STREAM_ROWS))
+        return sample_of_first_rows(design, source.name, head) if all(map(_is_utf8, head)) else None
     splits = [split for split in source.splits if split.rows != 0]
     places = np.unique(np.linspace(0, len(splits) - 1, min(_PLACES, len(splits))).round().astype(int))
     read = partial(_first_piece, replace(encoder, batch_rows=max(rows // max(len(places), 1), 1)))
     found = job.runner.map(read, [[splits[place]] for place in places])
-    return sample_of(design, source.name, [piece for piece in found if piece is not None])
+    return sample_of(design, source.name, [piece for piece in found if piece is not None and _is_utf8(piece.batch)])
+
+
+def _is_utf8(batch: pa.RecordBatch) -> bool:
+    """Any bytes can be hashed, but only text can be shown."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _first_piece(encoder: Encoder, splits: Sequence[Split]) -> Piece | None:
@@ -68,6 +79,9 @@ def held_for_buckets(encoder: Encoder, source: Source) -> HeldRows | None:
     if not encoder.design.hash_bits:
         return None
     design = reading_hashed(replace(encoder.design, nulls="impute"))
+    columns = [encoder.source_names.get(name, name) for name in design.kinds()]
+    if not all(map(_is_utf8, source.head(columns, STREAM_ROWS))):
+        return HeldRows(design.terms)
     return HeldRows(design.terms).extended(replace(encoder, design=design), source)
 
 
