@@ -31,15 +31,7 @@ def aged(moments: Moments, later_rows: int, half_life: float | None) -> Moments:
     """Return the moments as they count after so many later rows. Those that are given do not change."""
     if half_life is None or not later_rows:
         return moments
-    share = float(share_left(later_rows, half_life))
-    target = moments.target
-    return replace(
-        moments,
-        present=share * moments.present,
-        half=share * moments.half,
-        class_sums=share * moments.class_sums,
-        target=target and replace(target, squares=share * target.squares, products=share * target.products),
-    )
+    return moments.scaled(float(share_left(later_rows, half_life)))
 
 
 def remembered_classes(moments: Moments) -> list[Level]:

@@ -169,6 +169,17 @@ class Moments:
         copy._recentre(centre)
         return copy
 
+    def scaled(self, factor: float) -> Moments:
+        """Return the moments as they would be if every weight were so many times as large."""
+        target = self.target
+        return replace(
+            self,
+            present=factor * self.present,
+            half=factor * self.half,
+            class_sums=factor * self.class_sums,
+            target=target and replace(target, squares=factor * target.squares, products=factor * target.products),
+        )
+
     def settled(self) -> Moments:
         """Return a copy in sorted order, about the means as exactly as the sums tell them."""
         drift = self.sums[1 : 1 + self.layout.dense] / np.where(self.present > 0, self.present, 1)

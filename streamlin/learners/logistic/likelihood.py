@@ -48,6 +48,9 @@ class Likelihood:
         self.layout = summary.layout
         self.penalised = penalised
         self.scale = summary.rows / summary.weight
+        # The sums are this many times the log likelihood that priors are weighed against. Weights that average less
+        # than 1 are no counts, and would pass for too few rows.
+        self.evidence_scale = min(self.scale, 1.0)
         self.extremes = Extremes.of(summary, sample)
         self.shares = summary.class_sums[0] / summary.weight
         self.basis = _class_basis(len(self.shares), penalised, sparse)

@@ -22,7 +22,7 @@ Variances = dict[tuple[str, bool], float]
 
 @dataclass(frozen=True)
 class PerTermPenalty:
-    """Its variances are those of the model itself, in which a row of weight 2 counts as two rows."""
+    """Its variances are those of the model itself, in which rows of weight 2 count as twice as many."""
 
     likelihood: Likelihood
     standardize: bool
@@ -45,7 +45,7 @@ class PerTermPenalty:
 
     def ridge(self, tuning: Tuning) -> Ridge:
         size = len(self.likelihood.parametrization.free)
-        return ridge_of(self.priors, tuning.variances / self.likelihood.scale, size)
+        return ridge_of(self.priors, tuning.variances / self.likelihood.evidence_scale, size)
 
     def retuned(self, search: Search, found: Evaluation, curvature: Curvature) -> Search:
         """Update the variances at a trial point that has been accepted, and restate the search under them."""
@@ -58,7 +58,7 @@ class PerTermPenalty:
             likelihood.basis,
             search.trial,
             found.gradient,
-            likelihood.scale,
+            likelihood.evidence_scale,
             self.least_gain,
         )
         if tuning.variances is search.tuning.variances:

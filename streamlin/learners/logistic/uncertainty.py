@@ -22,7 +22,9 @@ def with_term_fits(fitted: Fitted, minimiser: Minimiser, search: Search) -> Fitt
     band = None
     if any(term.lookups for term in fitted.layout.terms) and fitted.theta.size <= _LARGEST_BAND:
         # Only keys have a band, and they come last in a compact layout as in the full one.
-        keys = _band(minimiser.likelihood, posterior)[minimiser.likelihood.layout.keys_start :]
+        likelihood = minimiser.likelihood
+        scale = likelihood.scale if search.tuning is None else likelihood.evidence_scale
+        keys = _band(likelihood, posterior, scale)[likelihood.layout.keys_start :]
         band = np.pad(keys, ((fitted.layout.keys_start, 0), (0, 0)), constant_values=np.nan)
     return replace(fitted, term_fits=term_fits_of(minimiser, search, posterior), band=band)
 
@@ -42,13 +44,14 @@ def term_fits_of(minimiser: Minimiser, search: Search, posterior: Posterior) -> 
     if isinstance(penalty, PerTermPenalty):
         assert search.tuning is not None
         by_prior = np.array([freedoms[prior.positions].sum() for prior in penalty.priors])
-        return term_fits_under_priors(penalty.priors, search.tuning.variances, by_prior, likelihood.summary.weight)
+        weight = likelihood.summary.rows / likelihood.evidence_scale
+        return term_fits_under_priors(penalty.priors, search.tuning.variances, by_prior, weight)
     by_coordinate = np.zeros(likelihood.layout.width)
     by_coordinate[likelihood.parametrization.free] = freedoms
     return term_fits_under_one_alpha(likelihood.layout, by_coordinate, penalty.alpha)
 
 
-def _band(likelihood: Likelihood, posterior: Posterior) -> np.ndarray:
+def _band(likelihood: Likelihood, posterior: Posterior, scale: float) -> np.ndarray:
     """Return the standard error of each knot or level less the mean of its look-up, as `term_fits.band_of` does."""
     layout, free = likelihood.layout, likelihood.parametrization.free
     band = np.full((layout.width, len(likelihood.basis)), np.nan)
@@ -62,5 +65,5 @@ def _band(likelihood: Likelihood, posterior: Posterior) -> np.ndarray:
         mix[index[own]] = shares
         with_mean = np.pad(posterior.covariances(mix[:-1]), padding)[:, index[own]]
         about_mean = variances[:, index[own]] - 2 * with_mean + (with_mean @ shares)[:, None]
-        band[own] = np.sqrt(likelihood.scale * np.maximum(about_mean, 0)).T
+        band[own] = np.sqrt(scale * np.maximum(about_mean, 0)).T
     return band

@@ -93,7 +93,7 @@ class WideMinimiser(Minimiser):
         penalty, tuning = self.penalties[index], search.tuning
         if not isinstance(penalty, PerTermPenalty) or tuning is None or tuning.is_held:
             return search
-        if search.decrement**2 > _SETTLED * (1 + tuning.freedom) * self.likelihood.scale:
+        if search.decrement**2 > _SETTLED * (1 + tuning.freedom) * self.likelihood.evidence_scale:
             return search
         assert search.curvature is not None
         return penalty.retuned(search, evaluation, search.curvature)

@@ -65,7 +65,8 @@ def solve(
     moments = moments.settled()
     folds = [with_classes(fold, moments.layout.classes) for fold in folds] if forgotten else folds
     options = design.options_for(options)
-    solution: Solution = import_module(options.method.module).solve(moments, options, folds)
+    method = import_module(options.method.module)
+    solution: Solution = method.solve(_as_evidence(moments, tally, options), options, folds)
     report = Report(
         solver=options.method.solver,
         **tally.report_fields(),
@@ -86,6 +87,13 @@ def solve(
         target_mean=moments.target.centre if moments.target else 0.0,
         **solution.model_fields,
     )
+
+
+def _as_evidence(moments: Moments, tally: Tally, options: FitOptions) -> Moments:
+    """Weights that average less than 1 are no counts, and per-term penalties would take them for too few rows."""
+    if options.penalty.is_per_term and options.half_life is None and moments.weight < tally.used:
+        return moments.scaled(tally.used / moments.weight)
+    return moments
 
 
 def _remembered(moments: Moments, options: FitOptions, name: str) -> tuple[Moments, list[str]]:

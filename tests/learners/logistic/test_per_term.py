@@ -112,6 +112,17 @@ def test_a_weight_counts_as_so_many_rows(tmp_path):
     close(weighted.band, repeated.band, rtol=0.02)
 
 
+@pytest.mark.parametrize("model", ["logistic", "lda", "linear"])
+def test_weights_that_add_up_to_one_are_not_taken_for_one_row(tmp_path, model):
+    frame, weights = shops(400), np.arange(400) % 4 / 3 + 0.5
+    usual = fitted(tmp_path, frame.assign(w=weights), weight="w", model=model)
+    small = fitted(tmp_path, frame.assign(w=weights / weights.sum()), weight="w", model=model)
+    close(variances(small, 1), variances(usual, 1), rtol=0.05)
+    close(small.theta, usual.theta, atol=0.01)
+    if model != "lda":
+        close(small.band, usual.band, rtol=0.02)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_a_head_too_small_for_the_knots_and_levels_still_reaches_the_optimum(tmp_path, monkeypatch, intercept):
     frame = shops()
