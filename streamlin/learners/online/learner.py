@@ -34,9 +34,9 @@ def follow(job: Job, learners: Sequence[FitOptions], moments: Moments | None = N
     job = _mixable(job, remote)
     remote = remote and not job.source.local
     progress = OnlineProgress(tuple(Online(each, job.encoder.layout) for each in learners), moments)
-    if job.earlier is not None:
-        job = replace(job, options=replace(job.options, passes=job.options.passes or _passes_after(job, job.earlier)))
-        state = replace(job.earlier, options=job.options).state(job.design)
+    if (earlier := job.earlier) is not None:
+        job = replace(job, options=replace(job.options, passes=job.options.passes or _passes_after(job, earlier)))
+        state = replace(earlier, options=job.options).state(job.design)
         assert isinstance(state, Online)
         progress.states = (replace(state, options=learners[0]),)
     progress.source_rows = job.source.rows if job.options.mixes_rows else None
