@@ -21,7 +21,7 @@ from streamlin.learners.online.fading import fade, rows_between_fadings
 from streamlin.learners.online.scaling import Scaling, with_weights_capped
 from streamlin.options import FitOptions
 from streamlin.terms.levels import level_order
-from streamlin.terms.primitives import Level
+from streamlin.terms.primitives import Level, items_in
 from streamlin.wording import in_bytes
 
 WAY_OUT = "Or have fewer features (--exclude, --hash-bits)."
@@ -55,6 +55,12 @@ def shuffled(count: int, seed: int, draw: int) -> np.ndarray:
     order = np.zeros(count, np.int32)
     online.shuffle((seed * 0x2545F4914F6CDD1D + draw) % 2**63, order)
     return order
+
+
+def _squared_length(layout: Layout, scaling: Scaling) -> float:
+    """Estimate that of a row's tail. Each entry counts as 1, but so do all the words of a text together."""
+    items = (each for term in layout.terms if term.bag for each in items_in(term.bag.factor))
+    return scaling.row_entries - sum(max(each.vocabulary.words_a_text - 1, 0) for each in items if each.vocabulary)
 
 
 @dataclass(eq=False)
@@ -185,7 +191,7 @@ class Online:
             settings[[online.RATE, online.ALPHA]] = speed, options.penalty.alpha
             return settings
         settings[online.RATE] = speed * _RATE
-        settings[online.TAIL_RATE] = speed * _TAIL_RATE / math.sqrt(max(scaling.row_entries, 1))
+        settings[online.TAIL_RATE] = speed * _TAIL_RATE / math.sqrt(max(_squared_length(self.layout, scaling), 1))
         # The first steps must not overshoot, and a row's squared length is about its width.
         settings[online.OFFSET] = scaling.row_weight * _RATE * scaling.width / 4
         settings[online.TAIL_OFFSET] = scaling.row_weight
