@@ -15,7 +15,7 @@ _DTYPES = {
 _FLOATS = {pa.float32().id, pa.float64().id}
 # Whole numbers within this span are coded by counting, which beats a hash table.
 _COUNTED_SPAN = 4096
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # A code for each row, or −1 where it has no level, and the level of each code.
 Coded = tuple[np.ndarray, list[Level]]
@@ -191,7 +191,7 @@ def wall_clock(array: pa.Array, zone: str | None = None) -> tuple[np.ndarray, in
     """Ticks since 1970 on the local clock of `zone` (else of the column's own), and the ticks in a second."""
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
-    ticks, per_second = raw(array, np.int64), _TICKS_PER_SECOND[array.type.unit]
+    ticks, per_second = raw(array, np.int64), TICKS_PER_SECOND[array.type.unit]
     if array.type.tz is None or (zone or array.type.tz) == "UTC" or not len(ticks):
         return ticks, per_second
     if (missing := nulls(array)) is not None:  # What lies under a null might be centuries from the rest.
@@ -206,7 +206,7 @@ def _in_zone(ticks: np.ndarray, kind: pa.DataType) -> np.ndarray:
     def local(moments: np.ndarray) -> np.ndarray:
         return raw(pc.local_timestamp(to_arrow(moments).view(kind)), np.int64)
 
-    day = 86_400 * _TICKS_PER_SECOND[kind.unit]
+    day = 86_400 * TICKS_PER_SECOND[kind.unit]
     first, last = int(ticks.min()) // day, int(ticks.max()) // day + 1
     if last - first > len(ticks) // 4 or max(-first, last) * day >= 2**63 - 2 * day:
         return local(ticks)

@@ -11,7 +11,7 @@ from streamlin.design.layout import Group, Layout
 from streamlin.terms import Words
 from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.levels import sorted_levels
-from streamlin.terms.primitives import Bag, Buckets, Cells, Elements, Entries, Level, Lookup, Value
+from streamlin.terms.primitives import Bag, Buckets, Elements, Entries, Level, Lookup, Value, simple_factors
 
 INTERCEPT = "(intercept)"
 
@@ -115,7 +115,7 @@ def reference_positions(layout: Layout) -> list[int]:
     for term in layout.terms:
         margins.update(frozenset([lookup.factor]) for lookup in term.lookups)
         if (factor := term.factor) is not None:
-            margins.add(frozenset(factor.factors if isinstance(factor, Cells) else [factor]))
+            margins.add(frozenset(simple_factors(factor)))
     positions = []
     for term in layout.terms:
         for lookup in term.lookups:

@@ -45,6 +45,7 @@ from streamlin.terms.primitives import (
     Slope,
     Value,
     grid_size,
+    simple_factors,
 )
 
 _HOUR = 3_600_000_000  # microseconds
@@ -130,7 +131,7 @@ class EncodedRow:
             )
 
     def _listed(self, term: Term, part: str, factor: Factor, found: Weighted) -> list[Entry]:
-        if type(factor) is not Levels and any(map(grid_size, _factors_of(factor))):
+        if type(factor) is not Levels and any(map(grid_size, simple_factors(factor))):
             self.gridded.add((term.name, part))
             self.may_bring_grid |= found is None and isinstance(factor, Cells)
         return [((term.name, part, each), weight) for each, weight in found or ()]
@@ -210,10 +211,6 @@ class EncodedRow:
         if column.kind == "tags" and type(value) is list and float not in map(type, value):
             return [(level(tag, column.levels_are), 1.0) for tag in dict.fromkeys(value) if tag is not None]
         raise Unsure
-
-
-def _factors_of(factor: Factor) -> Sequence[Factor]:
-    return factor.factors if isinstance(factor, Cells) else [factor]
 
 
 def _cells(by_factor: Sequence[Weighted]) -> Weighted:

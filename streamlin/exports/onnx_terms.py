@@ -37,6 +37,7 @@ from streamlin.terms.primitives import (
     Pooled,
     Slope,
     Value,
+    simple_factors,
 )
 
 # By operator and number of operands.
@@ -145,7 +146,7 @@ class OnnxTerms:
     def _in_buckets(self, factor: Levels | Cells, addend: Addend) -> str:
         graph = self._graph
         hashes: list[_Weighted] = [(graph.named(seed_of(addend.term)), ())]
-        factors = [self._level_number(each) for each in (factor.factors if isinstance(factor, Cells) else [factor])]
+        factors = [self._level_number(each) for each in simple_factors(factor)]
         for coded in factors:
             hashes = [
                 (self._mixed(word, graph("Add", coded.code, corner.offset)), weights + corner.weights)

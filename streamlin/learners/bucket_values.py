@@ -23,7 +23,7 @@ from streamlin.runners.stream import pieces
 from streamlin.sources import Source, Split
 from streamlin.terms import Term
 from streamlin.terms.base import BAG_PART
-from streamlin.terms.primitives import Bag, Buckets, Cells, Items, Level, Levels
+from streamlin.terms.primitives import Bag, Buckets, Cells, Items, Level, Levels, simple_factors
 
 _BUCKETS, _VALUES_A_BUCKET, _NAME_LENGTH = 500, 3, 120
 _PLACES, _ROWS, _CELLS = 16, 1 << 16, 1 << 21
@@ -130,7 +130,7 @@ def _occurrences(term: Term, factors: Factors, buckets: int) -> _Occurrences:
         )
     if isinstance(factor, Cells) and term.bag:
         factors = EntryFactors(factors, factor)
-    coded = [factors.coded(each) for each in (factor.factors if isinstance(factor, Cells) else [factor])]
+    coded = [factors.coded(each) for each in simple_factors(factor)]
 
     def level(cell: list[int]) -> Level:
         levels = tuple(each.levels[code] for each, code in zip(coded, cell, strict=True))

@@ -15,9 +15,21 @@ import numpy as np
 
 from streamlin.design.layout import Group
 from streamlin.model.fitted import Fitted
-from streamlin.model.means import means_of, simple_factors
+from streamlin.model.means import means_of
 from streamlin.terms.base import BAG_PART, MISSING, Term
-from streamlin.terms.primitives import Bag, Buckets, Elements, Entries, Factor, Hats, Lookup, Primitive, Slope, Value
+from streamlin.terms.primitives import (
+    Bag,
+    Buckets,
+    Elements,
+    Entries,
+    Factor,
+    Hats,
+    Lookup,
+    Primitive,
+    Slope,
+    Value,
+    simple_factors,
+)
 
 # The mean square of a knot's weight over its mean, where the rows are spread evenly between the knots.
 _EVEN_SPREAD = 2 / 3

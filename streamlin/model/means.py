@@ -4,12 +4,7 @@ import numpy as np
 
 from streamlin.model.fitted import Fitted
 from streamlin.terms.base import MISSING
-from streamlin.terms.primitives import Cells, Factor, Hats, Slope
-
-
-def simple_factors(factor: Factor) -> tuple[Factor, ...]:
-    """Return the factors of a product, or else the factor itself."""
-    return factor.factors if isinstance(factor, Cells) else (factor,)
+from streamlin.terms.primitives import Hats, Slope, simple_factors
 
 
 def means_of(fitted: Fitted) -> np.ndarray:

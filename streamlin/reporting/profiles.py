@@ -8,10 +8,9 @@ import numpy as np
 
 from streamlin.design.layout import Group
 from streamlin.model.fitted import Fitted
-from streamlin.model.means import simple_factors
 from streamlin.reporting.axes import Axis, axis_of
 from streamlin.terms.base import MISSING, Term
-from streamlin.terms.primitives import Level, Lookup, Slope
+from streamlin.terms.primitives import Level, Lookup, Slope, simple_factors
 
 # The levels that a product keeps of each of its factors can have far more combinations than it has cells.
 _MOST_CELLS = 1_000_000

@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamlin.arrays import raw
+from streamlin.arrays import TICKS_PER_SECOND, raw
 from streamlin.sources.verbatim import is_verbatim
 
 EXTENSION_KEYS = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
 _FREQUENCY = re.compile(r"[0-9]*([A-Za-z]+)(?:-([A-Z]{3}))?")
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
@@ -94,7 +93,7 @@ def _mapped(column: pa.Array, function: Callable[[np.ndarray], np.ndarray], kind
 
 
 def _seconds(durations: pa.Array) -> pa.Array:
-    return _mapped(durations, lambda ticks: ticks / _TICKS_A_SECOND[durations.type.unit], pa.float64())
+    return _mapped(durations, lambda ticks: ticks / TICKS_PER_SECOND[durations.type.unit], pa.float64())
 
 
 def _interval_texts(brackets: str, intervals: pa.Array) -> pa.Array:

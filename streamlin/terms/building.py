@@ -56,11 +56,6 @@ def written_terms(text: str, find: ColumnFinder) -> list[Term]:
     return list(terms.values())
 
 
-def check_text(text: str) -> None:
-    """Refuse a text that is wrong whatever the columns are."""
-    written_terms(text, lambda name, wanted: Column(name, wanted or "number"))
-
-
 class Builder:
     def __init__(self, text: str, find: ColumnFinder) -> None:
         self._text = text

@@ -221,6 +221,11 @@ def computed_numbers_in(whole: Primitive | Factor | Expression) -> tuple[Operati
     return tuple(operation for part in parts_of(whole) for operation in computed_numbers_in(part))
 
 
+def simple_factors(factor: Factor) -> tuple[Factor, ...]:
+    """Return the factors of a product, or else the factor itself."""
+    return factor.factors if isinstance(factor, Cells) else (factor,)
+
+
 def grid_size(factor: Factor) -> int | None:
     """Return the number of a factor's levels if they are 0, 1, ... whatever the data, and otherwise None."""
     match factor:
@@ -238,7 +243,7 @@ def grid_size(factor: Factor) -> int | None:
 
 def numbers_kept_by(factor: Factor) -> int:
     """A level takes one number for its position, and a weighted level another for its weight."""
-    factors = factor.factors if isinstance(factor, Cells) else (factor,)
+    factors = simple_factors(factor)
     levels = math.prod(map(_levels_a_row, factors))
     return 2 * levels if any(isinstance(each, Hats | Slope | Items) for each in factors) else levels
 
@@ -250,7 +255,7 @@ def _levels_a_row(factor: Factor) -> int:
 
 
 def items_in(factor: Factor) -> list[Items]:
-    return [each for each in (factor.factors if isinstance(factor, Cells) else [factor]) if isinstance(each, Items)]
+    return [each for each in simple_factors(factor) if isinstance(each, Items)]
 
 
 def dense_width_of(primitive: Primitive) -> int:

@@ -10,12 +10,11 @@ import numpy as np
 from streamlin.design.layout import Group
 from streamlin.design.naming import reference_positions
 from streamlin.learners.logistic.likelihood import Likelihood
-from streamlin.model.means import simple_factors
 from streamlin.solvers.cholesky import DEPENDENT, factor
 from streamlin.solvers.posterior import WholeHessian
 from streamlin.solvers.search import Search
 from streamlin.terms.category import Category
-from streamlin.terms.primitives import Slope
+from streamlin.terms.primitives import Slope, simple_factors
 from streamlin.terms.syntax import quoted_name
 
 # A summed loss below log 2 times the least weight leaves no row on the wrong side.
