@@ -79,7 +79,7 @@ def with_columns_hashed(terms: Sequence[Term], columns: Collection[str]) -> tupl
     """Hash each term that would list all the levels of one of these columns."""
 
     def lists_one(term: Term) -> bool:
-        factors = (part.factor for part in _factors_of(term))
+        factors = (part.factor for part in term.simple_terms)
         return any(_lists_values(factor) and factor.column.name in columns for factor in factors)
 
     return with_hashed(terms, {term.name for term in terms if lists_one(term)})
@@ -124,7 +124,7 @@ def spanning(shards: Sequence[Sequence[Term]]) -> list[Term]:
 
 def with_reference(terms: Sequence[Term]) -> list[Category]:
     """Return the categories that name their reference level, also among the factors of products."""
-    parts = (part for term in terms for part in _factors_of(term))
+    parts = (part for term in terms for part in term.simple_terms)
     return [part for part in parts if isinstance(part, Category) and part.reference is not None]
 
 
@@ -132,14 +132,14 @@ def check_references(layout: Layout) -> None:
     """Refuse a reference level that no row had. A penalised fit holds no level at zero, and so would not notice."""
     for term in layout.terms:
         levels = layout.groups.get((term.name, "level"))
-        for index, part in enumerate(_factors_of(term)):
-            if levels and isinstance(part, Category) and part.reference is not None:
+        for index, part in enumerate(term.simple_terms):
+            if levels and part.chosen_reference is not None:
                 part.reference_level(levels if part is term else {cell[index] for cell in levels})
 
 
 def constant_term_warnings(terms: Sequence[Term]) -> list[str]:
     """Tell of the terms that the sample left with one feature, which is the same in every row."""
-    parts = list(dict.fromkeys(part for term in terms for part in _factors_of(term)))
+    parts = list(dict.fromkeys(part for term in terms for part in term.simple_terms))
     flat = [
         part.text
         for part in parts
@@ -156,7 +156,3 @@ def constant_term_warnings(terms: Sequence[Term]) -> list[str]:
             "If other rows have more, give the knots or edges, as in curve(x, 0, 5, 10)."
         )
     return warnings
-
-
-def _factors_of(term: Term) -> tuple[Term, ...]:
-    return term.factors if isinstance(term, Product) else (term,)

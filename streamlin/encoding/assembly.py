@@ -18,7 +18,7 @@ from streamlin.encoding.factors import Factors, Slot
 from streamlin.encoding.levels import codes_beyond, known_texts
 from streamlin.kernels import sparse as sparse_kernels
 from streamlin.limits import MAX_LEVELS
-from streamlin.terms import Product, Tags
+from streamlin.terms import Product
 from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.primitives import (
     LARGEST_NUMBER,
@@ -257,7 +257,7 @@ class Assembly:
     def _tail_of(self, bag: CodedBag, layout: Layout) -> Tail:
         """Only unseen tags are counted. Any text has new words, and a new tag makes new cells in all its products."""
         tail, unseen = bag.tail(layout)
-        if unseen and isinstance(bag.term, Tags):
+        if unseen and bag.term.warns_of_new_items:
             self.unseen[bag.term.name] = unseen
         return tail
 

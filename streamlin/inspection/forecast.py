@@ -23,7 +23,6 @@ from streamlin.learners.terms.sample import sample_of
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners.budget import Budget, Needs
 from streamlin.runners.stream import encoded
-from streamlin.terms import Product, Words
 from streamlin.terms.primitives import Level
 
 
@@ -51,7 +50,7 @@ def forecast(roles: Roles, sample: Sample, options: FitOptions, run: RunOptions)
             break
         except TooManyLevels as error:
             roles = roles.hashing(error.columns, options)
-    built = [term.name for term in roles.design.terms if isinstance(term, Product | Words)]
+    built = [term.name for term in roles.design.terms if term.is_sized_by_sample]
     hashed = [name for name in newly_hashed(unsettled, roles.design) if name in built]
     ahead.warnings += hashed_warnings(hashed, roles.design) + constant_term_warnings(roles.design.terms)
     ahead.warnings += undefined_warnings(ahead.tally, "" if sample.whole else " in the sample")

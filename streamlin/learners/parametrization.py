@@ -13,7 +13,6 @@ from streamlin.solvers.cholesky import ILL_CONDITIONED, Factor
 from streamlin.states.moments import Moments
 from streamlin.states.summary import Summary
 from streamlin.terms.base import MISSING
-from streamlin.terms.category import Category
 from streamlin.terms.curve import Curve
 from streamlin.terms.levels import level_order
 from streamlin.terms.product import Product
@@ -47,10 +46,10 @@ def chosen_references(layout: Layout) -> list[int]:
     """Return the positions of the levels that `reference=` names, which are held at zero under any penalty."""
     positions = []
     for term in layout.terms:
-        if isinstance(term, Category) and term.reference is not None:
+        if term.chosen_reference is not None:
             levels = layout.groups.get((term.name, "level"), Group())
-            if term.reference in levels:
-                positions.append(levels[term.reference])
+            if term.chosen_reference in levels:
+                positions.append(levels[term.chosen_reference])
     return positions
 
 
@@ -71,8 +70,7 @@ def _grid_positions(layout: Layout, smooth_only: bool) -> list[int]:
     positions: list[int] = []
     for (name, part), levels in layout.groups.items():
         term = layout.terms_by_name[name]
-        factors = term.factors if isinstance(term, Product) else (term,)
-        is_smooth = any(isinstance(factor, Curve) for factor in factors)
+        is_smooth = any(isinstance(factor, Curve) for factor in term.simple_terms)
         if part != MISSING and (is_smooth or (isinstance(term, Product) and not smooth_only)):
             positions += levels.values()
     return positions

@@ -9,7 +9,6 @@ from streamlin.encoding.row import EncodedRow
 from streamlin.encoding.row_values import RowValues, Unsure, is_one_row, offset_of
 from streamlin.model.fitted import Fitted
 from streamlin.model.scorer import Scorer
-from streamlin.terms import Tags
 from streamlin.terms.base import MISSING
 
 
@@ -43,4 +42,4 @@ def scores_of(
 def _is_no_surprise(key: Key, layout: Layout) -> bool:
     """A missing number takes the mean, and any text has new words. `Assembly` counts all other unknown keys."""
     term, part = layout.terms_by_name[key[0]], key[1]
-    return bool(term.dense_width) if part == MISSING else term.bag is not None and not isinstance(term, Tags)
+    return bool(term.dense_width) if part == MISSING else term.bag is not None and not term.warns_of_new_items

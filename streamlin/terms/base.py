@@ -69,6 +69,10 @@ class Term(ABC):
     needs_own_penalty: ClassVar[bool] = False
     # With more levels than this it must be hashed.
     most_levels: ClassVar[int] = MAX_LEVELS
+    # The sample that settles it also decides whether it is hashed.
+    is_sized_by_sample: ClassVar[bool] = False
+    # Scoring warns of the items of its bag that training never saw.
+    warns_of_new_items: ClassVar[bool] = False
 
     @classmethod
     def usual_for(cls, column: Column) -> Self | None:
@@ -114,6 +118,11 @@ class Term(ABC):
     def spanning(self, others: Sequence[Self]) -> Self:
         """Return the term with parameters that suit all the rows, given the same term as fitted on the other rows."""
         return self
+
+    @property
+    def chosen_reference(self) -> Level | None:
+        """The level that its text names as the reference, which is held at zero under any penalty."""
+        return None
 
     def reference_level(self, levels: Collection[Level]) -> Level:
         return min(levels, key=level_order)
@@ -179,6 +188,11 @@ class Term(ABC):
             case [Lookup(_, factor) | Bag(factor, lists=True)]:
                 return factor
         return None
+
+    @property
+    def simple_terms(self) -> tuple[Term, ...]:
+        """The terms that it is a product of, or else itself."""
+        return (self,)
 
     @property
     def is_hashed(self) -> bool:

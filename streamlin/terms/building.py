@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from streamlin.errors import DataError, StreamlinError, UsageError
 from streamlin.limits import MAX_TERM_FEATURES, MAX_TERMS
-from streamlin.terms import KINDS, Product, Term, usual_term
+from streamlin.terms import KINDS, Term, usual_term
 from streamlin.terms.expression import Formula
 from streamlin.terms.primitives import (
     FUNCTIONS,
@@ -46,7 +46,7 @@ def written_terms(text: str, find: ColumnFinder) -> list[Term]:
             raise builder.error(node, f"there are more than {MAX_TERMS:,} terms.")
         term = builder.term(node)
         # The order of a product's factors changes only the names of its features.
-        key = tuple(sorted(factor.text for factor in term.factors)) if isinstance(term, Product) else (term.text,)
+        key = tuple(sorted(each.text for each in term.simple_terms))
         if key in terms:
             continue
         terms[key] = term

@@ -108,6 +108,10 @@ class Category(ColumnTerm):
             return (Lookup("level", levels),)
         return (Lookup("level", Pooled(levels, self.kept or ())),)
 
+    @property
+    def chosen_reference(self) -> Level | None:
+        return self.reference
+
     def reference_level(self, levels: Collection[Level]) -> Level:
         if self.reference is None:
             return min([level for level in levels if level is not OTHER] or levels, key=level_order)

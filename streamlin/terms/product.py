@@ -36,6 +36,7 @@ _KNOTS = 8
 class Product(Term):
     kind = "product"
     functions = (":",)
+    is_sized_by_sample = True
 
     factors: tuple[Term, ...]
     hashes_cells: bool = False
@@ -58,6 +59,10 @@ class Product(Term):
     @property
     def text(self) -> str:
         return ":".join(factor.text for factor in self.factors)
+
+    @property
+    def simple_terms(self) -> tuple[Term, ...]:
+        return self.factors
 
     @property
     def cells(self) -> Cells:

@@ -11,6 +11,7 @@ from streamlin.terms.primitives import Bag, Column, Items, Level, Primitive
 @dataclass(frozen=True)
 class Tags(ColumnTerm):
     kind = "tags"
+    warns_of_new_items = True
 
     hashes_items: bool = False
 

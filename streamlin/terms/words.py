@@ -25,6 +25,7 @@ class Words(Term):
     functions = ("words",)
     needs_own_penalty = True
     most_levels = MAX_WORDS
+    is_sized_by_sample = True
 
     column: Column
     ngrams: int = 1

@@ -87,7 +87,7 @@ class OnlineProgress:
     def is_at_rest(self, losses: Sequence[float]) -> bool:
         """Whether the pass since `losses` changed nothing, so that no later one can."""
         options = self.states[0].options
-        return options.model == "perceptron" and not (options.average or options.alpha) and losses == self.losses()
+        return not options.method.fits_log_loss and not (options.average or options.alpha) and losses == self.losses()
 
     def losses(self) -> list[float]:
         return [state.chain.counters[LOSS] if state.chain else -1.0 for state in self.states]

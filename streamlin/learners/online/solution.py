@@ -17,7 +17,6 @@ from streamlin.learners.parametrization import constant_warnings
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.terms.base import MISSING, Term
-from streamlin.terms.category import Category
 from streamlin.terms.primitives import Cells
 
 _EXACT = "an exact method, which does not depend on the order (--model logistic with --solver auto)"
@@ -137,8 +136,7 @@ def parts_with_references(layout: Layout, options: FitOptions) -> Iterator[tuple
     """A chosen reference is always 0. Without a penalty so is every term's first level, as with the exact solvers."""
     is_unpenalised = options.penalty.is_zero and options.method.fits_log_loss
     for term in layout.terms:
-        is_chosen = isinstance(term, Category) and term.reference is not None
-        if not (is_chosen or is_unpenalised):
+        if term.chosen_reference is None and not is_unpenalised:
             continue
         for lookup in term.lookups:
             # The reference cells of a product differ from each other, so no one shift makes them all 0.

@@ -15,7 +15,7 @@ from streamlin.errors import DataError
 from streamlin.learners.terms.sample import STREAM_ROWS, sample_of
 from streamlin.options import FitOptions
 from streamlin.sources import Source
-from streamlin.terms import Product, Term, Words
+from streamlin.terms import Term
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def provisional(design: Design, options: FitOptions) -> Design:
     """Return a design that needs no sample and stays small, by which to check each batch as it comes."""
     no_rows = sample_of(design, "", [])
     fitted = (term.fitted(no_rows) for term in design.terms)
-    terms = tuple((term.hashed() or term) if isinstance(term, Product | Words) else term for term in fitted)
+    terms = tuple((term.hashed() or term) if term.is_sized_by_sample else term for term in fitted)
     return with_terms(design, terms, options)
 
 
