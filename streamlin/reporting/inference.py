@@ -11,6 +11,7 @@ from streamlin.model.deviance import deviance_figures
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import CONFIDENCE, Inference
 from streamlin.reporting.typesetting import number, visible
+from streamlin.terms.building import has_auto
 from streamlin.wording import counted
 
 Row = Sequence[str]
@@ -47,6 +48,8 @@ def how_to_read_tests(fitted: Fitted, tests: Inference) -> str:
         sentences.append("Standard errors take the rows to be independent, whatever their group.")
     elif options.weight is not None:
         sentences.append("Standard errors take weights as counts of rows; for sampling weights, see --std-errors.")
+    if has_auto(options.terms_text):
+        sentences.append("The terms were chosen on these same rows, so their p-values are too small.")
     return " ".join(sentences)
 
 
@@ -63,7 +66,7 @@ def _notes(fitted: Fitted, tests: Inference, positions: np.ndarray, has_joint_ro
             "A coefficient of 0 with no standard error is held there: a reference level, or a redundant column."
         )
     if (lacks & ~is_zero).any():
-        notes.append("Any other without one has no finite estimate, because of separation, and is in no joint test.")
+        notes.append("A large coefficient with no standard error has no finite estimate, and is in no joint test.")
     return notes
 
 

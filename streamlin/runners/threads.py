@@ -7,7 +7,7 @@ from dataclasses import replace
 from streamlin.runners.base import TICK_SECONDS, Result, Runner, stoppable_splits
 from streamlin.runners.block_cache import BlockCache
 from streamlin.runners.budget import Budget
-from streamlin.runners.heap import giving_back
+from streamlin.runners.heap import give_back, giving_back
 from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
 from streamlin.sources import Source, Split
 from streamlin.thread_pool import ThreadPool
@@ -23,6 +23,7 @@ class ThreadRunner(Runner):
 
     def shed_blocks(self, room: int) -> None:
         self._cache.shed(room)
+        give_back()
 
     def close(self) -> None:
         self._cache.clear()
