@@ -65,15 +65,8 @@ class Tail:
         """With the positions from `first` on sent to `places`."""
         if not len(places):
             return self
-        if first < self.entries:
-            table, positions = (
-                np.concatenate([np.arange(first), places]).astype(np.int32),
-                np.empty_like(self.positions),
-            )
-            sparse.look_up(table, self.positions, positions)
-            return replace(self, positions=positions)
-        positions, moving = self.positions.copy(), np.flatnonzero(self.positions >= first)
-        positions[moving] = places[positions[moving] - first]
+        positions = np.empty_like(self.positions)
+        sparse.move(self.positions, first, places.astype(np.int32, copy=False), positions)
         return replace(self, positions=positions)
 
     def take(self, rows: np.ndarray) -> "Tail":

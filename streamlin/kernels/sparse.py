@@ -33,6 +33,15 @@ def look_up(table: ndarray, codes: ndarray, out: ndarray) -> None:
         out[row] = table[_within(codes[row], len(table))]
 
 
+@kernel(reads(i4), i8, reads(i4), writes(i4))
+def move(positions: ndarray, first: int, places: ndarray, out: ndarray) -> None:
+    """Send the positions from `first` on to their places, without a branch that the processor could not foresee."""
+    for entry in range(len(positions)):
+        position = positions[entry]
+        place = places[_within(position - first, len(places))]
+        out[entry] = position + (position >= first) * (place - position)
+
+
 @kernel(reads(i4), writes(flag))
 def mark(codes: ndarray, seen: ndarray) -> None:
     """seen[codes] = True, where −1 is the last."""

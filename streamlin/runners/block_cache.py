@@ -3,8 +3,10 @@
 The blocks are those that reading would give, so no result changes. Whatever finds no room is read again.
 """
 
+import math
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -12,7 +14,7 @@ from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder
 from streamlin.encoding.tally import Tally
-from streamlin.runners.block_file import BlockFile, StoredBlock, disk_allowance
+from streamlin.runners.block_file import BlockFile, Placement, StoredBlock, disk_allowance
 from streamlin.runners.scan import Leaf
 from streamlin.runners.stream import Chunk
 from streamlin.sources import Source
@@ -21,8 +23,6 @@ from streamlin.sources.footprint import file_split
 _ROW_BYTES = 20  # a label, a weight and the start of the tail
 _LEVEL_BYTES = 100  # in a layout: its text, its key and its place in a look-up
 _STORED_BLOCK_BYTES = 1000  # what memory holds of a block on disk, besides ten bytes a column
-
-_KeptChunk = list[tuple[Block | StoredBlock | None, Tally]]
 
 
 def least_encoded_bytes(rows: int, layout: Layout) -> int:
@@ -44,6 +44,15 @@ def _is_quick_to_read(source: Source, layout: Layout) -> bool:
     return all(pa.types.is_floating(source.schema.field(column.name).type) for column in layout.columns)
 
 
+@dataclass
+class _KeptChunk:
+    """Its blocks' layouts each extend the one before, so one placement serves all those on disk."""
+
+    blocks: list[tuple[Block | StoredBlock | None, Tally]]
+    placement: Placement | None
+    layout_bytes: int  # that it holds until it is moved to a scan's own layout
+
+
 class BlockCache:
     def __init__(self) -> None:
         self.allowance = 0  # of memory
@@ -61,18 +70,12 @@ class BlockCache:
         self._leaves = {}
         self._bytes = 0
 
-    def shed(self, room: int) -> None:
-        """Keep no further blocks, and none at all if they take more memory than `room`."""
-        self.allowance = 0
-        if self._bytes > room:
-            self.clear()
-
     def prepare(self, source: Source, encoder: Encoder) -> None:
         """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
         rows = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
-        if (*rows, type(encoder), encoder.batch_rows) != self._choice:
+        if (*rows, encoder.batch_rows) != self._choice:
             self.clear()
-            self._choice = (*rows, type(encoder), encoder.batch_rows)
+            self._choice = (*rows, encoder.batch_rows)
         self._encoder = encoder
         self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         if self._file is None and self.allowance and encoder.subset == "train":
@@ -84,7 +87,7 @@ class BlockCache:
         if skip:
             yield from leaf.chunks(self._encoder, skip)
         elif kept is not None and None not in kept:
-            yield from (self._replayed(chunk or []) for chunk in kept)
+            yield from (self._replayed(chunk) for chunk in kept if chunk)
         elif self._in_memory or (self._file and not self._file.is_full):
             kept = []
             for chunk in leaf.chunks(self._encoder):
@@ -97,27 +100,36 @@ class BlockCache:
 
     def _recorded(self, chunk: Chunk, kept: list[_KeptChunk | None], place: int) -> Chunk:
         """Keep the blocks as they pass, so that a scan that fills the cache runs like any other."""
-        blocks: _KeptChunk = []
+        blocks: list[tuple[Block | StoredBlock | None, Tally]] = []
         is_whole = True
-        layout = self._encoder.layout
+        known = layout = self._encoder.layout
+        keys_starts = set()  # of the stored blocks
         for block, tally in chunk:
             if block is None:
                 blocks.append((None, tally))
             elif is_whole:
-                new_levels = 0 if block.layout.keys is layout.keys else len(block.layout.keys)
+                held = self._held(block, 0 if block.layout.keys is layout.keys else len(block.layout.keys))
                 layout = block.layout
-                held = self._held(block, _LEVEL_BYTES * new_levels)
                 is_whole = held is not None
                 blocks.append((held, tally))
+                if isinstance(held, StoredBlock) and layout.keys:
+                    keys_starts.add(layout.keys_start)
             yield block, tally
-        if is_whole:
-            kept[place] = blocks
+        # A sparse range that grows moves the keys, and such a chunk is kept by the next scan instead.
+        if not is_whole or keys_starts - {layout.keys_start}:
+            return
+        if not any(isinstance(held, StoredBlock) for held, _ in blocks):
+            kept[place] = _KeptChunk(blocks, None, 0)
+            return
+        layout_bytes = 8 * len(layout.keys) + _LEVEL_BYTES * (len(layout.keys) - len(known.keys))
+        if self._reserve(layout_bytes + 4 * len(layout.keys), self.allowance):
+            kept[place] = _KeptChunk(blocks, Placement.of(layout), layout_bytes)
 
-    def _held(self, block: Block, layout_bytes: int) -> Block | StoredBlock | None:
+    def _held(self, block: Block, levels: int) -> Block | StoredBlock | None:
         """Blocks in memory leave a little of the allowance to the records of those on disk."""
-        if self._in_memory and self._reserve(_size(block) + layout_bytes, 0.95 * self.allowance):
+        if self._in_memory and self._reserve(_size(block) + _LEVEL_BYTES * levels, 0.95 * self.allowance):
             return block
-        if self._file and self._reserve(_STORED_BLOCK_BYTES + 10 * len(block.columns) + layout_bytes, self.allowance):
+        if self._file and self._reserve(_STORED_BLOCK_BYTES + 10 * len(block.columns), self.allowance):
             return self._file.store(block)
         return None
 
@@ -129,15 +141,17 @@ class BlockCache:
             return fits
 
     def _replayed(self, kept: _KeptChunk) -> Chunk:
-        for place, (held, tally) in enumerate(kept):
-            if held is None:
-                yield None, tally
-                continue
-            layout = self._encoder.layout.union(held.layout)
+        known = self._encoder.layout
+        if kept.placement is not None and kept.placement.layout is not known:
+            kept.placement = kept.placement.within(known.union(kept.placement.layout))
+            if kept.placement.layout is known:
+                self._reserve(-kept.layout_bytes, math.inf)
+                kept.layout_bytes = 0
+        for place, (held, tally) in enumerate(kept.blocks):
             if isinstance(held, StoredBlock):
-                assert self._file is not None
-                yield self._file.load(held).within(layout), tally
+                assert self._file is not None and kept.placement is not None
+                yield self._file.load(held, kept.placement), tally
             else:
-                moved = held.within(layout)
-                kept[place] = moved, tally
+                moved = None if held is None else held.within(known.union(held.layout))
+                kept.blocks[place] = moved, tally
                 yield moved, tally

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,11 +40,30 @@ def disk_allowance() -> int:
     return 0
 
 
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where the stored positions and class codes lie in a layout. Matching keys takes Python, so this is kept."""
+
+    layout: Layout
+    first_key: int  # The stored positions from here on are those of keys.
+    key_positions: np.ndarray
+    class_codes: np.ndarray
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Placement":
+        """It holds a copy of the layout that lacks the look-ups, which are most of its size."""
+        positions = np.arange(layout.keys_start, layout.width, dtype=np.int32)
+        return cls(replace(layout), layout.keys_start, positions, np.arange(len(layout.classes), dtype=np.int32))
+
+    def within(self, wider: Layout) -> "Placement":
+        keys = Tail(_NOTHING, self.key_positions).moved(*self.layout.moves_to(wider))
+        return Placement(wider, self.first_key, keys.positions, self.layout.codes_in(wider)[self.class_codes])
+
+
 @dataclass(frozen=True)
 class StoredBlock:
     """Where a block lies, and the type and length of each of its arrays."""
 
-    layout: Layout
     start: int
     size: int
     types: str
@@ -78,7 +97,7 @@ class BlockFile:
         if start is None:
             return None
         types = "".join(array.dtype.char for array in arrays)
-        return StoredBlock(block.layout, start, size, types, np.array([len(array) for array in arrays], np.int64))
+        return StoredBlock(start, size, types, np.array([len(array) for array in arrays], np.int64))
 
     def _append(self, arrays: list[np.ndarray], size: int) -> int | None:
         with self._lock:
@@ -96,7 +115,7 @@ class BlockFile:
             self.is_full = True
             return None
 
-    def load(self, stored: StoredBlock) -> Block:
+    def load(self, stored: StoredBlock, placement: Placement) -> Block:
         assert self._file is not None
         content = mmap.mmap(self._file.fileno(), stored.size, access=mmap.ACCESS_READ, offset=stored.start)
         arrays, start = [], 0
@@ -106,11 +125,12 @@ class BlockFile:
         target, weights, folds, offset, counts, positions, values, *columns, group = arrays
         starts = np.zeros(len(target) + 1, np.int64)
         np.cumsum(counts, out=starts[1:])
+        tail = Tail(starts, positions.astype(np.int32, copy=False), values.astype(np.float64, copy=False))
         return Block(
-            stored.layout,
+            placement.layout,
             [column if column.dtype.kind == "f" else column.astype(np.float32) for column in columns],
-            Tail(starts, positions.astype(np.int32), values.astype(np.float64, copy=False)),
-            target.astype(np.int32 if stored.layout.classes else np.float64),
+            tail.moved(placement.first_key, placement.key_positions),
+            placement.class_codes.take(target) if placement.layout.classes else target.astype(np.float64),
             weights.astype(np.float64) if len(weights) else unit_weights(len(target)),
             folds.astype(np.int32) if len(folds) else None,
             offset.astype(np.float64) if len(offset) else None,

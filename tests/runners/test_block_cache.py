@@ -84,7 +84,7 @@ def test_a_stored_block_comes_back_with_every_value():
     block = Block(layout, columns, tail, rows / 10, rows + 1.0, **by_row)
     with closing(block_file.BlockFile(PLENTY)) as file:
         stored = file.store(block)
-        loaded = file.load(stored)
+        loaded = file.load(stored, block_file.Placement.of(layout))
     assert stored.size < 0.7 * sum(array.nbytes for array in [*columns, *tail.arrays, *block._by_row().values()])
     np.testing.assert_array_equal(loaded.columns, columns)
     for ours, theirs in zip(
