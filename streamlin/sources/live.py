@@ -1,4 +1,4 @@
-"""A pipe whose reader answers as the rows arrive, and so cannot wait for a whole segment of them."""
+"""A pipe whose reader answers as the rows arrive, and so cannot wait for a whole span of them."""
 
 import io
 import os
@@ -16,7 +16,7 @@ _FULL_BYTES = 1 << 20
 
 
 class LivePipe(io.RawIOBase):
-    """A fast writer fills every read, so it is read in the same segments as a file."""
+    """A fast writer fills every read, so it is read in the same spans as a file."""
 
     def __init__(self, stream: Any, watch: Watch | None = None) -> None:
         self._stream = stream

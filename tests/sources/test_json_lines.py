@@ -1,4 +1,4 @@
-"""JSON Lines. Segments are made tiny, so that a few lines pass through both ways of parsing."""
+"""JSON Lines. Spans are made tiny, so that a few lines pass through both ways of parsing."""
 
 import gzip
 import io
@@ -24,9 +24,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:(Collinear|Column .t. has)")
 
 
 @pytest.fixture(autouse=True)
-def small_segments(monkeypatch):
-    monkeypatch.setattr(feed, "FIRST_SEGMENT_BYTES", 200)
-    monkeypatch.setattr(feed, "SEGMENT_BYTES", 400)
+def small_spans(monkeypatch):
+    monkeypatch.setattr(feed, "FIRST_SPAN_BYTES", 200)
+    monkeypatch.setattr(feed, "SPAN_BYTES", 400)
     monkeypatch.setattr(json_lines, "_SURVEYED_LINES", 10)
 
 
@@ -222,7 +222,7 @@ def test_options_of_csv_are_refused(given):
 
 def test_quoted_amounts_are_numbers_and_quoted_codes_are_text(given, monkeypatch):
     monkeypatch.setattr(json_lines, "_SURVEYED_LINES", 40)
-    monkeypatch.setattr(feed, "FIRST_SEGMENT_BYTES", 4000)
+    monkeypatch.setattr(feed, "FIRST_SPAN_BYTES", 4000)
     found = values(given([{"price": f"{row}.50", "zip": str(10_000 + row), "version": "3.10"} for row in range(40)]))
     assert [column[1] for column in found.values()] == [1.5, "10001", "3.10"]
 

@@ -38,7 +38,7 @@ def values(source, columns=None):
 
 
 def small_blocks(size=64):
-    return mock.patch.multiple(feed, SEGMENT_BYTES=size, FIRST_SEGMENT_BYTES=size)
+    return mock.patch.multiple(feed, SPAN_BYTES=size, FIRST_SPAN_BYTES=size)
 
 
 TEXTS = {

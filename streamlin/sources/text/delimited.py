@@ -1,6 +1,6 @@
 """CSV and TSV.
 
-Each segment is parsed on its own, so an irregular one (1.5 among integers, a blank row) is parsed again with
+Each span is parsed on its own, so an irregular one (1.5 among integers, a blank row) is parsed again with
 more care while the rest keep Arrow's speed, and a stream never has to be rewound.
 """
 
@@ -22,7 +22,7 @@ from streamlin.sources.text import dates, header
 from streamlin.sources.text.cells import BadCell, ColumnFormat, Spelling, numbers_among
 from streamlin.sources.text.compute import joined, matches, nulled
 from streamlin.sources.text.dialect import Dialect
-from streamlin.sources.text.feed import Feed, Segment, count_lines, shown
+from streamlin.sources.text.feed import Feed, Span, count_lines, shown
 from streamlin.sources.text.points import are_points_in_doubt, doubtful_cell
 from streamlin.sources.text.shapes import Profile, has_decimal_commas, profiles_of
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead, with_counts
@@ -58,11 +58,11 @@ class DelimitedSplit(TextSplit):
                 yield from (batch for batch, _ in found)
 
     def _batches(self, columns: Sequence[str], peek: bool) -> Generator[tuple[pa.RecordBatch, int]]:
-        """Yield each segment's batch, and the number of bad rows that were left out of it."""
+        """Yield each span's batch, and the number of bad rows that were left out of it."""
         # With no column asked for, one must still be parsed to count the rows.
         wanted = {name: self.columns[name] for name in columns} or {"": ColumnFormat("", 0, pa.null())}
         rows = 0
-        jobs = (partial(self._convert, segment, list(wanted.values())) for segment in self.segments(peek=peek))
+        jobs = (partial(self._convert, span, list(wanted.values())) for span in self.spans(peek=peek))
         try:
             for arrays, bad_rows in (job() for job in jobs) if peek else run_ahead(jobs, self.feed):
                 for place, (name, column) in enumerate(wanted.items()):
@@ -70,7 +70,7 @@ class DelimitedSplit(TextSplit):
                         continue
                     if column.type == pa.int64():
                         wanted[name] = replace(column, type=pa.float64())
-                    else:  # This segment was parsed before the column widened.
+                    else:  # This span was parsed before the column widened.
                         arrays[place] = arrays[place].cast(pa.float64(), safe=False)
                 batch = pa.RecordBatch.from_arrays(arrays, names=list(wanted))
                 rows += batch.num_rows
@@ -82,38 +82,38 @@ class DelimitedSplit(TextSplit):
             message = f"{self.origin}, column {shown(bad.column)}, row {row}: {bad.problem}{units}"
             raise ColumnError(message, bad.column) from None
 
-    def segments(self, *, peek: bool) -> Iterator[Segment]:
-        """Yield segments of whole records, without the header."""
+    def spans(self, *, peek: bool) -> Iterator[Span]:
+        """Yield spans of whole records, without the header."""
         before_header = self.has_header
         names = b""
-        # Each column costs a fixed time in each segment, so wide tables take longer segments.
-        segments = _merged(self.feed.segments(peek=peek), min(1 + len(self.columns) // 256, 8), self.feed.live)
-        for segment in self.dialect.whole_records(segments):
+        # Each column costs a fixed time in each span, so wide tables take longer spans.
+        spans = _merged(self.feed.spans(peek=peek), min(1 + len(self.columns) // 256, 8), self.feed.live)
+        for span in self.dialect.whole_records(spans):
             if before_header:
-                end = self.dialect.end_of_first_row(segment.data)
+                end = self.dialect.end_of_first_row(span.data)
                 if end is None:
                     continue
-                names = segment.data[:end].splitlines()[-1]
-                segment = Segment(segment.data[end:], segment.line_at(end))
+                names = span.data[:end].splitlines()[-1]
+                span = Span(span.data[end:], span.line_at(end))
                 before_header = False
             if names and len(self.columns) > 1:
-                header.refuse_repetition(names, segment, self.origin)
-            if segment.data:
-                yield segment
+                header.refuse_repetition(names, span, self.origin)
+            if span.data:
+                yield span
 
-    def _convert(self, segment: Segment, columns: Sequence[ColumnFormat]) -> tuple[list[pa.Array], int]:
+    def _convert(self, span: Span, columns: Sequence[ColumnFormat]) -> tuple[list[pa.Array], int]:
         reading = self.spelling.reading
         width = len(self.columns)
-        table = self._parse_quickly(segment.data, columns)
-        kept, bad_rows = segment, 0
+        table = self._parse_quickly(span.data, columns)
+        kept, bad_rows = span, 0
         if table is None:
             if reading.skip_bad_rows:
-                kept, bad_rows = self.dialect.without_bad_rows(segment, width)
+                kept, bad_rows = self.dialect.without_bad_rows(span, width)
             table = self.dialect.parse_text(kept, width, [column.position for column in columns])
         # A quote that the user has named is trusted.
-        doubted = reading.quote is None and width > 1 and self.dialect.may_span_lines(segment.data)
-        if doubted and table.num_rows < count_lines(segment.data):
-            self.dialect.refuse_swallowed_rows(segment, [column.numeric for column in self.columns.values()])
+        doubted = reading.quote is None and width > 1 and self.dialect.may_span_lines(span.data)
+        if doubted and table.num_rows < count_lines(span.data):
+            self.dialect.refuse_swallowed_rows(span, [column.numeric for column in self.columns.values()])
         cells = [joined(column) for column in table.itercolumns()][: len(columns)]
         try:
             return list(map(self.spelling.convert, cells, columns)), bad_rows
@@ -128,13 +128,13 @@ class DelimitedSplit(TextSplit):
         ]
         return list(map(self.spelling.convert, cells, columns)), bad_rows
 
-    def _column_of(self, segment: Segment, name: str) -> pa.Array:
+    def _column_of(self, span: Span, name: str) -> pa.Array:
         column = self.columns[name]
-        table = self.dialect.parse_text(segment, len(self.columns), [column.position])
+        table = self.dialect.parse_text(span, len(self.columns), [column.position])
         return self.spelling.convert(joined(table[0]), column)
 
     def _parse_quickly(self, data: bytes, columns: Sequence[ColumnFormat]) -> pa.Table | None:
-        """Let Arrow parse the numbers, with the rest as strings. Return None if the segment is irregular."""
+        """Let Arrow parse the numbers, with the rest as strings. Return None if the span is irregular."""
         # Arrow would take 0x1F for an integer.
         hexadecimal = (b"x" in data and b"0x" in data) or (b"X" in data and b"0X" in data)
         native = (pa.float64(),) if hexadecimal else (pa.float64(), pa.int64())
@@ -157,19 +157,19 @@ class Preview:
     feed: Feed
     read: ReadOptions
     dialect: Dialect
-    segment: Segment
+    span: Span
     profiles: Sequence[Profile]
     cells_per_row: int
 
     @classmethod
     def take(cls, feed: Feed, read: ReadOptions, dialect: Dialect) -> "Preview":
-        top = Segment(b"", 0)
+        top = Span(b"", 0)
         lines = _PREVIEW_LINES
         if feed.live:  # It waits only for the first row.
             lines = 0 if read.header is False or (read.header is None and read.trained.unnamed_columns) else 1
-        with closing(feed.segments(peek=True)) as segments:
-            for segment in dialect.whole_records(segments):
-                top = Segment(top.data + segment.data, top.line) if top.data.strip() else segment
+        with closing(feed.spans(peek=True)) as spans:
+            for span in dialect.whole_records(spans):
+                top = Span(top.data + span.data, top.line) if top.data.strip() else span
                 if len(top.data) > _PREVIEW_BYTES or (top.data.strip() and count_lines(top.data.strip()) >= lines):
                     break
         known_header = read.trained.header if read.header is None else read.header
@@ -191,7 +191,7 @@ class Preview:
         top = [profile.cells[0].as_py() for profile in profiles]
         if has_header:
             if verdict and self.read.header is None:
-                header.refuse_second_header(profiles, self.dialect, self.segment)
+                header.refuse_second_header(profiles, self.dialect, self.span)
             names = header.names_from(top, kinds, origin)
             profiles = [profile[1:] for profile in profiles]
         else:
@@ -211,7 +211,7 @@ class Preview:
             cells_per_row=self.cells_per_row,
             header_ambiguity=header.header_ambiguity(top, origin) if verdict is None else None,
         )
-        if verdict and not len(profiles[0].cells) and not any(b.data.strip() for b in split.segments(peek=True)):
+        if verdict and not len(profiles[0].cells) and not any(b.data.strip() for b in split.spans(peek=True)):
             split = replace(split, rows=0)
         return self._typed(split, profiles, top, kinds)
 
@@ -257,28 +257,28 @@ class Preview:
     def _find_late_values(self, split: DelimitedSplit, profiles: list[Profile], places: Sequence[int]) -> bool:
         """Replace empty profiles with later ones. Returns whether those still empty are so to the end."""
         budget = _STREAM_SEARCH_BYTES if self.feed.once else _SEARCH_BYTES
-        segments = split.segments(peek=True)
+        spans = split.spans(peek=True)
         while empty := [place for place in places if profiles[place].empty]:
             if budget < 0:
                 return False
-            segment = next(segments, None)
-            if segment is None:
+            span = next(spans, None)
+            if span is None:
                 break
-            budget -= len(segment.data)
+            budget -= len(span.data)
             if self.read.skip_bad_rows:
-                segment, _ = self.dialect.without_bad_rows(segment, len(profiles))
-            table = self.dialect.parse_text(segment, len(profiles), empty)
+                span, _ = self.dialect.without_bad_rows(span, len(profiles))
+            table = self.dialect.parse_text(span, len(profiles), empty)
             for place, profile in zip(empty, profiles_of(table, self.read), strict=True):
                 profiles[place] = profile
         return True
 
 
-def _merged(segments: Iterator[Segment], count: int, live: LivePipe | None) -> Iterator[Segment]:
-    for first in segments:
+def _merged(spans: Iterator[Span], count: int, live: LivePipe | None) -> Iterator[Span]:
+    for first in spans:
         group = [first]
-        while len(group) < count and (live is None or live.keeps_coming()) and (more := next(segments, None)):
+        while len(group) < count and (live is None or live.keeps_coming()) and (more := next(spans, None)):
             group.append(more)
-        yield Segment(b"".join(segment.data for segment in group), group[0].line)
+        yield Span(b"".join(span.data for span in group), group[0].line)
 
 
 def _is_blank(profile: Profile) -> bool:

@@ -18,7 +18,7 @@ from pyarrow import csv
 
 from streamlin.errors import DataError
 from streamlin.limits import MAX_LINE_BYTES
-from streamlin.sources.text.feed import Segment, decoded
+from streamlin.sources.text.feed import Span, decoded
 
 _SPACED_NUMBERS = re.compile(r"\s*+(?:[-+]?[.\d]++(?:[eE][-+]?\d++)? ++)++\S*+\s*")
 # Of two that fit equally well, the earlier is the less likely to stand inside a cell.
@@ -57,35 +57,35 @@ class Dialect:
     quote: str = '"'  # empty where nothing is quoted
     escape: str = ""
 
-    def whole_records(self, segments: Iterable[Segment]) -> Iterator[Segment]:
-        """Cut `segments` anew so that none ends inside quotes, and drop the padding around quoted cells."""
+    def whole_records(self, spans: Iterable[Span]) -> Iterator[Span]:
+        """Cut `spans` anew so that none ends inside quotes, and drop the padding around quoted cells."""
         rest = None
-        for segment in segments:
+        for span in spans:
             if self.delimiter == " ":
-                segment = Segment(segment.data.replace(b"\t", b" "), segment.line)
+                span = Span(span.data.replace(b"\t", b" "), span.line)
             if self.escape == "\\":
                 # Databases that escape with a backslash write a null as \N, which Arrow would read as N.
                 null = self._compile(r"(?<![^{sep}\r\n])\\N(?=[{sep}\r\n])")
-                segment = Segment(null.sub(b"NA", segment.data), segment.line)
+                span = Span(null.sub(b"NA", span.data), span.line)
             if rest:
-                segment = Segment(rest.data + segment.data, rest.line)
+                span = Span(rest.data + span.data, rest.line)
                 rest = None
-            if _holds(segment.data, self.escape) or (
-                _holds(segment.data, self.quote) and not self._plainly_quoted(segment.data)
+            if _holds(span.data, self.escape) or (
+                _holds(span.data, self.quote) and not self._plainly_quoted(span.data)
             ):
-                segment, rest = self._split_at_open_quote(segment)
+                span, rest = self._split_at_open_quote(span)
             if self.delimiter == " ":
                 spare = self._compile(r"((?<![^ \r\n]){quoted}|{escaped} ?)|(?<![^ \r\n]) +| +(?=[\r\n])")
-                segment = Segment(spare.sub(rb"\1", segment.data), segment.line)
-            if segment.data:
-                yield segment
+                span = Span(spare.sub(rb"\1", span.data), span.line)
+            if span.data:
+                yield span
         if rest:
             raise self._unclosed(rest.line)
 
-    def rows(self, segment: Segment) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, span: Span) -> Iterator[tuple[int, list[str]]]:
         """Yield the offset and the trimmed cells of each record that is not blank. It is slow, so use it for few."""
         cell = self._compile("({cell}){sep}")
-        for record in self._compile(r"{blank}|({cells})[\r\n]").finditer(segment.data):
+        for record in self._compile(r"{blank}|({cells})[\r\n]").finditer(span.data):
             if record[1]:
                 cells = cell.findall(record[1] + self.delimiter.encode())
                 yield record.start(), [text.decode(errors="replace").strip(self.quote + " \t") for text in cells]
@@ -122,14 +122,14 @@ class Dialect:
             ),
         )
 
-    def parse_text(self, segment: Segment, width: int, positions: Iterable[int]) -> pa.Table:
+    def parse_text(self, span: Span, width: int, positions: Iterable[int]) -> pa.Table:
         """Parse columns as strings, from records that may be blank or end in spare separators."""
-        decoded(segment, self.origin)
+        decoded(span, self.origin)
         types = dict.fromkeys(positions, pa.string())
-        if not self.may_have_blank_rows(segment.data):
+        if not self.may_have_blank_rows(span.data):
             with suppress(pa.ArrowInvalid):
-                return self.parse(segment.data, width, types, (), ".")
-        return self.parse(self._without_blanks(segment, width), width, types, (), ".")
+                return self.parse(span.data, width, types, (), ".")
+        return self.parse(self._without_blanks(span, width), width, types, (), ".")
 
     def may_have_blank_rows(self, data: bytes) -> bool:
         """Whether a line holds only spaces and separators. Arrow skips truly empty lines itself."""
@@ -137,19 +137,19 @@ class Dialect:
         lines = b"\n" + data
         return any(self._compile(start + r"(?![\r\n]){blank}").search(lines) for start in starts)
 
-    def without_bad_rows(self, segment: Segment, width: int) -> tuple[Segment, int]:
+    def without_bad_rows(self, span: Span, width: int) -> tuple[Span, int]:
         """Replace each record of another width with an empty line, and count those records."""
-        runs = self._compile("((?:{blank}|" + _cells(width) + _SPARE + r")*+)({cells}[\r\n])?").findall(segment.data)
-        return Segment(b"\n".join(good for good, _ in runs), segment.line), sum(bool(bad) for _, bad in runs)
+        runs = self._compile("((?:{blank}|" + _cells(width) + _SPARE + r")*+)({cells}[\r\n])?").findall(span.data)
+        return Span(b"\n".join(good for good, _ in runs), span.line), sum(bool(bad) for _, bad in runs)
 
-    def refuse_swallowed_rows(self, segment: Segment, numeric: Sequence[bool]) -> None:
+    def refuse_swallowed_rows(self, span: Span, numeric: Sequence[bool]) -> None:
         """Refuse a quoted cell whose lines are rows of the table, as they are between two stray quotes.
 
         `numeric` tells for each column whether it holds numbers, which is most of the evidence. Without it, any
         line with a comma looks like a row, so quotes that guard a separator elsewhere are taken at their word.
         """
         guarding = r"(?<![^{sep}\r\n]){quote}[^{quote}{sep}\r\n]*+{sep}[^{quote}\r\n]*+{quote}[{sep}\r\n]"
-        if not any(numeric) and self._compile(guarding).search(segment.data):
+        if not any(numeric) and self._compile(guarding).search(span.data):
             return
         text = r"(?>{in_line}(?=[{sep}\r\n])|[^{sep}\r\n]*+)"
         # Without two letters in a row, unless it is as short as NULL.
@@ -159,25 +159,25 @@ class Dialect:
         rows = (r"(?=[^\r\n]*?\d)" + row) * 2 if any(numeric) else row * 4
         closed = r"(?>{in_line}|(?!{quote}))[^{sep}\r\n]*+"
         whole_line = closed + "(?:{sep}" + closed + r")*+[\r\n]"
-        end = self._matched_length(f"{whole_line}|(?!{rows})" + r"{cells}[\r\n]", segment.data)
-        if end < len(segment.data):
+        end = self._matched_length(f"{whole_line}|(?!{rows})" + r"{cells}[\r\n]", span.data)
+        if end < len(span.data):
             raise DataError(
-                f"{self.origin}, line {segment.line_at(end)}: a quote ({self.quote}) opens a cell that takes in the "
+                f"{self.origin}, line {span.line_at(end)}: a quote ({self.quote}) opens a cell that takes in the "
                 "rows after it. If quotes are plain text in this file, pass --quote none. If the cell does hold "
                 f"those lines, pass --quote {self.quote!r}."
             )
 
-    def _without_blanks(self, segment: Segment, width: int) -> bytes:
-        end = self._matched_length("{blank}|" + _cells(width) + _SPARE, segment.data)
-        if end < len(segment.data):
-            _, found = next(self.rows(Segment(segment.data[end:], 0)))
+    def _without_blanks(self, span: Span, width: int) -> bytes:
+        end = self._matched_length("{blank}|" + _cells(width) + _SPARE, span.data)
+        if end < len(span.data):
+            _, found = next(self.rows(Span(span.data[end:], 0)))
             raise DataError(
-                f"{self.origin}, line {segment.line_at(end)}: {count_cells(len(found))} where the table has "
+                f"{self.origin}, line {span.line_at(end)}: {count_cells(len(found))} where the table has "
                 f"{width}. Mend the line, or pass --skip-bad-rows to leave out such lines, as for a footer. "
                 f"If cells hold {self.delimiter!r}, name their --quote or --escape sign. "
                 "If that is not the separator, pass --delimiter; if the table starts lower, --skip-rows."
             )
-        records = self._compile("{blank}|(" + _cells(width) + ")" + _SPARE).findall(segment.data)
+        records = self._compile("{blank}|(" + _cells(width) + ")" + _SPARE).findall(span.data)
         return b"\n".join([b"", *records, b""])
 
     def _plainly_quoted(self, data: bytes) -> bool:
@@ -190,15 +190,15 @@ class Dialect:
         outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
         return len(quotes) % 2 == 0 and bool(edge[outside].all())
 
-    def _split_at_open_quote(self, segment: Segment) -> tuple[Segment, Segment | None]:
-        end = self._matched_length(r"{cells}[\r\n]", segment.data)
-        rest = Segment(segment.data[end:], segment.line_at(end)) if end < len(segment.data) else None
+    def _split_at_open_quote(self, span: Span) -> tuple[Span, Span | None]:
+        end = self._matched_length(r"{cells}[\r\n]", span.data)
+        rest = Span(span.data[end:], span.line_at(end)) if end < len(span.data) else None
         if rest:
             still_open = self._compile("(?:{cell}{sep})*+(?:{pad}{quote}{inside}|{cell})").fullmatch(rest.data)
             if not still_open or len(rest.data) > MAX_LINE_BYTES:
                 raise self._unclosed(rest.line)
         padded = self._compile(r"(?<![^{sep}\r\n]){pad}({quoted})(?:{pad}(?=[{sep}\r\n]))?")
-        return Segment(padded.sub(rb"\1", segment.data[:end]), segment.line), rest
+        return Span(padded.sub(rb"\1", span.data[:end]), span.line), rest
 
     def _unclosed(self, line: int) -> DataError:
         if not self.quote:

@@ -1,4 +1,4 @@
-"""A file or a one-shot stream as segments of whole lines in UTF-8."""
+"""A file or a one-shot stream as spans of whole lines in UTF-8."""
 
 import codecs
 import re
@@ -15,14 +15,14 @@ from streamlin.limits import MAX_LINE_BYTES
 from streamlin.sources.live import LivePipe
 from streamlin.sources.watch import Watch
 
-SEGMENT_BYTES = 1 << 20
-# Types are judged on the first segment. It is smaller, so that opening many files stays quick.
-FIRST_SEGMENT_BYTES = 1 << 18
+SPAN_BYTES = 1 << 20
+# Types are judged on the first span. It is smaller, so that opening many files stays quick.
+FIRST_SPAN_BYTES = 1 << 18
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ENCODING_ADVICE = "name its encoding with --encoding (such as cp1252 or utf-16)"
 
 
-class Segment(NamedTuple):
+class Span(NamedTuple):
     """Consecutive whole lines of a file, in UTF-8."""
 
     data: bytes  # ends with a line end
@@ -46,19 +46,19 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
-def decoded(segment: Segment, origin: str) -> str:
+def decoded(span: Span, origin: str) -> str:
     try:
-        return segment.data.decode()
+        return span.data.decode()
     except UnicodeDecodeError as error:
-        line = segment.line_at(error.start)
+        line = span.line_at(error.start)
         raise DataError(f"{origin}, line {line}: this is not UTF-8 text; {_ENCODING_ADVICE}.") from None
 
 
 def _buffers(stream: pa.NativeFile) -> Iterator[bytes]:
-    size = FIRST_SEGMENT_BYTES
+    size = FIRST_SPAN_BYTES
     while buffer := stream.read(size):
         yield buffer
-        size = SEGMENT_BYTES
+        size = SPAN_BYTES
 
 
 class _Paused(Exception):
@@ -83,7 +83,7 @@ class Feed:
         self._spent = False
         self._failure: DataError | None = None
 
-    def segments(self, *, peek: bool = False) -> Generator[Segment]:
+    def spans(self, *, peek: bool = False) -> Generator[Span]:
         """Yield the lines after the skipped ones. A one-shot stream keeps what a `peek` reads, to give it again."""
         line = 1
         with closing(self._replayed(peek) if self.once else self._read()) as buffers, suppress(_Paused):
@@ -95,14 +95,14 @@ class Feed:
                     start = end.end()
                     line += 1
                 if data := data[start:]:
-                    yield Segment(data, line)
+                    yield Span(data, line)
                     line += count_lines(data)
 
     def opening(self) -> str:
-        """Return the first segment that is not blank, and refuse data that is not text."""
-        with closing(self.segments(peek=True)) as segments:
-            for segment in segments:
-                text = decoded(segment, self.origin)
+        """Return the first span that is not blank, and refuse data that is not text."""
+        with closing(self.spans(peek=True)) as spans:
+            for span in spans:
+                text = decoded(span, self.origin)
                 if 10 * text.count("\0", 0, 1000) > min(len(text), 1000):
                     raise DataError(
                         f"{self.origin} is not UTF-8 text. If it is text, {_ENCODING_ADVICE}; "

@@ -10,20 +10,20 @@ import numpy as np
 from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.text.dialect import Dialect, count_cells
-from streamlin.sources.text.feed import Segment, shown
+from streamlin.sources.text.feed import Span, shown
 from streamlin.sources.text.shapes import Profile, Shape
 from streamlin.wording import counted
 
 _TYPED = ("number", "bool", "time")
 
 
-def measure(dialect: Dialect, segment: Segment, has_header: bool) -> tuple[Segment, int, int]:
-    """Return the segment, the number of columns, and the cells in a usual row, counting trailing empty ones.
+def measure(dialect: Dialect, span: Span, has_header: bool) -> tuple[Span, int, int]:
+    """Return the span, the number of columns, and the cells in a usual row, counting trailing empty ones.
 
     A known header that is one cell short stands above row names, as R writes them, and gains an empty name.
     """
     offsets, widths, filled = [], [], []
-    for offset, cells in islice(dialect.rows(segment), 100):
+    for offset, cells in islice(dialect.rows(span), 100):
         if len(cells) > MAX_COLUMNS + 1:
             raise too_wide(dialect.origin, len(cells))
         offsets.append(offset)
@@ -39,16 +39,16 @@ def measure(dialect: Dialect, segment: Segment, has_header: bool) -> tuple[Segme
     if filled[0] > width or 2 * sum(count > width for count in filled) >= len(filled):
         row_names = widths[0] == usual - 1
         if row_names and has_header:
-            named = segment.data[: offsets[0]] + dialect.delimiter.encode() + segment.data[offsets[0] :]
-            return Segment(named, segment.line), usual, usual
-        start = segment.line_at(offsets[widths.index(usual)])
+            named = span.data[: offsets[0]] + dialect.delimiter.encode() + span.data[offsets[0] :]
+            return Span(named, span.line), usual, usual
+        start = span.line_at(offsets[widths.index(usual)])
         advice = "If each row begins with its name, as R writes it, pass --header. " if row_names else ""
         raise DataError(
-            f"{dialect.origin}, line {segment.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows "
+            f"{dialect.origin}, line {span.line_at(offsets[0])}: {count_cells(widths[0])}, but the rows "
             f"from line {start} have {usual}. If a title stands above them, pass --skip-rows {start - 1}. "
             f"{advice}Otherwise give each column a name, or pass --delimiter if {dialect.delimiter!r} is wrong."
         )
-    return segment, (min(width, max(filled)) if min(widths) < width else width), usual
+    return span, (min(width, max(filled)) if min(widths) < width else width), usual
 
 
 def too_wide(origin: str, columns: int) -> LimitError:
@@ -101,13 +101,13 @@ def _recurring(profiles: Sequence[Profile]) -> int:
     return int(same.any(axis=1).sum())
 
 
-def refuse_repetition(names: bytes, segment: Segment, origin: str) -> None:
+def refuse_repetition(names: bytes, span: Span, origin: str) -> None:
     """Refuse a copy of the header's line. One without letters, such as 0,1,2, may well be data."""
-    if names not in segment.data or not any(map(str.isalpha, names.decode(errors="replace"))):
+    if names not in span.data or not any(map(str.isalpha, names.decode(errors="replace"))):
         return
-    if copy := re.search(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?" + re.escape(names) + rb"[\r\n]", segment.data):
+    if copy := re.search(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?" + re.escape(names) + rb"[\r\n]", span.data):
         raise DataError(
-            f"{origin}, line {segment.line_at(copy.start())} repeats the header, as when files are joined. "
+            f"{origin}, line {span.line_at(copy.start())} repeats the header, as when files are joined. "
             "Remove it, or name the files one by one. If both lines are data, pass --no-header."
         )
 
@@ -137,10 +137,10 @@ def _stands_apart(profile: Profile) -> bool:
     return profile.shapes[0] == Shape.WORD and profile.codes[0] not in below and 0 < 5 * len(below) < len(profile.codes)
 
 
-def refuse_second_header(profiles: Sequence[Profile], dialect: Dialect, segment: Segment) -> None:
+def refuse_second_header(profiles: Sequence[Profile], dialect: Dialect, span: Span) -> None:
     """Refuse a title or a row of units. Spreadsheets pad both to full width, so only the rows below tell."""
     typed = [profile for profile in profiles if profile[min(len(profile.cells) // 2, 10) :].kind() in _TYPED]
-    rows = list(islice(dialect.rows(segment), 10 if len(profiles) < 1000 else 2))
+    rows = list(islice(dialect.rows(span), 10 if len(profiles) < 1000 else 2))
     sparse = [sum(map(bool, cells)) * 2 <= len(profiles) for _, cells in rows]
     last_wordy = 0
     for row in range(1, min(len(rows), len(profiles[0].cells) - 1)):
@@ -152,13 +152,13 @@ def refuse_second_header(profiles: Sequence[Profile], dialect: Dialect, segment:
         if words > (0 if sparse[0] else 1) or dashes:
             last_wordy = row
     if sparse[0] and False in sparse and (last_wordy or (len(profiles) > 2 and rows[0][1][0])):
-        start = segment.line_at(rows[sparse.index(False)][0])
+        start = span.line_at(rows[sparse.index(False)][0])
         raise DataError(
-            f"{dialect.origin}, line {segment.line_at(rows[0][0])} looks like a title above the table. "
+            f"{dialect.origin}, line {span.line_at(rows[0][0])} looks like a title above the table. "
             f"Pass --skip-rows {start - 1}, or --header if it does hold the names."
         )
     if last_wordy:
-        line = segment.line_at(rows[last_wordy][0])
+        line = span.line_at(rows[last_wordy][0])
         raise DataError(
             f"{dialect.origin}, line {line} looks like a row of units or a second header. "
             f"Remove it, or pass --skip-rows {line - 1} to take the names from it, "

@@ -21,7 +21,7 @@ from streamlin.sources.spark_vectors import dense_rows, unpacked, vector_field
 from streamlin.sources.structs import Leaf, leaf_batch, parents_of
 from streamlin.sources.text.cells import BadCell, Spelling, numbers_among
 from streamlin.sources.text.compute import joined
-from streamlin.sources.text.feed import Feed, Segment, count_lines, shown
+from streamlin.sources.text.feed import Feed, Span, count_lines, shown
 from streamlin.sources.text.json_columns import (
     JsonColumn,
     column_for,
@@ -40,25 +40,25 @@ _SURVEYED_LINES = 10_000
 _SURVEYED_BYTES = 32 << 20
 # A key that so many lines lack is more likely misnamed than optional.
 _TELLING_LINES = 100
-# Every key takes room in every row of a segment, whether it is there or not.
-_SEGMENT_CELLS = 1 << 21
+# Every key takes room in every row of a span, whether it is there or not.
+_SPAN_CELLS = 1 << 21
 # Past this many keys, a reader stops looking out for new ones.
 _MOST_LATE_KEYS = 20_000
 
 
-def _segments(feed: Feed, root: Key, rows: int, peek: bool) -> Iterator[Segment]:
-    """The feed's segments, halved while they hold too many cells or more than `rows` lines."""
-    with closing(feed.segments(peek=peek)) as segments:
-        for whole in segments:
-            most = max(min(rows, _SEGMENT_CELLS // root.size()), 2)
+def _spans(feed: Feed, root: Key, rows: int, peek: bool) -> Iterator[Span]:
+    """The feed's spans, halved while they hold too many cells or more than `rows` lines."""
+    with closing(feed.spans(peek=peek)) as spans:
+        for whole in spans:
+            most = max(min(rows, _SPAN_CELLS // root.size()), 2)
             waiting = [whole]
             while waiting:
-                data, line = segment = waiting.pop()
+                data, line = span = waiting.pop()
                 middle = data.rfind(b"\n", 0, len(data) // 2) + 1 or data.find(b"\n") + 1
                 if 0 < middle < len(data) and count_lines(data) > most:
-                    waiting += [Segment(data[middle:], segment.line_at(middle)), Segment(data[:middle], line)]
+                    waiting += [Span(data[middle:], span.line_at(middle)), Span(data[:middle], line)]
                 else:
-                    yield segment
+                    yield span
 
 
 @dataclass
@@ -96,20 +96,20 @@ class Survey:
             self.seen_all = False
             return
         size = 0
-        jobs = (partial(_tried, self._parser, each) for each in _segments(feed, self.root, _SEGMENT_CELLS, peek=True))
+        jobs = (partial(_tried, self._parser, each) for each in _spans(feed, self.root, _SPAN_CELLS, peek=True))
         with closing(run_ahead(jobs, feed) if to_the_end else (job() for job in jobs)) as tried:
-            for segment, parser, table in tried:
+            for span, parser, table in tried:
                 if table is None and parser != self._parser:
-                    table = self._parser.parse(segment.data)
-                self.lines += self._learn(segment, feed.origin) if table is None else table.num_rows
-                size += len(segment.data)
+                    table = self._parser.parse(span.data)
+                self.lines += self._learn(span, feed.origin) if table is None else table.num_rows
+                size += len(span.data)
                 enough = self.lines >= (1 if feed.live else _SURVEYED_LINES) or size >= _SURVEYED_BYTES
                 if enough and not to_the_end:
                     self.seen_all = False
                     return
 
-    def _learn(self, segment: Segment, origin: str) -> int:
-        records, bad_rows = records_of(segment, origin, self.read.skip_bad_rows)
+    def _learn(self, span: Span, origin: str) -> int:
+        records, bad_rows = records_of(span, origin, self.read.skip_bad_rows)
         self.bad_rows += bad_rows
         for record in records:
             self.root.learn(record.value)
@@ -119,8 +119,8 @@ class Survey:
         return len(records)
 
 
-def _tried(parser: QuickParser, segment: Segment) -> tuple[Segment, QuickParser, pa.Table | None]:
-    return segment, parser, parser.parse(segment.data)
+def _tried(parser: QuickParser, span: Span) -> tuple[Span, QuickParser, pa.Table | None]:
+    return span, parser, parser.parse(span.data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,16 +229,16 @@ class _Reader:
             return QuickParser.of(self.root, None, as_text)
         return QuickParser.of(self.root, [column.path for column in found], as_text)
 
-    def batch(self, segment: Segment, parser: QuickParser, table: pa.Table | None) -> tuple[pa.RecordBatch, int]:
-        """Return the segment's rows, and how many bad lines it has. `table` is what `parser` made of it."""
+    def batch(self, span: Span, parser: QuickParser, table: pa.Table | None) -> tuple[pa.RecordBatch, int]:
+        """Return the span's rows, and how many bad lines it has. `table` is what `parser` made of it."""
         if parser != self.parser:
-            table = self.parser.parse(segment.data)
+            table = self.parser.parse(span.data)
         if table is not None and not any(column.type == pa.json_() for column in self._wanted.values()):
             try:
                 return self._finished(self._from_table(table), table.num_rows), 0
             except BadCell:
                 pass  # Only the other way knows the numbers of the lines.
-        records, bad_rows = records_of(segment, self._origin, self._survey.read.skip_bad_rows)
+        records, bad_rows = records_of(span, self._origin, self._survey.read.skip_bad_rows)
         if not self._survey.seen_all:
             self._learn(records)
         values = [record.value for record in records]
@@ -316,8 +316,8 @@ class JsonLinesSplit(TextSplit):
 
     def _batches(self, names: Sequence[str], peek: bool) -> Generator[tuple[pa.RecordBatch, int]]:
         reader = _Reader(self.columns, names, self.origin)
-        segments = _segments(self.feed, reader.root, reader.most_rows, peek)
-        jobs = (partial(_tried, reader.parser, segment) for segment in segments)
+        spans = _spans(self.feed, reader.root, reader.most_rows, peek)
+        jobs = (partial(_tried, reader.parser, span) for span in spans)
         for tried in (job() for job in jobs) if peek else run_ahead(jobs, self.feed):
             yield reader.batch(*tried)
 

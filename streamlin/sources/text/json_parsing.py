@@ -1,7 +1,7 @@
-"""The two ways to parse a segment of JSON Lines.
+"""The two ways to parse a span of JSON Lines.
 
 Arrow parses one whose keys and types are all as expected. Its own inference is never used: that drops time zones,
-rounds long ids, and makes a column of every key of a map. Any other segment is parsed line by line, which tells
+rounds long ids, and makes a column of every key of a map. Any other span is parsed line by line, which tells
 what is new in it, or which line is bad.
 """
 
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.json as pj
 
 from streamlin.errors import DataError
-from streamlin.sources.text.feed import Segment, shown
+from streamlin.sources.text.feed import Span, shown
 from streamlin.sources.text.json_keys import SCALAR_FORMS, Key, Number, Path
 
 _MOST_DEPTH = 64
@@ -83,10 +83,10 @@ def _object_in(line: bytes) -> dict[str, Any]:
     return value
 
 
-def records_of(segment: Segment, origin: str, skip_bad_rows: bool) -> tuple[list[Record], int]:
+def records_of(span: Span, origin: str, skip_bad_rows: bool) -> tuple[list[Record], int]:
     """Return the objects, and the number of bad lines that were left out."""
     records, bad_rows = [], 0
-    for number, line in enumerate(segment.data.splitlines(), segment.line):
+    for number, line in enumerate(span.data.splitlines(), span.line):
         if not line.strip():
             continue
         try:
@@ -160,7 +160,7 @@ def _inner_keys(key: Key) -> Iterator[tuple[str, Key]]:
 
 @dataclass(frozen=True)
 class QuickParser:
-    """Parses the segments that bring nothing new."""
+    """Parses the spans that bring nothing new."""
 
     schema: pa.Schema
     complete: bool  # The schema has every key, so any other is new.
@@ -178,7 +178,7 @@ class QuickParser:
         return cls(schema, only is None, quoted, frozenset(name for name, key in keys if key.map_values))
 
     def parse(self, data: bytes) -> pa.Table | None:
-        """Return None if the segment is not as expected."""
+        """Return None if the span is not as expected."""
         if (lines := _lines_of_objects(data)) is None:
             data = _LEADING_SPACE.sub(b"", data)
             if (lines := _lines_of_objects(data)) is None:

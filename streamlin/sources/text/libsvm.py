@@ -15,7 +15,7 @@ from streamlin.limits import MAX_SPARSE_INDEX
 from streamlin.sources.base import SPARSE_TYPE
 from streamlin.sources.columns import sparse_column
 from streamlin.sources.text.compute import first_uncastable, nulled, try_cast
-from streamlin.sources.text.feed import Feed, Segment, decoded, shown
+from streamlin.sources.text.feed import Feed, Span, decoded, shown
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead
 
 LABEL, FEATURES = "label", "f"
@@ -31,19 +31,19 @@ def looks_like_libsvm(text: str) -> bool:
 
 @dataclass(frozen=True)
 class _Fields:
-    """The runs of bytes between spaces and colons in one segment."""
+    """The runs of bytes between spaces and colons in one span."""
 
     origin: str
-    segment: Segment
+    span: Span
     starts: np.ndarray
     texts: pa.Array
 
     def place(self, offset: int) -> str:
         """Name the file, the line and the whole token at `offset`, as the start of a message."""
-        data = self.segment.data
+        data = self.span.data
         start = max(data.rfind(space, 0, offset) for space in b" \t\r\n") + 1
         token = data[start : offset + 100].split()[:1] or [b""]
-        return f"{self.origin}, line {self.segment.line_at(offset)}: {shown(token[0].decode(errors='replace'))}"
+        return f"{self.origin}, line {self.span.line_at(offset)}: {shown(token[0].decode(errors='replace'))}"
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         if len(bad):
@@ -57,23 +57,23 @@ class _Fields:
         return raw(numbers)
 
 
-def parse_segment(segment: Segment, origin: str) -> tuple[pa.Array, pa.Array]:
+def parse_span(span: Span, origin: str) -> tuple[pa.Array, pa.Array]:
     """Return the labels, as floats, and the sparse rows."""
-    if b"#" in segment.data or b"qid:" in segment.data:
+    if b"#" in span.data or b"qid:" in span.data:
         # A space stays behind, so that \r and \n around a comment do not fuse into one line end.
-        segment = Segment(re.sub(rb"#[^\r\n]*|[ \t]qid:\d+(?=\s)", b" ", segment.data), segment.line)
-    if not segment.data.isascii():
-        decoded(segment, origin)
-    codes = np.frombuffer(segment.data, np.uint8)
+        span = Span(re.sub(rb"#[^\r\n]*|[ \t]qid:\d+(?=\s)", b" ", span.data), span.line)
+    if not span.data.isascii():
+        decoded(span, origin)
+    codes = np.frombuffer(span.data, np.uint8)
     line_ends = (codes == ord("\n")) | (codes == ord("\r"))
     colons = codes == ord(":")
     gaps = line_ends | colons | (codes == ord(" ")) | (codes == ord("\t"))
     edges = np.flatnonzero(np.diff(gaps, prepend=True)).astype(np.int32)
     starts, ends = edges[::2], edges[1::2]
-    # Fields and the gaps between them alternate, so the segment's own bytes serve as an array of both.
+    # Fields and the gaps between them alternate, so the span's own bytes serve as an array of both.
     offsets = pa.py_buffer(np.append(edges, np.int32(len(codes))))
-    pieces = pa.StringArray.from_buffers(len(edges), offsets, pa.py_buffer(segment.data))
-    fields = _Fields(origin, segment, starts, pieces.take(to_arrow(np.arange(0, len(edges), 2))))
+    pieces = pa.StringArray.from_buffers(len(edges), offsets, pa.py_buffer(span.data))
+    fields = _Fields(origin, span, starts, pieces.take(to_arrow(np.arange(0, len(edges), 2))))
 
     not_a_pair = "is not index:value. If this is not LIBSVM text, pass --format"
     is_index = colons[ends]
@@ -116,7 +116,7 @@ def parse_segment(segment: Segment, origin: str) -> tuple[pa.Array, pa.Array]:
 class LibsvmSplit(TextSplit):
     def parse(self, columns: Sequence[str], *, peek: bool) -> Generator[pa.RecordBatch]:
         label_type = self.schema.field(LABEL).type
-        jobs = (partial(parse_segment, segment, self.origin) for segment in self.feed.segments(peek=peek))
+        jobs = (partial(parse_span, span, self.origin) for span in self.feed.spans(peek=peek))
         for labels, features in (job() for job in jobs) if peek else run_ahead(jobs, self.feed):
             if try_cast(labels, label_type) is None:
                 label_type = pa.float64()
@@ -128,8 +128,8 @@ class LibsvmSource(TextSource):
     label_column = LABEL
 
     def __init__(self, feed: Feed) -> None:
-        with closing(feed.segments(peek=True)) as segments:
-            labels, _ = parse_segment(next(segments), feed.origin)
+        with closing(feed.spans(peek=True)) as spans:
+            labels, _ = parse_span(next(spans), feed.origin)
         label_type = pa.float64() if try_cast(labels, pa.int64()) is None else pa.int64()
         schema = pa.schema([(LABEL, label_type), (FEATURES, SPARSE_TYPE)])
         super().__init__(LibsvmSplit(origin=feed.origin, part=0, first_row=0, rows=None, feed=feed, schema=schema))
