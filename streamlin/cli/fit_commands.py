@@ -90,11 +90,11 @@ def inspect(data: list[str], as_json: bool, **keywords: Any) -> None:
     keywords = _configured(keywords)
     options, run = take(FitOptions, keywords), take(RunOptions, keywords)
     with open_data(data, keywords) as source, Reporter() as reporter:
-        from streamlin.inspection import survey, text
+        from streamlin.inspection import findings, text
 
-        findings = survey.inspect(source, options, run)
-        print_json(findings) if as_json else print_text(text.inspection_text(findings))
-        for warning in findings["warnings"]:
+        found = findings.inspect(source, options, run)
+        print_json(found) if as_json else print_text(text.inspection_text(found))
+        for warning in found["warnings"]:
             reporter.warn(warning)
 
 

@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from streamlin.sources.base import FIELD_KEY, Kind, Source, Split
 from streamlin.sources.columns import conform, conversions, make_batch, require_columns
-from streamlin.sources.structs import Leaf, has_structs, leaf_batch, leaves_of, parents_of, whole_leaf
+from streamlin.sources.structs import LeafField, has_structs, leaf_batch, leaves_of, parents_of, whole_leaf
 from streamlin.sources.verbatim import is_verbatim
 from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _FieldsSplit(WrappedSplit):
-    leaves: Mapping[str, Leaf]
+    leaves: Mapping[str, LeafField]
 
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
         return list(dict.fromkeys(self.leaves[name].path[0] if name in self.leaves else name for name in columns))

@@ -13,7 +13,7 @@ from streamlin.sources.columns import conversions, plain_schema
 from streamlin.sources.data_file import DataFile
 from streamlin.sources.footprint import CACHED_FOOTER_BYTES
 from streamlin.sources.lengths import is_bytes, is_ragged
-from streamlin.sources.structs import Leaf, flat_schema, has_structs, leaves_of
+from streamlin.sources.structs import LeafField, flat_schema, has_structs, leaves_of
 from streamlin.sources.verbatim import is_verbatim, stored_name
 
 # In PyArrow's default of nanoseconds, the times that Spark writes wrap around outside the years 1678 to 2261.
@@ -28,7 +28,7 @@ class Footer:
     metadata: pq.FileMetaData
     schema: pa.Schema
     conversions: dict[str, pa.DataType]
-    leaves: dict[str, Leaf]  # of all the columns if the file has structs, and else empty
+    leaves: dict[str, LeafField]  # of all the columns if the file has structs, and else empty
     places: dict[str, list[int]]  # of each column's chunks in a row group
     stored_places: dict[str, list[int]]  # the same, with each struct as one column
     texts: dict[str, int]  # the place of each column of plain strings or bytes

@@ -13,7 +13,7 @@ from streamlin.sources.verbatim import marked
 SPARK_VECTOR_FIELDS = {"type", "size", "indices", "values"}
 
 
-class Leaf(NamedTuple):
+class LeafField(NamedTuple):
     field: pa.Field  # under its full name
     path: tuple[str, ...]
 
@@ -36,7 +36,7 @@ def has_fields(field: pa.Field) -> bool:
     return pa.types.is_struct(field.type) and not is_spark_vector(field.type) and translation(field) is None
 
 
-def _leaves(field: pa.Field, path: tuple[str, ...]) -> Iterator[Leaf]:
+def _leaves(field: pa.Field, path: tuple[str, ...]) -> Iterator[LeafField]:
     if has_fields(field) and field.type.num_fields:
         for child in field.type:
             yield from _leaves(child, (*path, child.name))
@@ -45,18 +45,18 @@ def _leaves(field: pa.Field, path: tuple[str, ...]) -> Iterator[Leaf]:
         field = pa.field(field.name, pa.null())
     if len(path) > 1:
         field = pa.field(".".join(path), field.type, metadata={**(field.metadata or {}), FIELD_KEY: b"1"})
-    yield Leaf(field, path)
+    yield LeafField(field, path)
 
 
-def leaves_of(stored: Iterable[pa.Field]) -> dict[str, Leaf]:
+def leaves_of(stored: Iterable[pa.Field]) -> dict[str, LeafField]:
     """The columns that are read from these, in order. Of two with one name, the less nested is kept and marked."""
-    found: dict[str, Leaf] = {}
+    found: dict[str, LeafField] = {}
     for root in stored:
         for leaf in _leaves(root, (root.name,)):
             if other := found.pop(leaf.field.name, None):
                 leaf, hidden = sorted((other, leaf), key=lambda each: len(each.path))
                 metadata = {**(leaf.field.metadata or {}), CLASH_KEY: hidden.path[0].encode()}
-                leaf = Leaf(leaf.field.with_metadata(metadata), leaf.path)
+                leaf = LeafField(leaf.field.with_metadata(metadata), leaf.path)
             found[leaf.field.name] = leaf
     return found
 
@@ -75,12 +75,12 @@ def flat_schema(stored: pa.Schema) -> pa.Schema:
     return pa.schema(fields.values(), stored.metadata)
 
 
-def whole_leaf(name: str, stored: str) -> Leaf:
+def whole_leaf(name: str, stored: str) -> LeafField:
     """The column `stored` under this name, with any fields left in it."""
-    return Leaf(pa.field(name, pa.struct([])), (stored,))
+    return LeafField(pa.field(name, pa.struct([])), (stored,))
 
 
-def leaf_batch(batch: pa.RecordBatch, leaves: Sequence[Leaf]) -> pa.RecordBatch:
+def leaf_batch(batch: pa.RecordBatch, leaves: Sequence[LeafField]) -> pa.RecordBatch:
     """These columns of a nested batch. A field is null wherever a struct above it is."""
     arrays: dict[tuple[str, ...], pa.Array]
     arrays = {(name,): column for name, column in zip(batch.schema.names, batch.columns, strict=True)}

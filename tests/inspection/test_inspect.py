@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamlin.inspection import sample
-from streamlin.inspection.survey import inspect
+from streamlin.inspection.findings import inspect
 from streamlin.options import FitOptions, RunOptions
 from streamlin.sources import open_source
 from streamlin.sources.parquet import RowGroupSplit

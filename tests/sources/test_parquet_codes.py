@@ -9,7 +9,7 @@ import pytest
 
 import streamlin
 from streamlin.errors import DataError
-from streamlin.inspection.survey import inspect
+from streamlin.inspection.findings import inspect
 from streamlin.options import FitOptions, RunOptions
 from streamlin.sources import open_source
 

@@ -13,7 +13,7 @@ from streamlin.read_options import ReadOptions
 from streamlin.sources.base import Source
 from streamlin.sources.live import LivePipe
 from streamlin.sources.text.dates import check_date_format
-from streamlin.sources.text.delimited import DelimitedSource, Preview
+from streamlin.sources.text.delimited import DelimitedSource, TextPreview
 from streamlin.sources.text.dialect import Dialect, find_delimiter
 from streamlin.sources.text.feed import Feed, count_lines
 from streamlin.sources.text.libsvm import LibsvmSource, looks_like_libsvm
@@ -83,7 +83,7 @@ def _opened(feed: Feed, format: str | None, read: ReadOptions) -> Source:
             "--delimiter, --quote and --escape must be different signs. A doubled quote needs no --escape."
         )
     dialect = Dialect(origin, delimiter, quote, read.escape or "")
-    return DelimitedSource(partial(Preview.take, feed, read, dialect), {})
+    return DelimitedSource(partial(TextPreview.take, feed, read, dialect), {})
 
 
 def _arff(origin: str, opening: str, skipped: int) -> DataError:

@@ -24,7 +24,7 @@ from streamlin.sources.text.compute import joined, matches, nulled
 from streamlin.sources.text.dialect import Dialect
 from streamlin.sources.text.feed import Feed, Span, count_lines, shown
 from streamlin.sources.text.points import are_points_in_doubt, doubtful_cell
-from streamlin.sources.text.shapes import Profile, has_decimal_commas, profiles_of
+from streamlin.sources.text.shapes import CellProfile, has_decimal_commas, profiles_of
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead, with_counts
 
 # How far to look for the first values of a column that begins empty. A stream must keep all that it shows.
@@ -151,18 +151,18 @@ class DelimitedSplit(TextSplit):
 
 
 @dataclass(frozen=True)
-class Preview:
+class TextPreview:
     """The first rows of a file as text, from which the names and types of its columns are decided."""
 
     feed: Feed
     read: ReadOptions
     dialect: Dialect
     span: Span
-    profiles: Sequence[Profile]
+    profiles: Sequence[CellProfile]
     cells_per_row: int
 
     @classmethod
-    def take(cls, feed: Feed, read: ReadOptions, dialect: Dialect) -> "Preview":
+    def take(cls, feed: Feed, read: ReadOptions, dialect: Dialect) -> "TextPreview":
         top = Span(b"", 0)
         lines = _PREVIEW_LINES
         if feed.live:  # It waits only for the first row.
@@ -215,7 +215,7 @@ class Preview:
             split = replace(split, rows=0)
         return self._typed(split, profiles, top, kinds)
 
-    def _spelling(self, profiles: Sequence[Profile], has_header: bool) -> Spelling:
+    def _spelling(self, profiles: Sequence[CellProfile], has_header: bool) -> Spelling:
         commas = self.dialect.delimiter != "," and has_decimal_commas(profiles)
         decimal = self.read.decimal or ("," if commas else ".")
         reading = Reading(
@@ -227,7 +227,7 @@ class Preview:
         return Spelling(reading, decimal)
 
     def _typed(
-        self, split: DelimitedSplit, profiles: list[Profile], top: Sequence[str], kinds: Mapping[str, Kind]
+        self, split: DelimitedSplit, profiles: list[CellProfile], top: Sequence[str], kinds: Mapping[str, Kind]
     ) -> DelimitedSplit:
         names = list(split.columns)
         unsettled = [place for place, name in enumerate(names) if kinds.get(name) in (None, "time")]
@@ -254,7 +254,7 @@ class Preview:
             fields.append(pa.field(name, type_, metadata=metadata or None))
         return replace(split, columns=columns, schema=pa.schema(fields))
 
-    def _find_late_values(self, split: DelimitedSplit, profiles: list[Profile], places: Sequence[int]) -> bool:
+    def _find_late_values(self, split: DelimitedSplit, profiles: list[CellProfile], places: Sequence[int]) -> bool:
         """Replace empty profiles with later ones. Returns whether those still empty are so to the end."""
         budget = _STREAM_SEARCH_BYTES if self.feed.once else _SEARCH_BYTES
         spans = split.spans(peek=True)
@@ -281,12 +281,14 @@ def _merged(spans: Iterator[Span], count: int, live: LivePipe | None) -> Iterato
         yield Span(b"".join(span.data for span in group), group[0].line)
 
 
-def _is_blank(profile: Profile) -> bool:
+def _is_blank(profile: CellProfile) -> bool:
     return profile.empty and not matches(profile.cells, "").false_count
 
 
 class DelimitedSource(TextSource):
-    def __init__(self, preview: Callable[[], Preview], kinds: Mapping[str, Kind], target: str | None = None) -> None:
+    def __init__(
+        self, preview: Callable[[], TextPreview], kinds: Mapping[str, Kind], target: str | None = None
+    ) -> None:
         # The preview is taken anew and not kept, or memory would grow with the number of files.
         split = preview().split(kinds, target)
         super().__init__(split)

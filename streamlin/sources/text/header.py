@@ -11,7 +11,7 @@ from streamlin.errors import DataError, LimitError
 from streamlin.limits import MAX_COLUMNS
 from streamlin.sources.text.dialect import Dialect, count_cells
 from streamlin.sources.text.feed import Span, shown
-from streamlin.sources.text.shapes import Profile, Shape
+from streamlin.sources.text.shapes import CellProfile, Shape
 from streamlin.wording import counted
 
 _TYPED = ("number", "bool", "time")
@@ -58,7 +58,7 @@ def too_wide(origin: str, columns: int) -> LimitError:
     )
 
 
-def has_header(profiles: Sequence[Profile], expected: Collection[str]) -> bool | None:
+def has_header(profiles: Sequence[CellProfile], expected: Collection[str]) -> bool | None:
     """Whether the first row holds names, or None if it cannot be told. `expected` names will be asked for."""
     first = [profile.cells[0].as_py() for profile in profiles]
     present = {cell.casefold() for cell in first}
@@ -91,7 +91,7 @@ def has_header(profiles: Sequence[Profile], expected: Collection[str]) -> bool |
     return None if words or (_is_series(values) and any(map(_stands_apart, profiles))) else False
 
 
-def _recurring(profiles: Sequence[Profile]) -> int:
+def _recurring(profiles: Sequence[CellProfile]) -> int:
     """Count the cells of the first row that recur below it. A rare copy of the whole row is a repeated header."""
     same = np.array([profile.codes[1:] == profile.codes[0] for profile in profiles])
     # The first cell of a copy may follow a byte-order mark, so it is ignored where there are enough others.
@@ -119,7 +119,7 @@ def header_ambiguity(first: Sequence[str], origin: str) -> str:
     )
 
 
-def could_be_names(profiles: Sequence[Profile]) -> bool:
+def could_be_names(profiles: Sequence[CellProfile]) -> bool:
     return len({profile.codes[0] for profile in profiles}) == len(profiles)
 
 
@@ -131,13 +131,13 @@ def _is_series(cells: Sequence[str]) -> bool:
     return (years or len(cells) > 5) and all(a < b for a, b in pairwise(map(float, cells)))
 
 
-def _stands_apart(profile: Profile) -> bool:
+def _stands_apart(profile: CellProfile) -> bool:
     """Whether the first cell is a word of its own above levels that repeat."""
     below = set(profile.codes[1:].tolist())
     return profile.shapes[0] == Shape.WORD and profile.codes[0] not in below and 0 < 5 * len(below) < len(profile.codes)
 
 
-def refuse_second_header(profiles: Sequence[Profile], dialect: Dialect, span: Span) -> None:
+def refuse_second_header(profiles: Sequence[CellProfile], dialect: Dialect, span: Span) -> None:
     """Refuse a title or a row of units. Spreadsheets pad both to full width, so only the rows below tell."""
     typed = [profile for profile in profiles if profile[min(len(profile.cells) // 2, 10) :].kind() in _TYPED]
     rows = list(islice(dialect.rows(span), 10 if len(profiles) < 1000 else 2))

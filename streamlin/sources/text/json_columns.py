@@ -18,7 +18,7 @@ from streamlin.sources.structs import SPARK_VECTOR_FIELDS
 from streamlin.sources.text import dates
 from streamlin.sources.text.cells import BadCell, ColumnFormat, Spelling
 from streamlin.sources.text.compute import nulled, strings
-from streamlin.sources.text.json_keys import Key, Number, Path, form_of, spelt
+from streamlin.sources.text.json_keys import JsonKey, Number, Path, form_of, spelt
 from streamlin.sources.text.shapes import Shape, profiles_of
 
 # "pairs" is a map that is written as a list of keys and values. "other" is offered as JSON, and makes no feature.
@@ -42,7 +42,7 @@ class JsonColumn:
     vector_size: int | None = None
 
 
-def _is_spark_vector(key: Key, kind: Kind | None) -> bool:
+def _is_spark_vector(key: JsonKey, kind: Kind | None) -> bool:
     names = key.fields.keys()
     if not {"type", "values"} <= names <= SPARK_VECTOR_FIELDS or key.fields["values"].form != "list":
         return False
@@ -50,12 +50,12 @@ def _is_spark_vector(key: Key, kind: Kind | None) -> bool:
     return kind in ("vector", "sparse") or (types <= {"0", "1"} if len(names) == 4 else types == {"1"})
 
 
-def _is_pairs(key: Key) -> bool:
+def _is_pairs(key: JsonKey) -> bool:
     fields = key.elements.fields if key.elements else {}
     return fields.keys() == {"key", "value"} and fields["key"].form == "text" and fields["value"].is_numeric
 
 
-def column_keys(key: Key, kinds: Mapping[str, Kind], path: Path = ()) -> Iterator[tuple[Path, Key]]:
+def column_keys(key: JsonKey, kinds: Mapping[str, Kind], path: Path = ()) -> Iterator[tuple[Path, JsonKey]]:
     """The keys below this one that are columns, and not structs of them."""
     for name, inner in key.fields.items():
         kind = kinds.get(".".join((*path, name)))
@@ -65,7 +65,7 @@ def column_keys(key: Key, kinds: Mapping[str, Kind], path: Path = ()) -> Iterato
             yield (*path, name), inner
 
 
-def column_for(path: Path, key: Key, kind: Kind | None, read: ReadOptions, seen_all: bool) -> JsonColumn:
+def column_for(path: Path, key: JsonKey, kind: Kind | None, read: ReadOptions, seen_all: bool) -> JsonColumn:
     """`kind` is how the caller needs it. Without `seen_all`, later lines may hold what none has yet."""
     name = ".".join(path)
     if key.map_values and key.map_values.is_numeric:
@@ -73,7 +73,7 @@ def column_for(path: Path, key: Key, kind: Kind | None, read: ReadOptions, seen_
     if _is_pairs(key):
         return JsonColumn(name, path, "pairs", MAP_TYPE)
     if _is_spark_vector(key, kind):
-        sizes = key.fields.get("size", Key()).sample
+        sizes = key.fields.get("size", JsonKey()).sample
         size = int(sizes[0]) if sizes and sizes[0].isdecimal() else key.fields["values"].first_length
         return JsonColumn(name, path, "spark", _SPARK_TYPE, vector_size=size)
     if key.form == "list" and key.elements and key.elements.is_scalar:
@@ -85,16 +85,16 @@ def column_for(path: Path, key: Key, kind: Kind | None, read: ReadOptions, seen_
     return JsonColumn(name, path, "scalar", *_scalar_type(key, kind, read, seen_all))
 
 
-def _number_type(key: Key) -> pa.DataType:
+def _number_type(key: JsonKey) -> pa.DataType:
     return pa.int64() if key.forms.keys() == {"integer"} else pa.float64()
 
 
-def _has_long_ids(key: Key) -> bool:
+def _has_long_ids(key: JsonKey) -> bool:
     long = sum(len(cell) >= _ID_DIGITS for cell in key.sample)
     return "long" in key.forms and "real" not in key.forms and 2 * long > len(key.sample)
 
 
-def _element_type(key: Key, kind: Kind | None) -> pa.DataType:
+def _element_type(key: JsonKey, kind: Kind | None) -> pa.DataType:
     if kind == "vector":
         return pa.bool_() if key.form == "bool" else pa.float64()
     if key.form in (None, "text") or _has_long_ids(key) or (kind == "tags" and not key.is_numeric):
@@ -102,14 +102,14 @@ def _element_type(key: Key, kind: Kind | None) -> pa.DataType:
     return pa.bool_() if key.form == "bool" else _number_type(key)
 
 
-def has_quoted_integers(key: Key) -> bool:
+def has_quoted_integers(key: JsonKey) -> bool:
     """Whether its values are many different whole numbers in quotes, without the leading zeros of codes."""
     distinct = set(key.sample)
     is_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,14}", cell) for cell in distinct)
     return key.forms.keys() == {"text"} and len(distinct) > _MOST_QUOTED_CODES and is_whole
 
 
-def _scalar_type(key: Key, kind: Kind | None, read: ReadOptions, seen_all: bool) -> tuple[pa.DataType, str | None]:
+def _scalar_type(key: JsonKey, kind: Kind | None, read: ReadOptions, seen_all: bool) -> tuple[pa.DataType, str | None]:
     forms = key.forms.keys()
     if kind == "text" or (kind == "level" and not (seen_all and forms in ({"integer"}, {"bool"}))):
         return pa.string(), None

@@ -38,13 +38,13 @@ def spelt(value: str | bool) -> str:
 
 
 @dataclass
-class Key:
+class JsonKey:
     forms: dict[Form, None] = field(default_factory=dict)  # in the order in which they came
     sample: list[str] = field(default_factory=list)  # its first numbers, bools and strings
-    fields: dict[str, "Key"] = field(default_factory=dict)
-    elements: "Key | None" = None  # of its lists
+    fields: dict[str, "JsonKey"] = field(default_factory=dict)
+    elements: "JsonKey | None" = None  # of its lists
     first_length: int | None = None  # of its first list
-    map_values: "Key | None" = None  # in place of `fields`, if its objects use their keys as data
+    map_values: "JsonKey | None" = None  # in place of `fields`, if its objects use their keys as data
     objects: int = 0
     entries: int = 0
 
@@ -69,11 +69,11 @@ class Key:
             self.objects += 1
             self.entries += len(value)
             for name, inner in value.items():
-                key = self.map_values or self.fields.get(name) or self.fields.setdefault(name, Key())
+                key = self.map_values or self.fields.get(name) or self.fields.setdefault(name, JsonKey())
                 key.learn(inner)
         elif isinstance(value, list):
             if self.elements is None:
-                self.elements, self.first_length = Key(), len(value)
+                self.elements, self.first_length = JsonKey(), len(value)
             for inner in value:
                 self.elements.learn(inner)
         elif len(self.sample) < _SAMPLE_CELLS:
@@ -81,7 +81,7 @@ class Key:
 
     def become_map(self) -> None:
         if self.map_values is None:
-            self.map_values = Key({form: None for key in self.fields.values() for form in key.forms})
+            self.map_values = JsonKey({form: None for key in self.fields.values() for form in key.forms})
             self.fields = {}
 
     def find_maps(self, structs: Collection[str] = (), path: Path = ()) -> None:
@@ -101,7 +101,7 @@ class Key:
             return has_open_keys(*counts)
         return has_open_keys(*counts, _MOST_OPTIONAL_KEYS)
 
-    def named(self, name: str, path: Path = ()) -> Iterator[tuple[Path, "Key"]]:
+    def named(self, name: str, path: Path = ()) -> Iterator[tuple[Path, "JsonKey"]]:
         """The keys with this full name. A dot may join two keys, or be part of one."""
         if name in self.fields:
             yield (*path, name), self.fields[name]

@@ -1,7 +1,7 @@
 """JSON Lines: an object on each line, whose keys are the columns.
 
-No line says which keys there are, so the files of a fit are surveyed to their end before they are read. A stream, and
-data that a model scores, are surveyed only at their start.
+No line says which keys there are, so the files of a fit are examined to their end before they are read. A stream, and
+data that a model scores, are examined only at their start.
 """
 
 import re
@@ -18,7 +18,7 @@ from streamlin.read_options import Reading, ReadOptions
 from streamlin.sources.base import BAD_ROWS, CLASH_KEY, FIELD_KEY, QUOTED_KEY, UNSEEN_KEY, ColumnError, Kind, Source
 from streamlin.sources.columns import check_width, common_type, convert, make_batch
 from streamlin.sources.spark_vectors import dense_rows, unpacked, vector_field
-from streamlin.sources.structs import Leaf, leaf_batch, parents_of
+from streamlin.sources.structs import LeafField, leaf_batch, parents_of
 from streamlin.sources.text.cells import BadCell, Spelling, numbers_among
 from streamlin.sources.text.compute import joined
 from streamlin.sources.text.feed import Feed, Span, count_lines, shown
@@ -30,8 +30,8 @@ from streamlin.sources.text.json_columns import (
     from_records,
     has_quoted_integers,
 )
-from streamlin.sources.text.json_keys import NUMBER_FORMS, Key, Path
-from streamlin.sources.text.json_parsing import QuickParser, Record, records_of
+from streamlin.sources.text.json_keys import NUMBER_FORMS, JsonKey, Path
+from streamlin.sources.text.json_parsing import JsonRecord, QuickParser, records_of
 from streamlin.sources.text.source import TextSource, TextSplit, run_ahead, with_counts
 
 _HONOURED = ("format", "encoding", "skip_rows", "na", "date_format", "skip_bad_rows")
@@ -46,7 +46,7 @@ _SPAN_CELLS = 1 << 21
 _MOST_LATE_KEYS = 20_000
 
 
-def _spans(feed: Feed, root: Key, rows: int, peek: bool) -> Iterator[Span]:
+def _spans(feed: Feed, root: JsonKey, rows: int, peek: bool) -> Iterator[Span]:
     """The feed's spans, halved while they hold too many cells or more than `rows` lines."""
     with closing(feed.spans(peek=peek)) as spans:
         for whole in spans:
@@ -62,33 +62,33 @@ def _spans(feed: Feed, root: Key, rows: int, peek: bool) -> Iterator[Span]:
 
 
 @dataclass
-class Survey:
+class Inventory:
     """What some files were found to hold."""
 
     read: ReadOptions
     feeds: Sequence[Feed]
     structs: frozenset[str] = frozenset()  # the objects whose fields are wanted, however many they have
-    root: Key = field(default_factory=Key)
+    root: JsonKey = field(default_factory=JsonKey)
     lines: int = 0
     bad_rows: int = 0
     seen_all: bool = True
     # The keys that reading has met since, in order.
     late_columns: dict[str, None] = field(default_factory=dict)
-    _parser: QuickParser = field(default=QuickParser.of(Key()), init=False)
+    _parser: QuickParser = field(default=QuickParser.of(JsonKey()), init=False)
 
     def __post_init__(self) -> None:
         for feed in self.feeds:
             self._add(feed)
 
     def __getstate__(self) -> dict[str, object]:
-        """Each split takes the survey to its worker, but needs only its own feed."""
+        """Each split takes the inventory to its worker, but needs only its own feed."""
         return {**self.__dict__, "feeds": ()}
 
-    def with_structs(self, names: Iterable[str]) -> "Survey":
-        """This survey, or a new one if it took for a map an object of which these names are fields."""
+    def with_structs(self, names: Iterable[str]) -> "Inventory":
+        """This inventory, or a new one if it took for a map an object of which these names are fields."""
         structs = self.structs.union(*map(parents_of, names))
         mistaken = any(key.map_values for name in structs for _, key in self.root.named(name))
-        return Survey(self.read, self.feeds, structs) if mistaken else self
+        return Inventory(self.read, self.feeds, structs) if mistaken else self
 
     def _add(self, feed: Feed) -> None:
         to_the_end = not (feed.once or self.read.scoring)
@@ -125,9 +125,9 @@ def _tried(parser: QuickParser, span: Span) -> tuple[Span, QuickParser, pa.Table
 
 @dataclass(frozen=True, eq=False)
 class _Columns:
-    """The columns of all the surveyed files, as `kinds` want them."""
+    """The columns of all the examined files, as `kinds` want them."""
 
-    survey: Survey
+    inventory: Inventory
     kinds: Mapping[str, Kind]
     # The latest that was derived from this one, which all the files then share.
     _derived: list["_Columns"] = field(default_factory=list)
@@ -135,21 +135,21 @@ class _Columns:
     def with_kinds(self, kinds: Mapping[str, Kind]) -> "_Columns":
         wanted = {**self.kinds, **kinds}
         if not self._derived or self._derived[0].kinds != wanted:
-            self._derived[:] = [_Columns(self.survey.with_structs(wanted), wanted)]
+            self._derived[:] = [_Columns(self.inventory.with_structs(wanted), wanted)]
         return self._derived[0]
 
     @cached_property
-    def root(self) -> Key:
+    def root(self) -> JsonKey:
         maps = [name for name, kind in self.kinds.items() if kind == "map"]
-        root = deepcopy(self.survey.root) if maps else self.survey.root
+        root = deepcopy(self.inventory.root) if maps else self.inventory.root
         for name in maps:
             for _, key in root.named(name):
                 if key.form == "object":
                     key.become_map()
         return root
 
-    def column_at(self, path: Path, key: Key) -> JsonColumn:
-        return column_for(path, key, self.kinds.get(".".join(path)), self.survey.read, self.survey.seen_all)
+    def column_at(self, path: Path, key: JsonKey) -> JsonColumn:
+        return column_for(path, key, self.kinds.get(".".join(path)), self.inventory.read, self.inventory.seen_all)
 
     @cached_property
     def known(self) -> dict[str, JsonColumn]:
@@ -167,19 +167,19 @@ class _Columns:
         taken = {each.lower() for name in self.known for each in (name, *parents_of(name))}
         absent = [name for name in self.kinds if name.lower() not in taken and self.kinds[name] != "sparse"]
         # Data that has none of them is the wrong data.
-        if len(absent) == len(self.kinds) and (self.survey.seen_all or self.survey.lines >= _TELLING_LINES):
+        if len(absent) == len(self.kinds) and (self.inventory.seen_all or self.inventory.lines >= _TELLING_LINES):
             return {}
-        return {name: self.column_at((name,), Key()) for name in absent}
+        return {name: self.column_at((name,), JsonKey()) for name in absent}
 
     @cached_property
     def spelling(self) -> Spelling:
-        read = self.survey.read
+        read = self.inventory.read
         honoured = {name: getattr(read, name) for name in _HONOURED if name != "format"}
         return Spelling(Reading(**honoured, missing_numbers=numbers_among(read.na, ".")), ".")
 
     @cached_property
     def schema(self) -> pa.Schema:
-        doubted = {UNSEEN_KEY: b"1"} if self.survey.lines >= _TELLING_LINES else None
+        doubted = {UNSEEN_KEY: b"1"} if self.inventory.lines >= _TELLING_LINES else None
         unseen = [pa.field(name, column.type, metadata=doubted) for name, column in self.unseen.items()]
         return pa.schema([*map(self._field, self.known.values()), *unseen])
 
@@ -202,11 +202,11 @@ class _Columns:
 
 
 class _Reader:
-    """One reading of one file. Unless the survey saw every line, it goes on learning what the keys hold."""
+    """One reading of one file. Unless the inventory saw every line, it goes on learning what the keys hold."""
 
     def __init__(self, columns: _Columns, names: Sequence[str], origin: str) -> None:
-        self._columns, self._survey, self._origin = columns, columns.survey, origin
-        self.root = columns.root if self._survey.seen_all else deepcopy(columns.root)
+        self._columns, self._inventory, self._origin = columns, columns.inventory, origin
+        self.root = columns.root if self._inventory.seen_all else deepcopy(columns.root)
         self._wanted = {name: columns.known.get(name) or columns.unseen[name] for name in names}
         self._awaited = {name for name in names if name in columns.unseen}
         self._most_keys = self.root.size() + _MOST_LATE_KEYS
@@ -220,11 +220,13 @@ class _Reader:
         return dense_rows(sizes)
 
     def _parser(self) -> QuickParser:
-        survey, read = self._survey, self._survey.read
+        inventory, read = self._inventory, self._inventory.read
         found = [column for name, column in self._wanted.items() if name not in self._awaited]
         as_text = {column.path[-1] for column in found if column.type == pa.string()}
         # Which lines are bad must not depend on which keys are wanted.
-        looks_out = survey.bad_rows if survey.seen_all else self._awaited or read.skip_bad_rows or not read.scoring
+        looks_out = (
+            inventory.bad_rows if inventory.seen_all else self._awaited or read.skip_bad_rows or not read.scoring
+        )
         if looks_out or not found:
             return QuickParser.of(self.root, None, as_text)
         return QuickParser.of(self.root, [column.path for column in found], as_text)
@@ -238,8 +240,8 @@ class _Reader:
                 return self._finished(self._from_table(table), table.num_rows), 0
             except BadCell:
                 pass  # Only the other way knows the numbers of the lines.
-        records, bad_rows = records_of(span, self._origin, self._survey.read.skip_bad_rows)
-        if not self._survey.seen_all:
+        records, bad_rows = records_of(span, self._origin, self._inventory.read.skip_bad_rows)
+        if not self._inventory.seen_all:
             self._learn(records)
         values = [record.value for record in records]
         try:
@@ -255,7 +257,7 @@ class _Reader:
     def _from_table(self, table: pa.Table) -> dict[str, pa.Array]:
         found = self._found()
         batch = make_batch([joined(column) for column in table.columns], table.column_names, table.num_rows)
-        leaves = [Leaf(pa.field(name, pa.string()), column.path) for name, column in found.items()]
+        leaves = [LeafField(pa.field(name, pa.string()), column.path) for name, column in found.items()]
         return dict(zip(found, leaf_batch(batch, leaves).columns, strict=True))
 
     def _finished(self, arrays: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
@@ -270,7 +272,7 @@ class _Reader:
         self._rows += rows
         return make_batch(finished, list(self._wanted), rows)
 
-    def _learn(self, records: Sequence[Record]) -> None:
+    def _learn(self, records: Sequence[JsonRecord]) -> None:
         if self.root.size() > self._most_keys:
             raise DataError(
                 f"{self._origin} keeps bringing new keys, as if they were data. Put those in an object of their own, "
@@ -283,7 +285,7 @@ class _Reader:
         self.root.find_maps({each for name in self._wanted for each in (name, *parents_of(name))})
         known = self._columns.schema.names
         late = dict.fromkeys(".".join(path) for path, _ in column_keys(self.root, self._columns.kinds))
-        self._survey.late_columns.update({name: None for name in late if name not in known})
+        self._inventory.late_columns.update({name: None for name in late if name not in known})
         self.parser = self._parser()
 
     def _updated(self, column: JsonColumn) -> JsonColumn:
@@ -330,14 +332,14 @@ class JsonLinesSource(TextSource):
         )
         super().__init__(split)
         self.reading = columns.spelling.reading
-        self.late_columns = None if columns.survey.seen_all else columns.survey.late_columns
+        self.late_columns = None if columns.inventory.seen_all else columns.inventory.late_columns
 
     def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
         return JsonLinesSource(self._feed, self._columns.with_kinds(kinds))
 
 
 def open_json_lines(feeds: Sequence[Feed], read: ReadOptions) -> list[Source]:
-    """A source for each feed. They share one survey, so that a key which only some of them have is null in the rest."""
+    """A source for each feed. They share one inventory, so that a key which only some have is null in the rest."""
     for name in read.given():
         if name not in _HONOURED:
             flag = "no-header" if read.header is False and name == "header" else name.replace("_", "-")
@@ -349,9 +351,9 @@ def open_json_lines(feeds: Sequence[Feed], read: ReadOptions) -> list[Source]:
                 f"{feed.origin} is JSON, but an array and not JSON Lines, which has one object on each line. "
                 "`jq -c '.[]'` turns an array of objects into that."
             )
-    survey = Survey(replace(read, na=remembered.na, date_format=remembered.date_format), feeds)
-    if not survey.lines:
+    inventory = Inventory(replace(read, na=remembered.na, date_format=remembered.date_format), feeds)
+    if not inventory.lines:
         raise DataError(f"{feeds[0].origin} has no line that is a JSON object.")
-    columns = _Columns(survey, {})
+    columns = _Columns(inventory, {})
     check_width(len(columns.schema), feeds[0].origin)
     return [JsonLinesSource(feed, columns) for feed in feeds]

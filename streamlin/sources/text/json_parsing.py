@@ -18,7 +18,7 @@ import pyarrow.json as pj
 
 from streamlin.errors import DataError
 from streamlin.sources.text.feed import Span, shown
-from streamlin.sources.text.json_keys import SCALAR_FORMS, Key, Number, Path
+from streamlin.sources.text.json_keys import SCALAR_FORMS, JsonKey, Number, Path
 
 _MOST_DEPTH = 64
 _STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
@@ -38,7 +38,7 @@ _NATIVE = {
 }
 
 
-class Record(NamedTuple):
+class JsonRecord(NamedTuple):
     line: int
     value: dict[str, Any]
 
@@ -83,7 +83,7 @@ def _object_in(line: bytes) -> dict[str, Any]:
     return value
 
 
-def records_of(span: Span, origin: str, skip_bad_rows: bool) -> tuple[list[Record], int]:
+def records_of(span: Span, origin: str, skip_bad_rows: bool) -> tuple[list[JsonRecord], int]:
     """Return the objects, and the number of bad lines that were left out."""
     records, bad_rows = [], 0
     for number, line in enumerate(span.data.splitlines(), span.line):
@@ -91,7 +91,7 @@ def records_of(span: Span, origin: str, skip_bad_rows: bool) -> tuple[list[Recor
             continue
         try:
             # Files that were joined by `cat` may each have brought a byte-order mark.
-            records.append(Record(number, _object_in(line.removeprefix(b"\xef\xbb\xbf"))))
+            records.append(JsonRecord(number, _object_in(line.removeprefix(b"\xef\xbb\xbf"))))
         except ValueError as error:
             if not skip_bad_rows:
                 advice = "Mend the line, or leave out such lines with --skip-bad-rows."
@@ -150,7 +150,7 @@ def _lines_of_objects(data: bytes) -> int | None:
     return len(starts) + 1 if data.startswith(b"{") and (codes[starts] == ord("{")).all() else None
 
 
-def _inner_keys(key: Key) -> Iterator[tuple[str, Key]]:
+def _inner_keys(key: JsonKey) -> Iterator[tuple[str, JsonKey]]:
     for name, inner in key.fields.items():
         yield name, inner
         yield from _inner_keys(inner)
@@ -168,7 +168,7 @@ class QuickParser:
     maps: frozenset[str]
 
     @classmethod
-    def of(cls, root: Key, only: Collection[Path] | None = None, as_text: Collection[str] = ()) -> "QuickParser":
+    def of(cls, root: JsonKey, only: Collection[Path] | None = None, as_text: Collection[str] = ()) -> "QuickParser":
         """`only` names the keys to parse, if others may be passed over."""
         root = root if only is None else _pruned(root, only)
         keys = list(_inner_keys(root))
@@ -202,25 +202,25 @@ class QuickParser:
         return table if table.num_rows == lines else None
 
 
-def _pruned(key: Key, paths: Collection[Path]) -> Key:
+def _pruned(key: JsonKey, paths: Collection[Path]) -> JsonKey:
     if () in paths:
         return key
     below: dict[str, list[Path]] = {}
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
-    return Key({"object": None}, fields={name: _pruned(key.fields[name], rest) for name, rest in below.items()})
+    return JsonKey({"object": None}, fields={name: _pruned(key.fields[name], rest) for name, rest in below.items()})
 
 
-def _native(key: Key) -> pa.DataType | None:
+def _native(key: JsonKey) -> pa.DataType | None:
     return _NATIVE.get(frozenset(key.forms.keys() & SCALAR_FORMS))
 
 
-def _parsed_type(key: Key, name: str | None, quoted: Collection[str]) -> pa.DataType:
+def _parsed_type(key: JsonKey, name: str | None, quoted: Collection[str]) -> pa.DataType:
     if key.map_values:
         return pa.list_(pa.struct({"key": pa.string(), "value": _parsed_type(key.map_values, None, quoted)}))
     if key.form == "object":
         return pa.struct({inner: _parsed_type(each, inner, quoted) for inner, each in key.fields.items()})
     if key.form == "list":
-        return pa.list_(_parsed_type(key.elements or Key(), None, quoted))
+        return pa.list_(_parsed_type(key.elements or JsonKey(), None, quoted))
     native = None if name in quoted and key.forms else _native(key)
     return pa.string() if native is None else native

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from streamlin.sources.text.compute import matches
-from streamlin.sources.text.shapes import Profile, Shape
+from streamlin.sources.text.shapes import CellProfile, Shape
 
 _GROUPED = r"[^\d.,]*[1-9]\d{0,2}\.\d{3}[^\d.,]*"
 _POINTED = r"[^,]*\.\d[^,]*"
@@ -18,7 +18,7 @@ def doubtful_cell(cells: pa.Array) -> str | None:
     return str(pointed[0].as_py()) if len(pointed) and not matches(pointed, _GROUPED).false_count else None
 
 
-def are_points_in_doubt(profiles: Sequence[Profile], delimiter: str) -> bool:
+def are_points_in_doubt(profiles: Sequence[CellProfile], delimiter: str) -> bool:
     """Whether the file looks like one with decimal commas, and no number shows that its point is a decimal mark."""
     numeric = [profile for profile in profiles if delimiter != "," and profile.kind() == "number"]
     if not numeric or not (delimiter == ";" or any(Shape.COMMA in profile.shapes for profile in numeric)):

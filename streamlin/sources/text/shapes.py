@@ -102,15 +102,15 @@ def shapes_of(cells: pa.Array, read: ReadOptions) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Profile:
+class CellProfile:
     """Some trimmed cells of one column, with the Shape of each. Equal cells have equal codes."""
 
     cells: pa.Array
     shapes: np.ndarray
     codes: np.ndarray
 
-    def __getitem__(self, rows: slice) -> "Profile":
-        return Profile(self.cells[rows], self.shapes[rows], self.codes[rows])
+    def __getitem__(self, rows: slice) -> "CellProfile":
+        return CellProfile(self.cells[rows], self.shapes[rows], self.codes[rows])
 
     @property
     def empty(self) -> bool:
@@ -189,18 +189,18 @@ class Profile:
         return {None: pa.null(), "bool": pa.bool_()}.get(kind, pa.string())
 
 
-def profiles_of(table: pa.Table, read: ReadOptions) -> list[Profile]:
+def profiles_of(table: pa.Table, read: ReadOptions) -> list[CellProfile]:
     """Judge all the columns of a table of strings at once, which keeps wide tables quick."""
     chunks = [chunk for column in table.columns for chunk in column.chunks]
     cells = pc.utf8_trim_whitespace(pa.concat_arrays([strings(()), *chunks]))
     encoded = cells.dictionary_encode()
     codes = raw(encoded.indices)
-    everything = Profile(cells, shapes_of(encoded.dictionary, read)[codes], codes)
+    everything = CellProfile(cells, shapes_of(encoded.dictionary, read)[codes], codes)
     rows = table.num_rows
     return [everything[column * rows : (column + 1) * rows] for column in range(table.num_columns)]
 
 
-def has_decimal_commas(profiles: Sequence[Profile]) -> bool:
+def has_decimal_commas(profiles: Sequence[CellProfile]) -> bool:
     """Whether numbers have commas that cannot be marking thousands, and none has a point."""
     numeric = [profile for profile in profiles if profile.kind() == "number"]
     with_commas = [profile.shaped(Shape.COMMA) for profile in numeric if Shape.COMMA in profile.shapes]

@@ -85,7 +85,7 @@ def _findings(source: Source, options: FitOptions, run: RunOptions) -> dict[str,
     sample = _sample(source, list(roles.design.kinds()), roles.design.terms, roles.left_out)
     ahead = forecast(roles, sample, options, run)
     design = ahead.roles.design
-    findings = _survey(source, sample, design.terms, _parts(design), roles.left_out)
+    findings = _described(source, sample, design.terms, _parts(design), roles.left_out)
     findings["sample"] |= {"skipped_rows": ahead.tally.skipped, "held_out_rows": ahead.tally.other_side}
     classes = [{"label": label, "rows": ahead.class_rows[label]} for label in ahead.layout.classes]
     leaks = _leaks(design, sample)
@@ -116,7 +116,7 @@ def _without_target(source: Source, options: FitOptions) -> dict[str, Any]:
     parts = {find_column(name, source, f"--{role}"): role for role, name in named.items() if name}
     terms, left_out, _ = choose_features(source, options, {*parts})
     sample = _sample(source, [*(column.name for column in columns_of(terms)), *parts], terms, left_out)
-    findings = _survey(source, sample, terms, parts, left_out)
+    findings = _described(source, sample, terms, parts, left_out)
     return findings | {"target": None, "guessed_target": False, "classes": None, "leaks": [], "terms": [], "plan": None}
 
 
@@ -130,7 +130,7 @@ def _sample(source: Source, used: list[str], terms: Sequence[Term], left_out: Ma
     return draw_sample(source, names, len(names) + further)
 
 
-def _survey(
+def _described(
     source: Source, sample: Sample, terms: Sequence[Term], parts: dict[str, str], left_out: dict[str, str]
 ) -> dict[str, Any]:
     roles = (
