@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import pyarrow as pa
 
 from streamlin import arrays
-from streamlin.design.head import Head
+from streamlin.design.first_rows import FirstRows
 from streamlin.sources import Source
 from streamlin.terms.levels import as_level
 
@@ -50,6 +50,6 @@ def with_codes_as_text(source: Source, names: Iterable[str], verdict: Callable[[
         written = source.with_kinds(dict.fromkeys(numbers, "text"))
         numbers = [name for name in numbers if arrays.is_text(written.schema.field(name).type)]
         # A stream must keep all that is looked at.
-        head = Head(written, numbers, _ROWS) if source.repeatable else Head(written, numbers)
-        texts += [name for name in numbers if verdict(head.level_codes(name)[1])]
+        first = FirstRows(written, numbers, _ROWS) if source.repeatable else FirstRows(written, numbers)
+        texts += [name for name in numbers if verdict(first.level_codes(name)[1])]
     return source.with_kinds(dict.fromkeys(texts, "text")) if texts else source

@@ -9,8 +9,8 @@ import pyarrow as pa
 from streamlin import arrays
 from streamlin.arrays import kind_of
 from streamlin.design.finding import matching
+from streamlin.design.first_rows import JUDGED_ROWS, FirstRows
 from streamlin.design.hashing import with_hashed
-from streamlin.design.head import JUDGED_ROWS, Head
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
 from streamlin.sources import SPARSE_TYPE, SPARSE_WIDTH_KEY, Source, is_index
@@ -49,25 +49,25 @@ def choose_features(
         if field.name not in taken and field.name not in excluded and (field.name in wanted or not wanted)
     ]
     telling = [field.name for field in fields if needs_rows(field.type, screen) or field.name in categorical]
-    head = Head(with_levels(source, [name for name in categorical if name in telling]), telling)
+    first = FirstRows(with_levels(source, [name for name in categorical if name in telling]), telling)
     columns, left_out = [], {}
     for field in fields:
         name, named = field.name, field.name in wanted or field.name in categorical
-        column = column_for(field, head, name in categorical)
+        column = column_for(field, first, name in categorical)
         if isinstance(column, str) and wanted.get(name):
             raise DataError(f"{source.name}: column {name!r} cannot be a feature: {column}.")
         if isinstance(column, str):
             left_out[name] = column
-        elif not named and (reason := _uselessness(field, column, head, screen)):
+        elif not named and (reason := _uselessness(field, column, first, screen)):
             left_out[name] = reason
         else:
             columns.append(column)
     categories = [
         column.name for column in columns if column.kind == "category" and screen and column.name not in hashed
     ]
-    too_many = {name for name in categories if head.has_too_many_levels(name)}
+    too_many = {name for name in categories if first.has_too_many_levels(name)}
     if options.holdout is None:  # else the count would include held-out rows
-        too_many |= head.counted_past_limit([name for name in categories if name not in too_many])
+        too_many |= first.counted_past_limit([name for name in categories if name not in too_many])
     terms = with_hashed([usual_term(column) for column in columns], {*hashed, *too_many})
     return terms, left_out, [name for name in categories if name in too_many]
 
@@ -78,7 +78,7 @@ def needs_rows(kind: pa.DataType, screen: bool) -> bool:
     return screen and (pa.types.is_integer(kind) or kind_of(kind) == "text" or pa.types.is_dictionary(kind))
 
 
-def column_for(field: pa.Field, head: Head, categorical: bool) -> Column | str:
+def column_for(field: pa.Field, first: FirstRows, categorical: bool) -> Column | str:
     """Return the column, or why there can be none."""
     name, kind = field.name, arrays.value_type(field.type)
     found = kind_of(kind)
@@ -99,7 +99,7 @@ def column_for(field: pa.Field, head: Head, categorical: bool) -> Column | str:
     ):
         return Column(name, "tags", levels_are=level_type(kind.value_type))
     if needs_rows(kind, screen=False):
-        lengths = [kind.list_size] if pa.types.is_fixed_size_list(kind) else head.list_lengths(name)
+        lengths = [kind.list_size] if pa.types.is_fixed_size_list(kind) else first.list_lengths(name)
         if len(lengths) == 1 and lengths[0]:
             return Column(name, "vector", lengths[0])
         if lengths and (pa.types.is_integer(kind.value_type) or pa.types.is_null(kind.value_type)):
@@ -116,15 +116,15 @@ def _holds_numbers(kind: pa.DataType) -> bool:
     return kind_of(kind) in ("number", "bool")
 
 
-def _uselessness(field: pa.Field, column: Column, head: Head, screen: bool) -> str | None:
+def _uselessness(field: pa.Field, column: Column, first: FirstRows, screen: bool) -> str | None:
     if is_index(field):
         return "a pandas index (--features keeps it)"
-    if not screen or head.rows < JUDGED_ROWS:
+    if not screen or first.rows < JUDGED_ROWS:
         return None
-    if pa.types.is_integer(field.type) and _counts_rows(head[field.name]):
+    if pa.types.is_integer(field.type) and _counts_rows(first[field.name]):
         return "it only counts the rows (--features keeps it)"
-    if column.kind == "category" and column.levels_are == "text" and head.is_distinct(field.name, 0.99):
-        if head.is_free_text(field.name):
+    if column.kind == "category" and column.levels_are == "text" and first.is_distinct(field.name, 0.99):
+        if first.is_free_text(field.name):
             return f"free text ({words_advice([column])})"
         return "it differs in nearly every row (--features keeps it)"
     return None
@@ -137,8 +137,8 @@ def words_advice(columns: Sequence[Column]) -> str:
 def free_texts(source: Source, names: Sequence[str]) -> list[Term]:
     """Return the term of words for each of these columns that holds free text."""
     texts = [name for name in names if kind_of(source.schema.field(name).type) == "text"]
-    head = Head(source, texts)
-    return [Words(Column(name, "category")) for name in texts if head.is_free_text(name)]
+    first = FirstRows(source, texts)
+    return [Words(Column(name, "category")) for name in texts if first.is_free_text(name)]
 
 
 def _counts_rows(array: pa.Array) -> bool:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamlin.arrays import kind_of
 from streamlin.design.design import Design
 from streamlin.design.finding import find_column
-from streamlin.design.head import Head
+from streamlin.design.first_rows import FirstRows
 from streamlin.design.lookalikes import alike, folded, told_apart
 from streamlin.design.truth import mismatch
 from streamlin.errors import DataError, UsageError
@@ -103,9 +103,9 @@ def _is_candidate(source: Source, name: str) -> bool:
 def _holds_classes(source: Source, name: str, least: int) -> bool:
     if kind_of(source.schema.field(name).type) in (None, "time"):
         return False
-    head = Head(source, [name])
-    _, values = head.level_codes(name)
-    return least <= len(values) <= min(_FEW, max(head.rows // 2, 2)) and not _has_fractions(values)
+    first = FirstRows(source, [name])
+    _, values = first.level_codes(name)
+    return least <= len(values) <= min(_FEW, max(first.rows // 2, 2)) and not _has_fractions(values)
 
 
 def _has_fractions(values: Sequence[Level]) -> bool:
@@ -125,13 +125,13 @@ def check_target(source: Source, design: Design, screen: bool) -> str | None:
         raise DataError(f"{source.name}: the target {name!r} holds {kind}, not {wanted}.")
     if design.numeric_target or kind_of(kind) != "number":
         return None
-    head = Head(source, [name])
-    _, values = head.level_codes(name)
+    first = FirstRows(source, [name])
+    _, values = first.level_codes(name)
     most = 10 if _has_fractions(values) else _MANY if screen and pa.types.is_floating(kind) else np.inf
-    continuous = len(values) > most or (screen and head.is_distinct(name, 0.95))
+    continuous = len(values) > most or (screen and first.is_distinct(name, 0.95))
     if not continuous and not (screen and len(values) > _MANY):
         return None
-    found = f"{len(values):,} values in its first {head.rows:,} rows"
+    found = f"{len(values):,} values in its first {first.rows:,} rows"
     advice = f"--model linear, or a rule such as --target '{name} > {np.median(values):g}'"
     if continuous:
         raise DataError(f"{source.name}: the target {name!r} looks continuous, with {found}. Use {advice}.")

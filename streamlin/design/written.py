@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from streamlin.design.columns import column_for, needs_rows
 from streamlin.design.finding import find_column, matching
+from streamlin.design.first_rows import FirstRows
 from streamlin.design.hashing import with_hashed
-from streamlin.design.head import Head
 from streamlin.design.layout import Layout
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
@@ -34,8 +34,8 @@ def terms_written_for(source: Source, options: FitOptions) -> list[Term]:
         field = source.schema.field(find_column(name, source, "--terms"))
         if wanted and pa.types.is_null(field.type):
             return Column(field.name, wanted)
-        head = Head(source, [field.name] if needs_rows(field.type, screen=False) else [])
-        column = column_for(field, head, wanted == "category" or field.name in categorical)
+        first = FirstRows(source, [field.name] if needs_rows(field.type, screen=False) else [])
+        column = column_for(field, first, wanted == "category" or field.name in categorical)
         if isinstance(column, str):
             raise DataError(f"column {field.name!r} cannot be a feature: {column}.")
         return column

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from streamlin.design.head import JUDGED_ROWS
+from streamlin.design.first_rows import JUDGED_ROWS
 from streamlin.methods import method_of
 from streamlin.reporting.typesetting import joined, paragraphs, shortened, table, visible, width_of
 from streamlin.wording import counted, in_bytes, listed

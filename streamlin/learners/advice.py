@@ -7,7 +7,7 @@ import numpy as np
 from streamlin.design import sentinels
 from streamlin.design.columns import words_advice
 from streamlin.design.filtering import filtered
-from streamlin.design.head import Head
+from streamlin.design.first_rows import FirstRows
 from streamlin.design.layout import Layout
 from streamlin.design.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
 from streamlin.design.targets import near_duplicates
@@ -132,7 +132,7 @@ def _free_text(model: Fitted, source: Source | None) -> Iterator[str]:
         if is_free_text(model.layout.groups.get((term.name, "level"), ()), model.report.rows):
             names.append(term.name)
         elif term.is_hashed and term.name == column.name and column.levels_are == "text" and source is not None:
-            codes, levels = Head(source, [column.name], _TEXT_ROWS).level_codes(column.name)
+            codes, levels = FirstRows(source, [column.name], _TEXT_ROWS).level_codes(column.name)
             # Even a few thousand names seldom repeat in so few rows, so hardly any repeat is allowed.
             rows = int(np.count_nonzero(codes >= 0))
             if len(levels) >= 0.99 * rows and is_free_text(levels, rows):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamlin.design.head import Head
+from streamlin.design.first_rows import FirstRows
 from streamlin.sources import ipc, open_source, parquet_footers
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, text_bytes
 from tests.sources.reading import TABLE, read_all
@@ -21,7 +21,7 @@ def test_long_strings_come_in_short_batches(tmp_path):
     sizes = [text_bytes(batch) for batch in source.splits[0].read(["s"], 8192)]
     assert sum(sizes) == 8000 * 5000
     assert max(sizes) <= BATCH_TEXT_BYTES
-    assert 100 <= Head(source, ["s"]).rows <= BATCH_TEXT_BYTES // 5000
+    assert 100 <= FirstRows(source, ["s"]).rows <= BATCH_TEXT_BYTES // 5000
 
 
 def test_one_long_string_leaves_the_batches_whole(tmp_path):

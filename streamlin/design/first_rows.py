@@ -48,7 +48,7 @@ def _first_rows(source: Source, columns: Sequence[str], rows: int, room: int) ->
     return kept
 
 
-class Head:
+class FirstRows:
     def __init__(self, source: Source, columns: Sequence[str], rows: int = _ROWS, room: int = _TEXT_BYTES) -> None:
         cells = sum(_LIST_CELLS if arrays.is_list(source.schema.field(name).type) else 1 for name in columns)
         self._batches = _first_rows(source, columns, min(rows, max(_CELLS // cells, 1000)), room) if columns else []
@@ -97,7 +97,7 @@ class Head:
         if not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
             return set()
         names = [name for name in names if len(self.counts(name)) > MAX_LEVELS // 10]
-        further = Head(self._source, names, _COUNTED_ROWS, _COUNTED_TEXT_BYTES)
+        further = FirstRows(self._source, names, _COUNTED_ROWS, _COUNTED_TEXT_BYTES)
         return {name for name in names if len(further[name].drop_null().unique()) > MAX_LEVELS}
 
     def list_lengths(self, name: str) -> list[int]:
