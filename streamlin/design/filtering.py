@@ -49,7 +49,7 @@ def _parsing_every_row(rule: Rule) -> Iterator[None]:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _UnsparingSplit(WrappedSplit):
+class _FullyParsedSplit(WrappedSplit):
     rule: Rule
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
@@ -57,7 +57,7 @@ class _UnsparingSplit(WrappedSplit):
             yield from self.inner.read(columns, batch_rows)
 
 
-class _Search(NamedTuple):
+class _MatchingRows(NamedTuple):
     columns: list[str]
     batches: list[pa.RecordBatch]
     is_all: bool  # no other row matches
@@ -80,11 +80,11 @@ class FilteredSource(WrappedSource):
         if self.spares_excluded_rows:
             self.splits = spared
         elif self.parsed:
-            self.splits = [_UnsparingSplit.around(split, rule=rule) for split in self.splits]
+            self.splits = [_FullyParsedSplit.around(split, rule=rule) for split in self.splits]
         self._pruned = [split.rows for split, is_kept in zip(inner.splits, kept, strict=True) if not is_kept]
         # The places of the splits that have been read to their end without a match.
         self._barren: set[int] = set()
-        self._latest: _Search | None = None
+        self._latest: _MatchingRows | None = None
 
     @property
     def pruned_rows(self) -> int:
@@ -131,7 +131,7 @@ class FilteredSource(WrappedSource):
                 if found >= rows and (found >= _SPARE_ROWS or size >= _SPARE_BYTES or not columns):
                     is_all = False
                     break
-        self._latest = _Search(list(columns), batches, is_all) if size <= 2 * _SPARE_BYTES else None
+        self._latest = _MatchingRows(list(columns), batches, is_all) if size <= 2 * _SPARE_BYTES else None
         return batches
 
     def _all_matching(self, columns: Sequence[str]) -> Generator[pa.RecordBatch, None, None]:

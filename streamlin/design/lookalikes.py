@@ -52,7 +52,7 @@ def is_fold_name(name: str) -> bool:
     return not _FOLD_WORDS.isdisjoint(_words(name))
 
 
-def are_codes(name: str, values: np.ndarray) -> bool:
+def look_like_codes(name: str, values: np.ndarray) -> bool:
     """Say whether a column of whole numbers names things: its values recur, and it is called so or they are long."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < _FEWEST_CODES or counts[counts > 1].sum() < _REPEATED_SHARE * len(values):

@@ -9,7 +9,7 @@ from streamlin.design.columns import words_advice
 from streamlin.design.filtering import filtered
 from streamlin.design.first_rows import FirstRows
 from streamlin.design.layout import Layout
-from streamlin.design.lookalikes import alike, are_codes, is_fold_name, is_free_text, told_apart
+from streamlin.design.lookalikes import alike, is_fold_name, is_free_text, look_like_codes, told_apart
 from streamlin.design.targets import near_duplicates
 from streamlin.learners.job import Job
 from streamlin.learners.sampling import Sample, first_rows, read_column, sample_rows
@@ -150,7 +150,7 @@ def _codes(names: list[str], matrix: np.ndarray) -> Iterator[str]:
     start = matrix[:, :16]
     for index in np.flatnonzero(~(np.floor(start) < start).any(axis=1)).tolist():
         values = matrix[index][~np.isnan(matrix[index])]
-        if (np.floor(values) == values).all() and are_codes(names[index], values):
+        if (np.floor(values) == values).all() and look_like_codes(names[index], values):
             found.append(names[index])
     if found:
         yield (

@@ -30,12 +30,12 @@ _IDLE_SECONDS = 0.1
 
 def learn_live(job: Job, every: float, save: Callable[[Fitted], None]) -> Fitted:
     """The first save comes as soon as the rows make a model. A thread makes those that fall due while none arrive."""
-    follower, finished = _Follower(job, every, save), threading.Event()
+    live, finished = _LiveFit(job, every, save), threading.Event()
 
     def save_while_idle() -> None:
-        while not finished.wait(max(follower.due - time.monotonic(), _IDLE_SECONDS)):
-            with follower.lock:
-                follower.save_if_due()
+        while not finished.wait(max(live.due - time.monotonic(), _IDLE_SECONDS)):
+            with live.lock:
+                live.save_if_due()
 
     timer = threading.Thread(target=save_while_idle, name="streamlin-saver", daemon=True)
     job.listener.begin("Training", None)
@@ -43,20 +43,20 @@ def learn_live(job: Job, every: float, save: Callable[[Fitted], None]) -> Fitted
         timer.start()
         try:
             for piece in pieces(job.source.splits, job.encoder, join=False):
-                with follower.lock:
-                    follower.take(piece)
-                    follower.save_if_due()
+                with live.lock:
+                    live.take(piece)
+                    live.save_if_due()
                 job.listener.advance(piece.batch.num_rows)
         finally:
             finished.set()
             timer.join()
-        model = follower.model()
-    for warning in bad_row_warnings(follower.tally.bad_rows):
+        model = live.model()
+    for warning in bad_row_warnings(live.tally.bad_rows):
         job.warn(warning)
     return model
 
 
-class _Follower:
+class _LiveFit:
     def __init__(self, job: Job, every: float, save: Callable[[Fitted], None]) -> None:
         self._job, self._every, self._save = job, every, save
         self.lock, self.due, self.tally = threading.Lock(), time.monotonic(), Tally()
