@@ -421,6 +421,13 @@ class LearningOptions:
 
 
 OPTION_GROUPS = (FitOptions, RunOptions, LearningOptions)
+# The options of a fit that `compare` takes, since all its models honour them.
+COMPARE_OPTIONS = (
+    "target", "features", "terms", "exclude", "categorical", "hash", "hash_bits", "weight", "class_weight", "nulls",
+    "seed", "where", "holdout", "group",
+)  # fmt: skip
+# These act when the moments are solved, so `merge` may choose them anew.
+SOLVE_OPTIONS = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
 
 
 def option_parsers() -> dict[str, Parser]:

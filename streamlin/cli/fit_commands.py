@@ -24,14 +24,12 @@ from streamlin.cli.parameters import (
 from streamlin.cli.paths import check_model_output, default_model_file, expanded, load_model, open_data
 from streamlin.cli.terminal import Reporter, print_json, print_text, say
 from streamlin.config import with_config
-from streamlin.learners.compare_options import COMPARE_OPTIONS
-from streamlin.options import FitOptions, RunOptions, require_features, take
+from streamlin.options import COMPARE_OPTIONS, SOLVE_OPTIONS, FitOptions, RunOptions, require_features, take
 from streamlin.wording import counted
 
 if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
 
-_MERGE_OPTIONS = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
 _CONFIG = option("--config", "FILE.toml", "Take options from this file, by their Python names. Those typed here win.")
 
 
@@ -143,7 +141,7 @@ def compare(data: list[str], output: str | None, as_json: bool, **keywords: Any)
     output("Save the result here.", required=True),
     JSON,
     *declared(
-        _MERGE_OPTIONS,
+        SOLVE_OPTIONS,
         model="Solve the same sums as lda or as least-squares.",
         alpha="For least-squares and linear: strength of the penalty.",
     ),

@@ -5,7 +5,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 from streamlin.errors import DataError, LimitError, UsageError
-from streamlin.learners.compare_options import COMPARE_OPTIONS, DEFAULT_HOLDOUT
 from streamlin.learners.job import Job
 from streamlin.learners.moments.learner import moments_start, solve
 from streamlin.learners.online import solution
@@ -13,9 +12,11 @@ from streamlin.learners.online.learner import follow
 from streamlin.learners.training import train
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
-from streamlin.options import FitOptions, RunOptions, flag, refuse_leftovers
+from streamlin.options import COMPARE_OPTIONS, FitOptions, RunOptions, flag, refuse_leftovers
 from streamlin.reporting.comparison import ranked
 from streamlin.sources import Source
+
+_DEFAULT_HOLDOUT = 0.2
 
 
 def compare(
@@ -31,7 +32,7 @@ def compare(
         if name in given and name not in COMPARE_OPTIONS:
             raise UsageError(f"{flag(name)} does not apply to all the models of compare; leave it out, or use fit.")
     refuse_leftovers({name: None for name in given if name not in COMPARE_OPTIONS}, "compare")
-    given.setdefault("holdout", DEFAULT_HOLDOUT)
+    given.setdefault("holdout", _DEFAULT_HOLDOUT)
     # As LDA's, so that hashed columns get few enough features for a matrix.
     options = FitOptions(model="lda", **given)
     models = train(

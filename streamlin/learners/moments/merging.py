@@ -15,7 +15,7 @@ from streamlin.errors import UsageError
 from streamlin.learners.moments.learner import solve
 from streamlin.methods import METHODS, is_honoured, one_pass_models
 from streamlin.model.fitted import Fitted
-from streamlin.options import FitOptions, flag
+from streamlin.options import SOLVE_OPTIONS, FitOptions, flag
 from streamlin.penalty import PER_TERM
 from streamlin.read_options import CELL_OPTIONS, Reading
 from streamlin.states.fading import Fading
@@ -24,9 +24,6 @@ from streamlin.storage import digest
 from streamlin.terms import Term
 from streamlin.terms.primitives import items_in
 from streamlin.wording import listed
-
-# These act when the moments are solved, so a merge may choose them anew.
-SOLVE_OPTIONS = ("model", "alpha", "l1_ratio", "shrinkage", "standardize", "intercept")
 
 
 def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any]) -> Fitted:
@@ -111,7 +108,7 @@ def check_same_terms(designs: Sequence[Design], options: FitOptions, what: str) 
 
 
 def _weighs_words(term: Term | None) -> bool:
-    bag = term and term.bag
+    bag = None if term is None else term.bag
     return bag is not None and any(items.vocabulary is not None for items in items_in(bag.factor))
 
 
