@@ -165,7 +165,7 @@ def test_a_separated_level_leaves_the_others_the_errors_of_the_other_rows(level,
     assert_matches(model, names, expected["coef"], rest.covariance_[np.ix_(estimated, estimated)], rtol=1e-5)
     assert np.isnan(model.std_error_[:, model.feature_names_.index(f"city={level}")]).all()
     assert term_of(model.to_dict(), "city")["chi2"] == pytest.approx(term_of(rest.to_dict(), "city")["chi2"])
-    assert "no finite estimate" in model.summary()
+    assert "no finite estimate" in " ".join(model.summary().split())
 
 
 def test_the_advice_on_min_rows_ends_the_separation():
@@ -279,3 +279,13 @@ def test_95_intervals_in_100_cover_the_truth(dependence):
         table = streamlin.fit(data, target="y", alpha=0, **options).coefficients().slice(1)
         covered.append((table["ci_low"].to_numpy() < truth) & (truth < table["ci_high"].to_numpy()))
     assert 0.93 <= np.mean(covered) <= 0.97
+
+
+def test_many_tasks_and_a_checkpoint_give_the_same_errors_and_null_deviance(tmp_path, monkeypatch):
+    options = {"target": "logistic", "features": FEATURES, "group": "g", "offset": "o", "alpha": 0}
+    whole = streamlin.fit(FRAME, **options).to_dict()
+    monkeypatch.setattr("streamlin.encoding.encoder._BATCH_ROWS", (128, 128))
+    path = written(tmp_path / "data.parquet", FRAME.sort_values("logistic"), 300)
+    parts = streamlin.fit(path, checkpoint=tmp_path / "saved", checkpoint_every=0, **options).to_dict()
+    assert parts["null_deviance"] == pytest.approx(whole["null_deviance"], rel=1e-9)
+    assert parts["std_error"][0] == pytest.approx(whole["std_error"][0], rel=1e-6)
