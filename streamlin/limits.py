@@ -4,8 +4,9 @@ MAX_COLUMNS = 100_000
 MAX_CLASSES = 10_000
 # A category with more levels than this is hashed.
 MAX_LEVELS = 10_000
-# The words of one term that keep their names. The second is for all terms together, where a method holds a matrix.
+# How many words of one term keep their names.
 MAX_WORDS = 100_000
+# The same for all the terms together, where a method holds a matrix.
 MAX_MATRIX_WORDS = 3072
 # With many classes, the named words have about so many coefficients, and the hashed ones up to half as many.
 MAX_WORD_COEFFICIENTS = 800_000

@@ -71,13 +71,14 @@ class ReadOptions:
     date_format: str | None = field(default=None, repr=False)
     units: str | None = field(default=None, repr=False)
     skip_bad_rows: bool = field(default=False, repr=False)
-    # This is no option: it is how the model that will score the data read its own.
+    # The rest are set by the program, and are no options.
+    # How the model that will score the data read its own.
     trained: Reading = field(default=Reading(), repr=False, compare=False)
-    # Nor is this: a model will score the data, so the columns that matter are known.
+    # A model will score the data, so the columns that matter are known.
     scoring: bool = field(default=False, repr=False, compare=False)
-    # Nor is this: the rows of a pipe are wanted as they arrive, even in small batches.
+    # The rows of a pipe are wanted as they arrive, even in small batches.
     live: bool = field(default=False, repr=False, compare=False)
-    # Nor is this: the `sources.watch.Watch` that can end a stream early.
+    # The `sources.watch.Watch` that can end a stream early.
     watch: Any = field(default=None, repr=False, compare=False)
 
     def given(self) -> list[str]:

@@ -12,7 +12,7 @@ from streamlin.thread_pool import ThreadPool
 
 # What a reader that cannot hold its parts whole asks for at a time.
 REQUEST_BYTES = 1 << 20
-# Opening the object is a fourth: PyArrow asks for its size even when a fragment has been given it.
+# Opening the object takes one request more, because PyArrow asks for its size even when it has been told.
 _FEW_REQUESTS = 3
 _SMALL_GAP_BYTES = 64 << 10
 REQUESTS_AT_ONCE = 8

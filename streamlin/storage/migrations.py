@@ -95,7 +95,7 @@ def _checkpoint(checkpoint: Record) -> None:
 
 
 def _progress(progress: Record) -> None:
-    """A scan now goes on from the number of its rows, which its tallies hold."""
+    """In format 2 a scan goes on from the number of its rows, which its tallies hold."""
     del progress.fields["chunks"]
 
 

@@ -115,7 +115,7 @@ def _from_coefficients(model: Fitted, options: FitOptions) -> Online:
     chain.head[:, online.AVERAGE], planes[:, :, online.AVERAGE] = area * head, area * tail
     if chain.is_perceptron:
         chain.head[:, perceptron.COEF], planes[:, :, perceptron.COEF] = head, tail
-        # What L1 could have taken so far has been taken.
+        # The coefficients have already had the L1 penalty of the earlier rows, so none of it is still due.
         due = (options.learning_rate or 1.0) * options.penalty.at(rows).l1 * rows
         chain.head[:, perceptron.CUT], planes[:, :, perceptron.CUT] = -due * np.sign(head), -due * np.sign(tail)
         return state
