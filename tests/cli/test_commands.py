@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import streamlin
 from streamlin.cli.customers import examples
 from streamlin.cli.main import main
-from streamlin.options import FitOptions, RunOptions, flag
+from streamlin.options import FitOptions, LearningOptions, RunOptions, flag
 from streamlin.read_options import ReadOptions
 from tests.cli.driving import answer, coefficients, customers, run
 
@@ -38,9 +38,10 @@ def test_help_fits_the_terminal_and_has_examples(name):
 
 
 def test_fit_offers_every_declared_option():
-    names = [option.name for kind in (FitOptions, RunOptions, ReadOptions) for option in fields(kind)]
+    names = [option.name for kind in (FitOptions, RunOptions, LearningOptions) for option in fields(kind)]
+    names += [option.name for option in fields(ReadOptions) if option.compare]
     offered = set(re.findall(r"^  (--[-\w]+)", run("fit --help").stdout, re.MULTILINE))
-    assert offered - {"--json"} == {flag(name) for name in names if name not in ("client", "trained")}
+    assert offered - {"--json", "--config"} == {flag(name) for name in names if name != "client"}
 
 
 def test_version():
