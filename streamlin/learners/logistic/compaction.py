@@ -125,7 +125,7 @@ def is_mostly_unused(pilot: Block, rows: int | None) -> bool:
     size = layout.keys_start - layout.buckets_start
     if size < _MANY or rows is None:
         return False
-    return len(np.unique(positions[positions < layout.keys_start])) * rows / len(pilot) <= _SHARE * size
+    return np.count_nonzero(np.bincount(positions)[: layout.keys_start]) * rows / len(pilot) <= _SHARE * size
 
 
 def compacting_encoder(job: Job) -> CompactingEncoder:

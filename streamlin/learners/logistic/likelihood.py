@@ -75,7 +75,7 @@ class Likelihood:
 
     def masked_columns(self) -> np.ndarray:
         """Return the positions dropped as collinear though far values may be all that they share with others."""
-        dropped = np.setdiff1d(self._with_collinear.free, self.parametrization.free)
+        dropped = np.setdiff1d(self._with_collinear.free, self.parametrization.free, assume_unique=True)
         return dropped[self.extremes.inflation[dropped] > _MASKING_INFLATION]
 
     @property
