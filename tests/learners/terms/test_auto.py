@@ -126,6 +126,23 @@ def test_what_an_offset_explains_is_not_chosen_again():
     assert found(fit(table(curve_and_pair, known=known), offset="known")) == {"c:g"}
 
 
+def test_a_curve_that_a_strong_pair_hides_is_found_after_it():
+    data = table(lambda x: 50 * x["b"] * x["c"] + np.sin(2 * x["a"]), 1500, target="number")
+    assert found(fit(data, model="linear")) == {"a", "b:c"}
+
+
+def test_a_slight_bend_gets_a_curve_where_many_other_numbers_have_one():
+    def curved(bent: int) -> int:
+        random = np.random.default_rng(0)
+        x = random.normal(size=(24, 1000))
+        y = np.abs(x[:bent]).sum(axis=0) + (x[12:] + 0.08 * np.abs(x[12:])).sum(axis=0) + random.normal(size=1000)
+        terms = found(fit(pa.table({f"x{i}": each for i, each in enumerate(x)} | {"y": y}), model="linear"))
+        return len(terms & {f"x{i}" for i in range(12, 24)})
+
+    assert curved(bent=0) <= 1
+    assert curved(bent=12) >= 6
+
+
 def test_written_terms_stay():
     model = fit(table(curve_and_pair), "auto, bins(a, n=20), c:g")
     assert text_of(model._fitted.design.terms) == "bins(a, n=20), c:g"

@@ -65,12 +65,11 @@ def chosen_terms(
         if math.comb(len(sides), 2) > most_candidates:
             sides = [offer.candidate.margins[0] for offer in search.screen(list(map(Candidate.of, sides)))]
         search.refit()
-        added = _add_curves(search, curves)
-        pairs = list(islice(_unwritten(_pairs(sides), terms), most_candidates))
-        added += _add_products(search, pairs, sides, terms, most_candidates // 4)
-        added += _add_curves(search, trends)
-    lines = _lines_to_keep(search.model, added, sample)
-    return _with_added(terms, [_placed_again(offer.term, whole_sample) for offer in added], lines)
+        _add_curves(search, curves)
+        _add_products(search, curves, sides, terms, most_candidates)
+        _add_curves(search, trends)
+    added = [_placed_again(offer.term, whole_sample) for offer in search.added]
+    return _with_added(terms, added, _lines_to_keep(search.model, search.added, sample))
 
 
 def _room(width: int, outputs: int, options: FitOptions, spare_bytes: int) -> int:
@@ -104,36 +103,40 @@ def _margins(
     return curves, trends, sides
 
 
-def _add_curves(search: Search, curves: Sequence[Margin]) -> list[Offer]:
-    """A curve may show its worth only once the others are in, so the promising ones get a second trial."""
-    added = search.add_curves(search.screen(list(map(Candidate.of, curves))), len(curves), 0)
-    if not added:
-        return added
-    search.refit()
-    taken = {offer.candidate.margins[0] for offer in added}
-    offers = search.screen([Candidate.of(margin) for margin in curves if margin not in taken])
-    return added + search.add_curves([offer for offer in offers if offer.worth > 0], len(curves), len(added))
+def _add_curves(search: Search, curves: Sequence[Margin]) -> None:
+    if search.add_curves(search.screen(list(map(Candidate.of, curves))), len(curves), 0):
+        search.refit()
+        _add_more_curves(search, curves)
+
+
+def _add_more_curves(search: Search, curves: Sequence[Margin]) -> None:
+    """A curve may show its worth only once other terms are in, so the promising ones get another trial."""
+    taken = {offer.candidate.sides for offer in search.added}
+    left = [Candidate.of(margin) for margin in curves if frozenset([margin]) not in taken]
+    offers = [offer for offer in search.screen(left) if offer.worth > 0]
+    search.add_curves(offers, len(curves), len(curves) - len(left))
 
 
 def _add_products(
-    search: Search, pairs: list[Candidate], sides: Sequence[Margin], terms: Sequence[Term], most_triples: int
-) -> list[Offer]:
+    search: Search, curves: Sequence[Margin], sides: Sequence[Margin], terms: Sequence[Term], most_candidates: int
+) -> None:
     added: list[Offer] = []
-    candidates, rivals = pairs, len(pairs)
+    candidates = list(islice(_unwritten(_pairs(sides), terms), most_candidates))
+    rivals = len(candidates)
     for most in _ROUNDS:
         offers = search.screen(candidates)
         if not (more := search.add_products(offers, rivals, len(added), most)):
             break
         search.refit()
+        _add_more_curves(search, curves)
         added += more
-        triples = list(islice(_unwritten(_triples(more, sides), terms), most_triples))
+        triples = list(islice(_unwritten(_triples(more, sides), terms), most_candidates // 4))
         rivals += len(triples)
         promising = [offer.candidate for offer in offers if 4 * offer.evidence > offer.price + 4]
         by_sides = {candidate.sides: candidate for candidate in (*promising, *triples)}
         for offer in added:
             by_sides.pop(offer.candidate.sides, None)
         candidates = list(by_sides.values())
-    return added
 
 
 def _pairs(sides: Sequence[Margin]) -> Iterator[Candidate]:

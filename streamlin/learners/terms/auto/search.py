@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamlin.learners.terms.auto.backfitting import AdditiveModel, Effect
@@ -16,6 +16,8 @@ from streamlin.thread_pool import ThreadPool
 _ENTRY_PRICE, _CELL_PRICE = 2e-4, 2e-6
 # A product's evidence is that of its best variance and its best grid, and each choice flatters it by about 1.
 _OPTIMISM = 2
+# The evidence that the first curve needs beyond its odds, what each curve takes off that, and the least it falls to.
+_FIRST_CURVE, _EACH_CURVE, _LATE_CURVE = 0.5, 0.15, -1.0
 _SWEEPS = 6
 # A term that removes this share of the loss leaves the others stale, and the next would get credit for mending them.
 _LARGE_GAIN = 0.05
@@ -44,6 +46,7 @@ class Search:
     cells_left: int
     feature_price: float  # in log likelihood, however many the rows are
     urgency: float  # up to 1: how much of the price of slower passes applies
+    added: list[Offer] = field(default_factory=list)  # in the order of the model's last effects
 
     def refit(self) -> None:
         self.model = self.model.refitted(_SWEEPS, max(_ENTRY_PRICE * self.model.loss, 0.5))
@@ -62,7 +65,7 @@ class Search:
             if offer := self._offer(screened.candidate):
                 offer = self._refined(offer) if offer.evidence > 1 else offer
                 line = offer.candidate.margins[0].column.name
-                if self._try(offer, _log_odds_against(rivals, taken + len(added)), line):
+                if self._try(offer, _doubt_of_curve(rivals, taken + len(added)), line):
                     added.append(offer)
         return added
 
@@ -115,10 +118,16 @@ class Search:
             return False
         is_upheaval = model.loss < (1 - _LARGE_GAIN) * self.model.loss
         self.model = model
+        self.added.append(offer)
         self.cells_left -= offer.cells
         if is_upheaval:
             self.refit()
         return True
+
+
+def _doubt_of_curve(rivals: int, taken: int) -> float:
+    """Where many numbers bend, the others likely do too, and a needless curve is smoothed to a line at little loss."""
+    return _log_odds_against(rivals, taken) + max(_FIRST_CURVE - _EACH_CURVE * taken, _LATE_CURVE)
 
 
 def _log_odds_against(rivals: int, taken: int) -> float:
