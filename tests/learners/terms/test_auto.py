@@ -135,7 +135,7 @@ def test_a_slight_bend_gets_a_curve_where_many_other_numbers_have_one():
     def curved(bent: int) -> int:
         random = np.random.default_rng(0)
         x = random.normal(size=(24, 1000))
-        y = np.abs(x[:bent]).sum(axis=0) + (x[12:] + 0.08 * np.abs(x[12:])).sum(axis=0) + random.normal(size=1000)
+        y = np.abs(x[:bent]).sum(axis=0) + 0.08 * x[12:].clip(0).sum(axis=0) + random.normal(size=1000)
         terms = found(fit(pa.table({f"x{i}": each for i, each in enumerate(x)} | {"y": y}), model="linear"))
         return len(terms & {f"x{i}" for i in range(12, 24)})
 

@@ -17,6 +17,8 @@ from streamlin.learners.terms.auto.response import Response
 
 _VARIANCES = np.geomspace(1e-7, 30, 40)
 _BACKTRACKS, _NEWTON_STEPS = 8, 8
+# Once the noise has fallen by this factor, the effects that had settled under the old noise have not.
+_NOISE_FALL = 1.1
 
 
 class Proposal(NamedTuple):
@@ -131,7 +133,9 @@ class AdditiveModel:
                 model, gain = model._stepped(index, model.propose(model.effects[index]))
                 gains.append(gain)
             moving = [index for index, gain in zip(moving, gains, strict=True) if gain > tolerance]
-            model = replace(model, response=model.response.rescaled(model.scores))
+            loss, model = model.loss, replace(model, response=model.response.rescaled(model.scores))
+            if model.loss > _NOISE_FALL * loss:
+                moving = list(range(len(self.effects)))
             if not moving:
                 break
         return model
