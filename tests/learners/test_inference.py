@@ -288,4 +288,4 @@ def test_many_tasks_and_a_checkpoint_give_the_same_errors_and_null_deviance(tmp_
     path = written(tmp_path / "data.parquet", FRAME.sort_values("logistic"), 300)
     parts = streamlin.fit(path, checkpoint=tmp_path / "saved", checkpoint_every=0, **options).to_dict()
     assert parts["null_deviance"] == pytest.approx(whole["null_deviance"], rel=1e-9)
-    assert parts["std_error"][0] == pytest.approx(whole["std_error"][0], rel=1e-6)
+    assert_allclose(np.array(parts["std_error"], float), np.array(whole["std_error"], float), rtol=1e-6)
