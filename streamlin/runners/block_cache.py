@@ -70,6 +70,12 @@ class BlockCache:
         self._leaves = {}
         self._bytes = 0
 
+    def shed(self, room: int) -> None:
+        """Keep no further blocks, and none at all if they take more memory than `room`."""
+        self.allowance = 0
+        if self._bytes > room:
+            self.clear()
+
     def prepare(self, source: Source, encoder: Encoder) -> None:
         """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
         rows = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
