@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -16,7 +16,6 @@ from streamlin.design.roles import Roles, assign_roles
 from streamlin.design.written import check_references
 from streamlin.encoding.encoder import Encoder, bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
-from streamlin.errors import UsageError
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
 from streamlin.learners.bucket_values import sample_for_buckets, with_bucket_values
@@ -26,8 +25,8 @@ from streamlin.learners.job import Job
 from streamlin.learners.late_columns import excluding_present, late_column_warnings
 from streamlin.learners.matching import new_class_warnings, roles_after
 from streamlin.learners.sampling import Sampler
+from streamlin.learners.saving import Saving, check_can_save, few_rows_warnings, learnt_live
 from streamlin.learners.terms.fitting import SETTLED_DESIGN, with_fitted_terms
-from streamlin.learners.terms.sample import RowSample
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions
@@ -38,21 +37,10 @@ from streamlin.sources import BAD_ROWS, Source, Split
 from streamlin.states.moments import TooWide
 from streamlin.states.summary import Summary
 from streamlin.terms import Product
-from streamlin.terms.building import has_auto
-from streamlin.wording import counted
 
 Learner = Callable[[Job], Sequence[Fitted]]
 # The key under which checkpoints list the categories that were hashed for their number of levels.
 _HASHED = "crowded"
-_ENOUGH_FIRST_ROWS = 1000
-
-
-@dataclass(frozen=True)
-class Saving:
-    """What --save-every asks for."""
-
-    every: float
-    save: Callable[[Fitted], None]
 
 
 def learn(job: Job) -> list[Fitted]:
@@ -98,8 +86,8 @@ def train(
             is_live=saving is not None,
         )
         if saving is not None:
-            _check_can_save(job)
-        early = _few_first_rows(job) if saving is not None and earlier is None else []
+            check_can_save(job)
+        early = few_rows_warnings(job) if saving is not None and earlier is None else []
         if earlier is None:
             job, roles = _with_settled_terms(job, roles)
         else:
@@ -119,7 +107,7 @@ def train(
             try:
                 if options.class_weight:
                     job = balanced(job)
-                models = learner(job) if saving is None else [_learnt_live(job, saving, roles, hashed_rows)]
+                models = learner(job) if saving is None else [learnt_live(job, saving, roles, hashed_rows)]
                 break
             except (TooManyLevels, TooWide) as error:
                 if not (names := _terms_to_hash(job, error, screen_columns)):
@@ -148,43 +136,6 @@ def _with_settled_terms(job: Job, roles: Roles) -> tuple[Job, Roles]:
         roles = roles.with_design(design)
     job = replace(job, options=roles.design.options_for(job.options))
     return job, replace(roles, design=replace(roles.design, separate_buckets=job.options.penalty.is_per_term))
-
-
-def _check_can_save(job: Job) -> None:
-    if job.source.repeatable:
-        raise UsageError(f"--save-every is for a stream, and {job.source.name} is none. For files, use --checkpoint.")
-    if counting := [term.text for term in job.design.terms if term.counts_levels and not term.is_fitted]:
-        raise UsageError(f"--save-every cannot wait for {counting[0]} to count all the rows; name the levels to keep.")
-
-
-def _few_first_rows(job: Job) -> list[str]:
-    """A slow stream may have given few rows by the time that its first save is due."""
-    if not (has_auto(job.options.terms_text) or not all(term.is_fitted for term in job.design.terms)):
-        return []
-    rows = sum(map(len, job.source.head(job.encoder.inputs, _ENOUGH_FIRST_ROWS)))
-    if rows >= _ENOUGH_FIRST_ROWS:
-        return []
-    return [
-        f"The terms were settled on the {counted(rows, 'row')} that had come when the first save was due. "
-        "To settle them on more, fit a file of earlier rows and go on from it with --init."
-    ]
-
-
-def _learnt_live(job: Job, saving: Saving, roles: Roles, hashed_rows: RowSample | None) -> Fitted:
-    from streamlin.learners.live import learn_live
-
-    started = time.perf_counter()
-
-    def save(model: Fitted) -> None:
-        report = replace(
-            model.report,
-            notes=(*roles.notes, *model.report.notes),
-            warnings=tuple(dict.fromkeys((*job.warnings, *model.report.warnings))),
-            seconds=time.perf_counter() - started,
-        )
-        saving.save(with_bucket_values(replace(model, report=report), hashed_rows))
-
-    return learn_live(job, saving.every, save)
 
 
 def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
