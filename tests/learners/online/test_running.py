@@ -200,7 +200,9 @@ def test_compare_trains_four_models_in_one_scan(tmp_path, monkeypatch, remote, c
     with monkeypatch.context() as patch:
         patch.setattr(RowGroupSplit, "read", counted)
         models = compare(open_source(path), {"seed": 4}, RunOptions(), Phases(), delivered.extend)
-    assert [sum(rows) for rows in reads] == [30_000, 30_000]  # training, then the holdout
+    # The workers' blocks never reach this process, so the advice reads the first rows for its sample.
+    sampled = 2048 if in_rounds else 0
+    assert [sum(rows) for rows in reads] == [30_000 + sampled, 30_000]  # training, then the holdout
     assert delivered == models
     assert {model.options.method.name for model in models} == {"lda", "least-squares", "perceptron", "sgd"}
     merits = [model.report.holdout["auc" if classes == 2 else "accuracy"] for model in models]
