@@ -36,7 +36,6 @@ class Roles:
     guessed_target: bool
     auto_hashed: tuple[str, ...]
     target_warning: str | None = None
-    hashed_late: tuple[str, ...] = ()  # by a fit that had to start again, after it had told of the others
 
     @cached_property
     def notes(self) -> list[str]:
@@ -54,12 +53,15 @@ class Roles:
         for name, reason in self.left_out.items():
             by_reason.setdefault(reason, []).append(name)
         messages = [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
-        messages += hashed_warnings(self.auto_hashed, self.design)
-        messages += [message for name in self.hashed_late for message in hashed_warnings([name], self.design)]
+        messages += self.hashing_warnings
         messages += point_warnings(self.source.schema, self.design.kinds())
         messages += quote_warnings(self.source.schema, self.design.feature_kinds())
         messages += constant_term_warnings(self.design.terms)
         return [self.target_warning, *messages] if self.target_warning else messages
+
+    @property
+    def hashing_warnings(self) -> list[str]:
+        return hashed_warnings(self.auto_hashed, self.design)
 
     def with_design(self, design: Design) -> "Roles":
         """Return these roles with a design whose terms have been settled on the rows."""
@@ -69,8 +71,7 @@ class Roles:
         """Return these roles with the terms hashed that turned out to have too many levels."""
         if not names:
             return self
-        design = with_terms(self.design, with_hashed(self.design.terms, names), options)
-        return replace(self, design=design, hashed_late=(*self.hashed_late, *newly_hashed(self.design, design)))
+        return self.with_design(with_terms(self.design, with_hashed(self.design.terms, names), options))
 
 
 def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Roles:

@@ -98,7 +98,8 @@ def train(
         # A term that proves to have too many levels is hashed, and the fit starts again.
         while True:
             hashed = checkpoint.recall(_HASHED, ())
-            job = _prepared(job, roles.hashing(hashed, options), sampler)
+            attempt = roles.hashing(hashed, options)
+            job = _prepared(job, attempt, sampler)
             for warning in early:
                 job.warn(warning)
             if not hashed:
@@ -114,6 +115,8 @@ def train(
                     raise
                 checkpoint.start_over(**{_HASHED: (*hashed, *names), SETTLED_DESIGN: checkpoint.peek(SETTLED_DESIGN)})
             gc.collect()  # the error, its futures and the readers that it stopped hold each other
+        for warning in attempt.hashing_warnings:
+            job.warn(warning)
         check_references(models[0].layout)
         for warning in new_class_warnings(earlier, models[0]) if earlier else ():
             job.warn(warning)
@@ -142,8 +145,11 @@ def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
     """Return the job for an attempt with these roles, without the warnings of a failed attempt."""
     encoder = replace(Encoder.for_training(roles.design), observer=sampler)
     job = replace(job, encoder=encoder, warnings=[warning for warning in job.warnings if warning in roles.warnings])
+    # A fit that can start again may hash more terms, so it tells of them all at its end.
+    untold = roles.hashing_warnings if job.source.repeatable or job.rereads else []
     for warning in roles.warnings:
-        job.warn(warning)
+        if warning not in untold:
+            job.warn(warning)
     return job.repeatable() if job.rereads else job
 
 

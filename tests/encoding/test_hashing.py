@@ -167,3 +167,15 @@ def test_the_stated_limits_are_refusals_that_give_the_limit(method):
         labels = np.arange(2 * MAX_CLASSES + 2) // 2
         with pytest.raises(LimitError, match=f"more than {MAX_CLASSES:,} classes"):
             fit(method, np.sin(labels)[:, None], labels)
+
+
+def test_columns_that_pass_the_limit_one_after_another_are_announced_together():
+    rows = np.arange(6 * MAX_LEVELS)
+    late = {
+        name: np.char.add("v", np.maximum(rows - first, 0).astype(str)) for name, first in [("a", 0), ("b", 30_000)]
+    }
+    batches = pa.table({**late, "y": rows % 2}).to_batches(5000)
+    with pytest.warns(streamlin.StreamlinWarning) as caught:
+        streamlin.fit(pa.Table.from_batches(batches), features="a,b", solver="lbfgs", passes=1, hash_bits=4)
+    (hashed,) = [str(each.message) for each in caught if "Hashed" in str(each.message)]
+    assert "'a'" in hashed and "'b'" in hashed
