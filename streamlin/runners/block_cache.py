@@ -79,9 +79,9 @@ class BlockCache:
     def prepare(self, source: Source, encoder: Encoder) -> None:
         """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
         rows = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
-        if (*rows, encoder.batch_rows) != self._choice:
+        if (*rows, type(encoder), encoder.batch_rows) != self._choice:
             self.clear()
-            self._choice = (*rows, encoder.batch_rows)
+            self._choice = (*rows, type(encoder), encoder.batch_rows)
         self._encoder = encoder
         self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         if self._file is None and self.allowance and encoder.subset == "train":

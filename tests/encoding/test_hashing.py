@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.utils import murmurhash3_32
 
+import streamlin
 from streamlin import DataError, LimitError
 from streamlin.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS, MAX_MATRIX_SIDE, MAX_SPARSE_INDEX
 from tests.encoding.fitting import METHODS, ONLINE, assert_reads_as, assert_right, each, fit, labels_for, said
