@@ -11,8 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.cli.driving import run
+
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+# A command in which the shell would do nothing but split the words and take off single quotes.
+PLAIN_COMMAND = re.compile(r"streamlin ((?:[\w .,:=/-]|'[^']*')*)")
 
 
 def examples(page):
@@ -37,6 +41,24 @@ def customers(rows=5000):
     return pa.table(columns)
 
 
+def run_in_shell(code):
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, code + done.stderr
+
+
+def run_commands(code):
+    """Starting a process costs far more than these fits, so only the lines that need a shell get one."""
+    lines = code.replace("\\\n", "").splitlines()
+    if not all(line.startswith("streamlin ") for line in lines):
+        run_in_shell(code)
+        return
+    for line in lines:
+        if plain := PLAIN_COMMAND.fullmatch(line):
+            run(plain[1])
+        else:
+            run_in_shell(line)
+
+
 @pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
@@ -48,8 +70,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(code, page, "exec"), namespace)
         else:
-            done = subprocess.run(["bash", "-eo", "pipefail", "-c", code], capture_output=True, text=True)
-            assert done.returncode == 0, code + done.stderr
+            run_commands(code)
 
 
 def anchors(path):

@@ -134,7 +134,7 @@ def test_a_new_process_resumes(tmp_path):
         "print(model._fitted.report.resumed, model._fitted.report.rows)"
     )
     done = subprocess.run(
-        [sys.executable, "-c", script, path, checkpoint], capture_output=True, text=True, cwd=Path(__file__).parents[2]
+        [sys.executable, "-c", script, path, checkpoint], capture_output=True, text=True, cwd=Path(__file__).parents[3]
     )
     assert done.stdout.split() == ["True", "30000"], done.stderr
 

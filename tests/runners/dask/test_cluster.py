@@ -331,7 +331,7 @@ def test_local_workers_need_no_main_guard_say_nothing_and_end_with_their_parent(
     (script := tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run(
         [sys.executable, script, files["tiny"], str(int(ending))],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), "TMPDIR": str(tmp_path)},
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[3]), "TMPDIR": str(tmp_path)},
         capture_output=True,
         text=True,
         start_new_session=True,
