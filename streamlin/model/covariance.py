@@ -72,8 +72,11 @@ def joint_tests(fitted: Fitted) -> dict[str, JointTest]:
         own, values = rows[positions][estimated], coef[positions][estimated]
         if not 0 < len(own) <= most or (users[positions] > 1).any():
             continue
+        errors = fitted.std_error[positions][estimated]
+        if not errors.all():  # A fit without residuals leaves no noise to test against.
+            continue
         if len(own) == 1:
-            whitened = values / fitted.std_error[positions][estimated]
+            whitened = values / errors
         elif covariance is None or (factored := factor(covariance[np.ix_(own, own)], _SINGULAR)).dependent.any():
             continue
         else:
