@@ -10,7 +10,6 @@ from streamlin import storage
 from streamlin.errors import DataError, UsageError
 from streamlin.files import PathLike
 from streamlin.learners.earlier import Earlier, model_and_name
-from streamlin.learners.saving import Saving
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, LearningOptions, RunOptions, take
@@ -66,6 +65,7 @@ class FitRequest:
             raise KeyboardInterrupt(f"The rows so far make no model: {error}") from None
 
     def fit(self, source: Source, listener: Listener) -> Fitted:
+        from streamlin.learners.saving import Saving
         from streamlin.learners.training import train
 
         save = (lambda model: None) if self.output is None else partial(storage.save, self.output, "model")
