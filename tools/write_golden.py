@@ -20,6 +20,7 @@ from streamlin.listener import Listener
 from streamlin.options import FitOptions, RunOptions, take
 from streamlin.read_options import ReadOptions
 from streamlin.sources import open_source
+from streamlin.sources.base import SPARSE_TYPE
 from streamlin.storage import schema
 from streamlin.terms import KINDS
 
@@ -29,6 +30,10 @@ SCORED_ROWS, TRAINER_ROWS = 8, 200
 COPIES = 3000
 
 EVERY_KIND = ["age", "member", "city", "seen", "embedding"]
+TERMS = (
+    "log(age), clip(age / weight, 0, 50), curve(age, knots=5), bins(age, 30, 50), bins(prior, n=3), days(seen), "
+    "category(city, reference='Oslo', min_rows=85), month(seen), weekday(seen):member, curve(age, knots=3):city"
+)
 MODELS = {
     "logistic": {"target": "spend > 50", "features": EVERY_KIND, "weight": "weight", "holdout": 0.2},
     "softmax": {"target": "plan", "features": ["age", "city"], "alpha": 0},
@@ -38,6 +43,20 @@ MODELS = {
     "linear": {"target": "spend", "features": ["age", "city"], "model": "linear"},
     "hashed-sgd": {"target": "plan", "features": ["age", "city"], "solver": "sgd", "hash": "city", "hash_bits": 4},
     "perceptron": {"target": "plan", "features": ["age", "city"], "model": "perceptron"},
+    "terms": {"target": "spend > 50", "features": ["member"], "terms": TERMS},
+    "bags": {"target": "plan", "features": ["tags", "counts", "readings"], "terms": "words(note, ngrams=2), tags:city"},
+    "hashed-product": {"target": "plan", "features": ["city"], "terms": "city:member", "hash": "city", "hash_bits": 4},
+    "auto": {"target": "spend", "features": ["age", "city", "member"], "model": "linear", "terms": "auto"},
+    "clustered": {
+        "target": "spend > 50 and not plan in ('basic')",
+        "features": ["age", "city"],
+        "where": "age is null or age > 20",
+        "group": "household",
+        "offset": "prior",
+        "holdout": 0.2,
+        "alpha": 0,
+    },
+    "fading": {"target": "plan", "features": ["age", "city"], "solver": "sgd", "half_life": 100},
 }
 SMALL = {"target": "plan", "features": ["age", "city"]}
 LINEAR = MODELS["linear"]
@@ -48,12 +67,17 @@ TRAINERS = {
     "sgd-holding": (SMALL, 1),
     "sgd": (SMALL, 60),
     "perceptron": (SMALL | {"model": "perceptron"}, 60),
+    "terms-holding": (SMALL | {"terms": "curve(age, knots=4), words(note)"}, 1),
+    "fading": (SMALL | {"model": "lda", "half_life": 100}, 1),
 }
 # With the activity that is cut short.
 CHECKPOINTS = {
     "lda": (SMALL | {"model": "lda"}, "Pass 1"),
     "folds": (SMALL | {"model": "least-squares", "alpha": "auto"}, "Pass 1"),
-    "newton": (SMALL, "Pass 1"),
+    # With so few passes there is no survey, whose sample would make the file large.
+    "newton": (SMALL | {"passes": 3}, "Pass 1"),
+    "per-term": (SMALL | {"terms": "curve(age, knots=4)", "passes": 3}, "Pass 2"),
+    "two-level": (SMALL | {"alpha": "per-term", "solver": "lbfgs", "target": "spend > 50"}, "Pass 2"),
     "path": (SMALL | {"alpha": "auto", "target": "spend > 50"}, "Pass 2"),
     "lbfgs": (SMALL | {"solver": "lbfgs"}, "Pass 3"),
     "sgd": (SMALL | {"solver": "sgd"}, "Training"),
@@ -76,6 +100,12 @@ def customers(rows: int = 300) -> pa.Table:
         "weight": rng.integers(1, 4, rows),
         "plan": np.array(["basic", "plus", "premium"])[np.digitize(leaning, [-0.5, 1])],
         "spend": (50 + 10 * leaning).round(2),
+        "household": rng.integers(0, 80, rows),
+        "prior": rng.normal(scale=0.3, size=rows).round(2),
+        "note": [" ".join(rng.choice(["Late", "refund", "très", "good", "call"], 3)) for _ in range(rows)],
+        "tags": [rng.choice(["sale", "new", "gift"], row % 3, replace=False).tolist() for row in range(rows)],
+        "counts": pa.array([[("ab"[row % 2], row % 5 / 2)] for row in range(rows)], pa.map_(pa.string(), pa.float64())),
+        "readings": pa.array([[(1 + row % 4, row % 7 / 4)] for row in range(rows)], SPARSE_TYPE),
     }
     return pa.table(columns)
 

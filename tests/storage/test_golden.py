@@ -19,6 +19,7 @@ from streamlin.learners.online.passes import OnlineProgress
 from streamlin.listener import Listener
 from streamlin.runners.scan import Scan
 from streamlin.storage import container, schema
+from streamlin.terms import KINDS
 from tests.runners.scanning import fitted as train
 from tools.write_golden import COPIES, GOLDEN, MODELS, SCORED_ROWS, TRAINER_ROWS, repeated, stored_tags
 
@@ -133,6 +134,14 @@ def test_every_record_and_field_of_a_released_format_loads(folder):
             attributes = {schema.attributes_of(tag)[name] for name in names}
             left = [field for field in fields(schema.class_of(tag)) if field.name not in attributes]
             assert all(field.default is not MISSING or field.default_factory is not MISSING for field in left), tag
+
+
+def test_the_current_format_has_golden_files_with_every_kind_of_term():
+    folder = GOLDEN / f"format-{storage.FORMAT_VERSION}"
+    models = [storage.load(path, "model") for path in folder.glob("*.model")]
+    terms = [term for model in models for term in model.design.terms]
+    factors = [factor for term in terms for factor in getattr(term, "factors", ())]
+    assert {term.kind for term in [*terms, *factors]} == set(KINDS)
 
 
 def test_a_linear_model_of_format_1_merges_as_a_fresh_one_does():

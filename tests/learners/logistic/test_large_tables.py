@@ -14,6 +14,7 @@ from streamlin.blocks.importance import least_chance
 from streamlin.blocks.tail import Tail
 from streamlin.learners.logistic import pilot, preview, sampled_hessian
 from streamlin.states.derivatives import Coefficients, Derivatives
+from tools.write_golden import cut_short
 
 ROWS = 40_000
 
@@ -98,3 +99,13 @@ def test_the_true_hessian_is_at_least_the_stated_share_of_a_sampled_one():
     exact, sampled = hessian(), [hessian(hessian_share=0.1, seed=seed) for seed in range(200)]
     assert min(np.linalg.eigvalsh(exact - least_chance(0.1) * each)[0] for each in sampled) >= 0
     np.testing.assert_allclose(np.mean(sampled, axis=0), exact, atol=0.01 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("activity", ["Pass 1, a survey", "Pass 2", "Pass 3"])
+def test_a_fit_with_a_survey_resumes_to_the_same_bits(tmp_path, monkeypatch, sampling, activity):
+    monkeypatch.setattr("streamlin.encoding.encoder._BATCH_ROWS", (1024, 1024))
+    data = pa.Table.from_pandas(sorted_table(tmp_path / "t.parquet", 2)[0])
+    cut_short(data, {}, activity, tmp_path / "checkpoint")
+    resumed = streamlin.fit(data, checkpoint=tmp_path / "checkpoint")
+    assert resumed._fitted.report.resumed and not resumed._fitted.report.warnings
+    assert np.array_equal(resumed.coef_, streamlin.fit(data).coef_)
