@@ -10,11 +10,11 @@ import pytest
 from streamlin import LimitError
 from streamlin.design.roles import assign_roles
 from streamlin.encoding.encoder import Encoder, Piece
-from streamlin.learners.logistic.pilot import _in_one_layout
 from streamlin.options import FitOptions, RunOptions
 from streamlin.runners import budget
 from streamlin.runners.budget import Budget, ClusterBudget, Needs
 from streamlin.sources import open_source
+from streamlin.states.sample import in_one_layout
 
 MB = 1_000_000
 
@@ -136,6 +136,6 @@ def test_the_pilot_holds_one_layout_however_many_its_blocks_bring():
     roles = assign_roles(open_source(pa.table({"word": ["a", "b"] * 50, "y": [0, 1] * 50})), FitOptions())
     encoder, words = Encoder.for_training(roles.design), [["a", "b"], ["c", "a"], ["d", "c"]]
     batches = [pa.record_batch({"word": each, "y": [0, 1]}) for each in words]
-    blocks = _in_one_layout(encoder.encode(Piece(batch, "", 0, 0))[0] for batch in batches)
+    blocks = in_one_layout(encoder.encode(Piece(batch, "", 0, 0))[0] for batch in batches)
     (layout,) = {block.layout for block in blocks}
     assert [[layout.keys[at - layout.keys_start][2] for at in block.tail.positions] for block in blocks] == words
