@@ -1,4 +1,4 @@
-"""Linear classifiers on data far larger than memory."""
+"""Linear models on data far larger than memory."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

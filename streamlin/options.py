@@ -225,12 +225,13 @@ class FitOptions:
     )  # fmt: skip
     terms: tuple[str, ...] = _option(
         (), _terms, "TERMS",
-        "Features to build: auto, or such as 'log(income), curve(age), region:product, words(text)'. May be repeated.",
+        "auto finds curves, pairs and text. Or write them: 'log(x), x / y, curve(age), bins(age, 30, 65), "
+        "region:product, words(text)'.",
     )  # fmt: skip
     alpha: float | Literal["auto", "per-term"] | None = _option(
-        None, _alpha, "NUMBER",
-        "Strength of the penalty. auto picks it by validation; per-term gives each term its own. Default: per-term "
-        "with curves, products of levels, words or auto in --terms; else 1 / rows for logistic, and 0 for the others.",
+        None, _alpha, "NUMBER|auto|per-term",
+        "Strength of the penalty; auto validates it. Default: per-term where --terms needs it, else 1 / rows for "
+        "logistic and 0 for the other models.",
     )  # fmt: skip
     l1_ratio: float = _option(0.0, _number(0, 1), "NUMBER", "Mix of the penalty, from 0 (L2, default) to 1 (L1).")
     shrinkage: float | Literal["auto"] | None = _option(
@@ -244,15 +245,17 @@ class FitOptions:
         None, _text, "COLUMN", "For logistic and linear: add this to the score, at the fit and at scoring."
     )
     group: str | None = _option(
-        None, _text, "COLUMN", "Keep rows with one value here together in holdouts, folds and standard errors."
+        None,
+        _text,
+        "COLUMN",
+        "Such as a customer's id: rows that share it stay together in holdouts, folds and errors.",
     )
     class_weight: str | None = _option(
         None, _choice("balanced"), "balanced", "Give every class the same total weight.",
     )  # fmt: skip
     std_errors: str | None = _option(
         None, _choice("model", "robust"), "model|robust",
-        "Give standard errors, and so fit without a penalty. robust is the sandwich, clustered under --group, and the "
-        "default there and under --class-weight.",
+        "Fit without a penalty, and print errors and tests. robust is the sandwich, clustered under --group.",
     )  # fmt: skip
     nulls: str = _option(
         "impute", _choice("impute", "drop", "error"), "MODE",
@@ -270,7 +273,10 @@ class FitOptions:
     shuffle: bool = _option(True, _switch, None, "For sgd and perceptron: learn in the order of the rows.")
     average: bool = _option(True, _switch, None, "For sgd and perceptron: keep the last step, not the mean.")
     half_life: float | None = _option(
-        None, _number(1), "ROWS", "For one-pass and online models: a row's weight halves after so many later rows."
+        None,
+        _number(1),
+        "ROWS",
+        "A row's weight halves after so many later rows. Logistic needs --solver sgd for this.",
     )
     where: str | None = _option(
         None, _rule, "RULE", "Use only these rows, such as \"year >= 2020 and region in ('N', 'S')\"."
@@ -341,7 +347,7 @@ class FitOptions:
 
     def _check_half_life(self) -> None:
         if not methods.is_honoured("half_life", self.method):
-            self._refuse("--half-life", "use --solver sgd, or put the weights in a --weight column")
+            self._refuse("--half-life", "use --solver sgd or --model lda, or put the weights in a --weight column")
         if self.class_weight:
             raise UsageError("--class-weight balances all the rows, most of which --half-life forgets; leave one out.")
         if self.passes not in (None, 1):
@@ -382,7 +388,8 @@ class FitOptions:
 
     def _refuse(self, what: str, advice: str) -> None:
         method = f"--solver {self.solver}" if "solver" in self.method.honours else f"--model {self.model}"
-        raise UsageError(f"{what} does not apply to {method}; {advice}.")
+        default = " (the default)" if method == "--solver auto" else ""
+        raise UsageError(f"{what} does not apply to {method}{default}; {advice}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -413,7 +420,7 @@ class LearningOptions:
 
     init: Any = _option(None, _model, "MODEL", "Go on from this model, with its options and terms.")  # noqa: RUF009
     save_every: float | None = _option(
-        None, _number(0, above=True), "SECONDS", "On a stream, keep the output file up to date."
+        None, _number(0, above=True), "SECONDS", "On a stream, rewrite the model file this often."
     )
 
     def __post_init__(self) -> None:

@@ -30,7 +30,7 @@ from streamlin.wording import counted
 if TYPE_CHECKING:
     from streamlin.model.fitted import Fitted
 
-_CONFIG = option("--config", "FILE.toml", "Take options from this file, by their Python names. Those typed here win.")
+_CONFIG = option("--config", "FILE.toml", "Take options from a file, as show --config writes it. Those typed here win.")
 
 
 @command(
@@ -39,7 +39,9 @@ _CONFIG = option("--config", "FILE.toml", "Take options from this file, by their
     JSON, _CONFIG, *declared([*FIT, *LEARNING, *RESOURCES, *CHECKPOINTS]), *READING,
     examples="""
     streamlin fit data.parquet --target churned
+    streamlin fit data.parquet --target churned --terms auto --holdout 0.2
     streamlin fit data.parquet --target 'spend > 50' --holdout 'month >= 11'
+    streamlin fit tickets.csv --target queue --terms 'words(text)'
     streamlin fit 'logs/*.csv.gz' --model lda --exclude 'id,raw_*'
     streamlin fit s3://bucket/clicks/ --solver sgd --checkpoint clicks.part
     streamlin fit tuesday.parquet --init monday.streamlin -o both.streamlin

@@ -72,4 +72,4 @@ def _end(ctx: click.Context, status: int, message: str) -> NoReturn:
 )
 @click.version_option(package_name="streamlin", message="%(prog)s %(version)s")
 def main() -> None:
-    """Linear classifiers on data far larger than memory."""
+    """Linear models on data far larger than memory."""

@@ -93,7 +93,7 @@ def transform(**keywords: Any) -> None:
 
 @command(
     MODEL, DATA,
-    option("--by", "COLUMN", "Also give the figures for each value of a column, 'year_month(t)' or 'bins(x, 0, 9)'."),
+    option("--by", "COLUMN", "Also measure each segment: region, 'year_month(t)', 'bins(age, 30, 65)'."),
     switch("--held-out", "Use only the rows that the model's own --holdout kept back."),
     option("--top", "K", "Also give how often the true class is among the K likeliest.", type=int),
     option("--report", "FILE.html", "Also write a page of charts."),
@@ -127,7 +127,7 @@ def evaluate(model_file: str, data: list[str], report: str | None, as_json: bool
     option("--top", "N", f"List the N most important terms or features. Default: {_TOP}.", type=click.IntRange(1)),
     switch("--all everything", "List every term and feature."),
     option("--report", "FILE.html", "Also write a page that draws the terms."),
-    switch("--config as_config", "Print its options as a file for fit --config."),
+    switch("--config as_config", "Print the model's options, as a file for fit --config."),
     JSON,
     examples="""
     streamlin show data.streamlin

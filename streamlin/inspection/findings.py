@@ -38,8 +38,9 @@ def inspect(source: Source, options: FitOptions, run: RunOptions) -> dict[str, A
 
     A column at which a fit would stop is set aside with the reason, and the others are described.
     """
+    target = None
     if options.target is not None:
-        named_target(options.target, source, lambda name: find_column(name, source, "--target"))
+        target = named_target(options.target, source, lambda name: find_column(name, source, "--target"))
     unusable: dict[str, str] = {}
     needed = False
     while True:
@@ -56,6 +57,8 @@ def inspect(source: Source, options: FitOptions, run: RunOptions) -> dict[str, A
     for column in findings["columns"]:
         if column["name"] in unusable:
             column["role"] = "unusable"
+        elif column["name"] == target:  # It has no role yet where a fit would stop for another reason.
+            column["role"] = "target"
     if unusable:
         findings["plan"] = None
     findings["warnings"][:0] = [f"A fit would stop here. {reason}" for reason in unusable.values()]

@@ -53,7 +53,7 @@ def _listed_features(fitted: Fitted, top: int | None, in_order: bool) -> tuple[s
         largest = strongest(fitted, top)
         positions = positions[np.isin(positions, largest)] if in_order else largest
         names = named(fitted, positions)
-        title += f": the {top:,} of {total:,} with the largest effect ({_EFFECT}); --all lists every one"
+        title += f": the {top:,} of {total:,} with the largest effect ({_EFFECT}); show --all lists every one"
     else:
         names = with_values(fitted, positions, feature_names(fitted.layout))
     names = list(map(visible, names))

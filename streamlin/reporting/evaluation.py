@@ -58,7 +58,7 @@ def evaluation_text(results: Mapping[str, Any]) -> str:
         labels = list(map(short_label, results["classes"]))
         by_class = table(class_rows(labels, results, _TABLED_CLASSES))
         if len(labels) > _TABLED_CLASSES:
-            by_class.append(f"{len(labels) - _TABLED_CLASSES:,} smaller classes are in the JSON.")
+            by_class.append(f"These are the {_TABLED_CLASSES} largest of {len(labels):,} classes; --json has all.")
         sections += [by_class, _confusion(labels, results["confusion"])]
     if gains := gains_rows(results):
         sections.append([*paragraph(_gains_heading(results)), *table(gains)])
@@ -172,7 +172,7 @@ def _confusion(labels: list[str], confusion: list[list[float]] | None) -> list[s
             rows = [["", *top], *([label, *row] for label, row in zip(left, cells, strict=True))]
             if fits(rows):
                 return ["Confusion: a row for each true class, a column for each predicted one.", *table(rows)]
-    return ["The confusion matrix is too wide to print; it is in the JSON."]
+    return ["The confusion matrix is too wide to print; --json has it."]
 
 
 def class_rows(labels: list[str], results: Mapping[str, Any], most: int) -> list[tuple[str, ...]]:

@@ -83,7 +83,8 @@ def inference_tables(
     Two classes or a number have one table, in which a term's joint test follows its coefficients.
     """
     classes, coef = fitted.layout.classes, fitted.raw_theta()
-    joint = _joint_rows(fitted, top, 3 if tests.odds_ratio is not None else 2)
+    tested = positions[np.isfinite(tests.std_error[positions, 0])]
+    joint = _joint_rows(fitted, tested, top, 3 if tests.odds_ratio is not None else 2)
     notes = _notes(fitted, tests, positions, bool(joint))
     if len(classes) <= 2:
         head, *rows = _coefficient_rows(tests, coef, positions, names, 0)
@@ -129,9 +130,18 @@ def _coefficient_rows(
     return list(zip(*columns, strict=True))
 
 
-def _joint_rows(fitted: Fitted, top: int | None, blanks: int) -> dict[str, Row]:
-    """The test of a term with one coefficient is in that coefficient's row already."""
-    several: dict[str, JointTest] = {name: test for name, test in joint_tests(fitted).items() if test.df > 1}
+def _joint_rows(fitted: Fitted, tested: np.ndarray, top: int | None, blanks: int) -> dict[str, Row]:
+    """The test of a term with one coefficient is in that coefficient's row, if that is among those `tested`.
+
+    Where the knots or levels of a few terms crowd that row out, the term would otherwise vanish from the table.
+    """
+    every, by_term = joint_tests(fitted), positions_by_term(fitted.layout)
+    has_room = top is not None and len(every) <= top
+    several: dict[str, JointTest] = {
+        name: test
+        for name, test in every.items()
+        if test.df > 1 or (has_room and not np.isin(by_term[name], tested).any())
+    }
     kept = set(sorted(several, key=lambda name: (several[name].p_value, -several[name].chi2))[:top])
     return {
         name: (

@@ -32,10 +32,11 @@ def terms_option_lines(text: str) -> list[str]:
 
 
 def _unbroken(pieces: Sequence[str]) -> list[str]:
-    """Keep the factors of a product together, if they fit on a line."""
+    """Keep the arguments of a call and the factors of a product together, if they fit on a line."""
     joined: list[str] = []
     for piece in pieces:
-        if joined and joined[-1].endswith(":") and width_of(2 * _INDENT + joined[-1] + piece) < WIDTH:
+        is_unfinished = joined and (joined[-1].endswith(":") or joined[-1].count("(") > joined[-1].count(")"))
+        if is_unfinished and width_of(2 * _INDENT + joined[-1] + piece) < WIDTH:
             joined[-1] += piece
         else:
             joined.append(piece)

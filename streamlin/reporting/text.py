@@ -63,7 +63,7 @@ def _term_and_coefficient_sections(fitted: Fitted, top: int | None) -> list[list
     features = len(public_positions(fitted.layout))
     if top is None or features <= top or fitted.std_error is not None:
         return [ranking_lines(fitted, top), *coefficient_sections(fitted, top)]
-    advice = f"show --all lists the {features:,} coefficients, and show --report FILE.html draws the terms."
+    advice = f"show --all lists the {features:,} coefficients; --report FILE.html draws the terms."
     return [ranking_lines(fitted, top), undrawn_lines(fitted, top), paragraphs([advice, why_no_errors(fitted)])]
 
 

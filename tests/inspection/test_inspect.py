@@ -147,3 +147,10 @@ def test_every_file_of_parquet_testing_is_inspected_or_refused_in_one_line(share
             assert max(map(len, result.stdout.splitlines())) <= 80
             assert answer(f"inspect {path}")["rows"] == pq.read_table(path).num_rows
     assert refused == ["incorrect_map_schema"]
+
+
+def test_the_named_target_keeps_its_role_where_a_fit_would_stop():
+    table = pa.table({"text": [f"a note on case {n}" for n in range(200)], "queue": ["a", "b"] * 100})
+    findings = findings_of(table, target="queue")
+    assert by_name(findings, "role") == {"text": "left out", "queue": "target"}
+    assert findings["plan"] is None

@@ -176,6 +176,22 @@ def test_the_advice_on_min_rows_ends_the_separation():
     assert streamlin.fit(frame, target="logistic", features=FEATURES, terms=terms, alpha=0).to_dict()["converged"]
 
 
+def test_the_advice_on_knots_ends_the_separation():
+    frame = FRAME.assign(logistic=FRAME.logistic * (FRAME.x > FRAME.x.quantile(0.1)))
+    options = {"target": "logistic", "features": "x", "std_errors": "model"}
+    with pytest.warns(StreamlinWarning, match=r"Give 'curve\(x\)' fewer knots.*--std-errors turn off"):
+        streamlin.fit(frame, terms="curve(x)", **options)
+    assert streamlin.fit(frame, terms="curve(x, knots=4)", **options).to_dict()["converged"]
+
+
+def test_a_term_whose_row_is_crowded_out_keeps_its_test():
+    frame = FRAME.assign(noise=np.arange(len(FRAME)) % 2 == 0)
+    model = streamlin.fit(frame, target="logistic", features="noise", terms="bins(x)", alpha=0)
+    (row,) = [line.split() for line in model.summary(top=3).splitlines() if line.startswith("noise (joint)")]
+    assert row[2:5] == ["1", "df", f"{term_of(model.to_dict(), 'noise')['chi2']:.2f}"]
+    assert "noise (joint)" not in model.summary()
+
+
 def test_against_a_chosen_reference_that_is_separated_only_the_other_terms_have_errors():
     frame = pd.concat([FRAME, FRAME.head(1).assign(city="a")], ignore_index=True)
     with pytest.warns(StreamlinWarning, match="'city=a' can rule out"):

@@ -167,3 +167,8 @@ def test_sgd_keeps_a_slope_whose_feature_has_a_mean_above_one():
     north = exact.feature_names_.index("visits:region=north")
     assert online.coef_[0, north] != 0
     assert online.coef_[0, north] == pytest.approx(exact.coef_[0, north], abs=0.02)
+
+
+def test_the_terms_option_breaks_between_terms_that_fit_on_a_line():
+    lines = terms_option_lines(", ".join(f"curve({'x' * length}, knots=8)" for length in range(1, 30)))
+    assert all(line.count("(") == line.count(")") for line in lines)

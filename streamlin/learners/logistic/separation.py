@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamlin.design.layout import Group
-from streamlin.design.naming import reference_positions
+from streamlin.design.naming import positions_by_term, reference_positions
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.solvers.cholesky import DEPENDENT, factor
 from streamlin.solvers.posterior import WholeHessian
 from streamlin.solvers.search import Search
 from streamlin.terms.category import Category
+from streamlin.terms.curve import Curve
 from streamlin.terms.primitives import Slope, simple_factors
 from streamlin.terms.syntax import quoted_name
+from streamlin.wording import listed
 
 # A summed loss below log 2 times the least weight leaves no row on the wrong side.
 _SEPARATING_LOSS = np.log(2)
@@ -77,12 +79,20 @@ def separation_warning(search: Search, likelihood: Likelihood) -> str | None:
         effects = np.abs(likelihood.coefficients(growing).theta).max(axis=1) * likelihood.usual_scales
         culprits = np.flatnonzero(effects > _NAMED_SHARE * effects.max())
     pooling, references = _advice_on_levels(likelihood, set(levels.tolist()))
-    remedy = f"Pool rare levels with --terms {pooling!r}, or use" if pooling else "Use"
+    remedies = [f"pool rare levels with --terms {pooling!r}"] if pooling else []
+    if curves := _curves_of(likelihood, set(culprits.tolist())):
+        remedies.append(f"give {listed(curves)} fewer knots, as in curve(x, knots=4)")
+    remedy = ", or ".join([*remedies, "use the default penalty, which --alpha 0 and --std-errors turn off"])
     return (
         f"Not converged, because of separation: {likelihood.parametrization.named(culprits)} can rule out a class for "
-        f"some rows with certainty, so coefficients grow without bound. {references}{remedy} a penalty, such as the "
-        "default --alpha."
+        f"some rows with certainty, so coefficients grow without bound. {references}{remedy[0].upper()}{remedy[1:]}."
     )
+
+
+def _curves_of(likelihood: Likelihood, culprits: set[int]) -> list[str]:
+    positions = positions_by_term(likelihood.layout)
+    curves = (term.name for term in likelihood.layout.terms if isinstance(term, Curve))
+    return [name for name in curves if not culprits.isdisjoint(positions[name].tolist())]
 
 
 def _is_flawless(search: Search, likelihood: Likelihood) -> bool:
