@@ -10,6 +10,8 @@ import numpy as np
 DEPENDENT = 1e13
 ILL_CONDITIONED = 1e10
 _BLOCK = 96
+# Products with the root go by panels of this width, and skip those above its diagonal.
+_PANEL = 4 * _BLOCK
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,11 @@ def factor(
     for start in range(0, size, _BLOCK):
         stop = min(start + _BLOCK, size)
         columns = matrix[:stop, start:stop] * scale[:stop, None] * scale[start:stop]
-        known = root[:start, :start] @ columns[:start]
+        panels = [slice(first, min(first + _PANEL, start)) for first in range(0, max(start, 1), _PANEL)]
+        known = np.vstack([root[panel, : panel.stop] @ columns[: panel.stop] for panel in panels])
         known[dependent[:start]] = 0
-        residuals = np.hstack([-known.T @ root[:start, :start], np.eye(stop - start)])
+        earlier = [-known[panel.start :].T @ root[panel.start : start, panel] for panel in panels]
+        residuals = np.hstack([*earlier, np.eye(stop - start)])
         remaining = columns[start:] - known.T @ known
         root[start:stop, :stop], dependent[start:stop] = _orthonormal(residuals, remaining, limit, floor)
     inflation = np.einsum("ij,ij->i", root, root)

@@ -7,15 +7,15 @@ from streamlin.solvers.cholesky import factor
 from streamlin.solvers.lasso import minimise
 
 
-@pytest.mark.parametrize("size", [12, 250])
+@pytest.mark.parametrize("size", [12, 250, 600])
 def test_the_later_of_dependent_columns_is_left_out_at_any_scale(size):
     rng = np.random.default_rng(0)
-    matrix = rng.normal(size=(400, size))
+    matrix = rng.normal(size=(800, size))
     matrix[:, 3] = 0
     matrix[:, 5] = matrix[:, 1]
     matrix[:, -2] = matrix[:, :-2] @ rng.normal(size=size - 2)
     matrix *= 10.0 ** rng.uniform(-6, 6, size)
-    factored, targets = factor(matrix.T @ matrix), rng.normal(size=400)
+    factored, targets = factor(matrix.T @ matrix), rng.normal(size=800)
     assert np.flatnonzero(factored.dependent).tolist() == [3, 5, size - 2]
     kept = matrix[:, ~factored.dependent]
     norms, expected = np.linalg.norm(kept, axis=0), np.zeros(size)
