@@ -221,6 +221,7 @@ def test_the_memory_budget_limits_the_features():
     data = pa.table({"g": first.astype(str), "h": second.astype(str), "y": effects[first, second] > 0})
     assert found(fit(data, model="lda")) == {"g:h"}
     assert found(fit(data, model="lda", memory="290MB")) == set()
+    assert found(fit(data, memory="290MB")) == set()
 
 
 def test_the_evidence_for_a_term_is_its_gain_in_marginal_likelihood():

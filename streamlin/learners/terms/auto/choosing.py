@@ -23,6 +23,7 @@ from streamlin.thread_pool import ThreadPool
 
 # The model stays narrow enough for Newton's method. One that is wide already still gets the second number of features.
 _MOST_FEATURES, _LEAST_ROOM = 2000, 1000
+_LEAST_KNOTS = 200
 _MOST_ADDED_COEFFICIENTS = 1 << 15
 # A fit holds about so many square matrices of its features at once.
 _MATRIX_COPIES = 10
@@ -75,10 +76,14 @@ def chosen_terms(
 def _room(width: int, outputs: int, options: FitOptions, spare_bytes: int) -> int:
     """Return how many features may be added to so many."""
     room = min(max(_MOST_FEATURES - width, _LEAST_ROOM), _MOST_ADDED_COEFFICIENTS // outputs)
-    if not options.method.holds_matrix:
+    if options.method.holds_matrix:
+        side = min(math.isqrt(max(spare_bytes, 0) // (8 * _MATRIX_COPIES)), MAX_MATRIX_SIDE)
+        return min(room, side // (1 if options.method.is_one_pass else outputs) - width)
+    if options.method.is_online:
         return room
-    side = min(math.isqrt(max(spare_bytes, 0) // (8 * _MATRIX_COPIES)), MAX_MATRIX_SIDE)
-    return min(room, side // (1 if options.method.is_one_pass else outputs) - width)
+    # The other solvers take hundreds of passes unless the knots fit in a matrix for each score, in half the memory.
+    side = math.isqrt(max(spare_bytes, 0) // (2 * 8 * _MATRIX_COPIES * outputs))
+    return min(room, max(side - min(width, side // 4), _LEAST_KNOTS))
 
 
 def _margins(
