@@ -69,9 +69,8 @@ class DaskRunner(Runner):
     ) -> Generator[Result, None, None]:
         pending: deque[Future] = deque()
         try:
-            with self._failures_explained():
-                shared, coming = self._shared(work), deque(groups)
-                backlog = Backlog()
+            with self._failures_explained(), self._shared(work) as shared:
+                coming, backlog = deque(groups), Backlog()
                 slots = window = 0
                 while coming or pending:
                     if coming:
@@ -91,9 +90,8 @@ class DaskRunner(Runner):
         planner = SubtreePlanner(leaves, scan.encoder.batch_rows, singly=any(map(is_partition, source.splits)))
         pending: deque[_Subtree] = deque()
         try:
-            with self._failures_explained():
-                shared, dealt = self._shared(scan), progress.leaves
-                backlog = Backlog()
+            with self._failures_explained(), self._shared(scan) as shared:
+                dealt, backlog = progress.leaves, Backlog()
                 while progress.leaves < len(leaves):
                     slots, window = self._capacity(backlog)
                     while dealt < len(leaves):
@@ -173,16 +171,21 @@ class DaskRunner(Runner):
             return slots, slots
         return sum(threads), max(_TASKS_A_SLOT, backlog.tasks_a_slot()) * sum(threads)
 
-    def _shared(self, value: Any) -> bytes | Future:
+    @contextmanager
+    def _shared(self, value: Any) -> Iterator[bytes | Future]:
         """An argument of many tasks. Unlike scattered data, the result of a task outlives its worker."""
         payload = tasks.packed(value)
         if len(payload) <= _SMALL_BYTES:
-            return payload
+            yield payload
+            return
         future = self._submit(bytes, payload)
-        deque(self._ticks(future), 0)
-        # Dask prefers the workers that hold a task's arguments, and would leave the others idle.
-        self._ask(self.client.replicate, [future])
-        return future
+        try:
+            deque(self._ticks(future), 0)
+            # Dask prefers the workers that hold a task's arguments, and would leave the others idle.
+            self._ask(self.client.replicate, [future])
+            yield future
+        finally:
+            _release(future)
 
     def _read(self, task: Callable[..., bytes], shared: bytes | Future, own: Any, splits: Sequence[Split]) -> Future:
         lazy = [deferred(split) for split in splits if is_partition(split)]

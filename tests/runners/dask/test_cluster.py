@@ -153,13 +153,17 @@ def test_map_keeps_order_waits_for_its_consumer_and_sends_a_large_argument_once(
 
 
 def test_a_failure_to_spread_a_large_argument_does_not_stop_the_work(files, client, monkeypatch):
+    held = []  # as the error's traceback holds them, until the collector happens to run
+
     def holder_lost(futures):
+        held.extend(futures)
         raise AssertionError  # as the scheduler does when the only worker that has it dies meanwhile
 
     monkeypatch.setattr(client, "replicate", holder_lost)
     source = open_source(files["tiny"])
     with open_runner(RunOptions(client=client), source) as runner:
         assert [found for found, _ in runner.map(partial(first_rows, np.ones(10_000)), [source.splits[:1]])] == [[0]]
+    until(lambda: is_idle(client))
 
 
 def test_workers_hold_blas_to_one_thread(files, client):
