@@ -100,12 +100,32 @@ def test_a_checkpoint_resumes_and_reads_only_the_rest_of_its_pass(path, tmp_path
     assert_as_recorded(streamlin.load(tmp_path / "model"), path)
 
 
-@golden("checkpoint")
-def test_a_checkpoint_opens_in_a_process_that_has_imported_no_learner(path, tmp_path):
+# Each checkpoint gets a fork, so that none finds a module that another one imported.
+OPEN_EACH = """
+import multiprocessing, sys
+import numba, pyarrow.parquet
+from streamlin import StreamlinError, fit
+
+def refusal(data, checkpoint):
+    try:
+        fit(data, target="y", seed=99, checkpoint=checkpoint)
+    except StreamlinError as error:
+        print(error)
+
+for paths in zip(sys.argv[1::2], sys.argv[2::2]):
+    child = multiprocessing.get_context("fork").Process(target=refusal, args=paths)
+    child.start()
+    child.join()
+"""
+
+
+def test_a_checkpoint_opens_in_a_process_that_has_imported_no_learner(tmp_path):
     """It is read whole before its options are compared, so the refusal shows that it opened."""
-    script = "import sys, streamlin; streamlin.fit(sys.argv[1], target='y', seed=99, checkpoint=sys.argv[2])"
-    command = [sys.executable, "-c", script, path.parent / "data.parquet", shutil.copy(path, tmp_path)]
-    assert "is from a fit with another" in subprocess.run(command, capture_output=True, text=True).stderr
+    command, paths = [sys.executable, "-c", OPEN_EACH], sorted(GOLDEN.glob("*/*.checkpoint"))
+    for path in paths:
+        command += [path.parent / "data.parquet", shutil.copy(path, tmp_path / f"{path.parent.name}-{path.name}")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.count("is from a fit with another") == len(paths) > 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("tag", stored_tags())
