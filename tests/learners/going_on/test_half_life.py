@@ -41,7 +41,9 @@ def test_it_equals_explicit_weights_on_dask_and_in_folds(tmp_path, monkeypatch):
     (tmp_path / "w").mkdir()
     for part in range(4):
         pq.write_table(table.append_column("w", weights).slice(300 * part, 300), tmp_path / "w" / f"{part}.parquet")
-    with distributed.Client(processes=False, n_workers=2, dashboard_address=None) as client:
+    # Dask serves HTTP on every interface unless it is given an address, even without a dashboard.
+    loopback = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    with distributed.Client(processes=False, n_workers=2, protocol="tcp", **loopback) as client:
         found = streamlin.fit(str(tmp_path / "*.parquet"), half_life=300, client=client, **options)
     assert_same(found, streamlin.fit(tmp_path / "w", weight="w", **options))
 
