@@ -60,7 +60,7 @@ def run_commands(code):
 
 
 @pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != "tutorial.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     pq.write_table(customers(), tmp_path / "data.parquet")
     monkeypatch.chdir(tmp_path)
@@ -71,6 +71,33 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(code, page, "exec"), namespace)
         else:
             run_commands(code)
+
+
+def wording(text):
+    """The last digits of a fit differ between processors, and a terminal wraps its warnings."""
+    return " ".join(re.sub(r"[-+<]?\d[\d.,]*(e[-+]\d+)?|[▁-█─]+", "#", text).split())
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", PAGES["tutorial.md"].read_text(encoding="utf-8"), re.M | re.S)
+    for language, code in blocks:
+        if language == "python":
+            exec(compile(code, "tutorial.md", "exec"), {})
+        elif language == "toml":
+            Path("loans.toml").write_text(code)
+        elif language == "text":
+            assert wording(code) == wording(capsys.readouterr().out)
+        else:
+            command, shown = code.replace("\\\n", "").split("\n", 1)
+            printed = wording(run(command.removeprefix("$ streamlin ")).output)
+            for part in shown.split("...\n"):
+                assert wording(part) in printed
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[[^]]*\]\(docs/([^)]*)\) \|", PAGES["README.md"].read_text(encoding="utf-8"), re.M)
+    assert sorted(listed) == sorted(PAGES.keys() - {"README.md"})
 
 
 def anchors(path):
