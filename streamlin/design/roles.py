@@ -16,7 +16,13 @@ from streamlin.design.hashing import hash_bits_for, hashed_warnings, newly_hashe
 from streamlin.design.layout import columns_of
 from streamlin.design.row_columns import RowColumns, with_group_as_written
 from streamlin.design.targets import check_target, find_target, rule_for, where_rule
-from streamlin.design.written import combined, constant_term_warnings, terms_written_for, with_columns_hashed
+from streamlin.design.written import (
+    check_references_can_be_held,
+    combined,
+    constant_term_warnings,
+    terms_written_for,
+    with_columns_hashed,
+)
 from streamlin.errors import DataError, UsageError
 from streamlin.options import FitOptions
 from streamlin.read_options import Reading
@@ -173,6 +179,7 @@ def with_written_terms(
     )
     asked = {term.name for term in as_asked if term.is_hashed}.difference(auto_hashed)
     terms = with_columns_hashed(as_asked, auto_hashed)
+    check_references_can_be_held(terms, options)
     return terms, [term.name for term in terms if term.is_hashed and term.name not in asked]
 
 

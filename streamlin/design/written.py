@@ -129,12 +129,36 @@ def with_reference(terms: Sequence[Term]) -> list[Category]:
 
 
 def check_references(layout: Layout) -> None:
-    """Refuse a reference level that no row had. A penalised fit holds no level at zero, and so would not notice."""
+    """Refuse a reference level that no row had. A penalised fit needs no reference, and so would not notice."""
     for term in layout.terms:
         levels = layout.groups.get((term.name, "level"))
         for index, part in enumerate(term.simple_terms):
             if levels and part.chosen_reference is not None:
                 part.reference_level(levels if part is term else {cell[index] for cell in levels})
+
+
+def check_references_can_be_held(terms: Sequence[Term], options: FitOptions) -> None:
+    """An online method learns every level, and then moves the reference's coefficient into the intercept.
+
+    That needs an intercept, gives another model than a chosen penalty asks for, and cannot be done for a product.
+    """
+    if not options.method.is_online:
+        return
+    for term in terms:
+        if not (categories := with_reference([term])):
+            continue
+        if term.chosen_reference is None:
+            # No method gives a product a reference under a penalty.
+            obstacle = "in a product with --alpha 0" if options.alpha == 0 else None
+        elif not options.intercept:
+            obstacle = "with --no-intercept"
+        else:
+            obstacle = f"with --alpha {options.alpha}" if options.alpha else None
+        if obstacle:
+            raise UsageError(
+                f"--terms: {options.method.name} cannot hold the reference level of {categories[0].column.name!r} at "
+                f"zero {obstacle}. Leave out that option or reference=, or use an exact method."
+            )
 
 
 def constant_term_warnings(terms: Sequence[Term]) -> list[str]:

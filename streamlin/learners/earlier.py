@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from streamlin import storage
 from streamlin.design.design import Design
+from streamlin.design.written import check_references_can_be_held
 from streamlin.encoding.tally import Tally
 from streamlin.errors import DataError, UsageError
 from streamlin.methods import is_honoured, method_of
@@ -39,6 +40,7 @@ class Earlier:
         """The options of a fit are taken out of `keywords`."""
         found = {each.name: keywords.pop(each.name, None) for each in fields(FitOptions)}
         options = _options(model, name, {option: value for option, value in found.items() if value is not None})
+        check_references_can_be_held(model.design.terms, options)
         return cls(model, name, options)
 
     @property
@@ -126,6 +128,11 @@ def _options(model: Fitted, name: str, given: Mapping[str, Any]) -> FitOptions:
     if own.class_weight and method.is_one_pass:
         raise UsageError(
             f"No rows can be added to {name}: its --class-weight holds for its own rows only. Fit all the rows at once."
+        )
+    if given.get("std_errors") == "robust" and "std_errors" in method.honours and method.is_one_pass:
+        raise UsageError(
+            f"--std-errors robust reads all the rows again, and {name} keeps only their sums. "
+            "Give --std-errors model, or fit all the rows at once."
         )
     kept = {each.name: getattr(own, each.name) for each in fields(own) if is_honoured(each.name, method)}
     kept["terms"] = own.terms or None

@@ -201,6 +201,8 @@ def _finished(job: Job, models: Sequence[Fitted], notes: Sequence[str], started:
         "resumed": job.checkpoint.resumed,
         "seconds": time.perf_counter() - started,
     }
+    if job.earlier and job.earlier.adds_rows:
+        facts["earlier_rows"] = job.earlier.model.report.rows + job.earlier.model.report.skipped_rows
     return [
         replace(model, report=replace(model.report, holdout=holdout, notes=(*notes, *model.report.notes), **facts))
         for model, holdout in zip(models, holdouts, strict=True)

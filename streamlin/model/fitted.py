@@ -24,6 +24,7 @@ class Report:
     skipped_rows: int = 0
     held_out_rows: int = 0
     filtered_rows: int = 0  # by --where
+    earlier_rows: int = 0  # of `rows` and `skipped_rows`, those that came with the model of --init
     passes: int = 1
     converged: bool | None = None
     alpha: float | None = None  # as used, so never "auto"

@@ -33,7 +33,7 @@ def fit_json(fitted: Fitted) -> dict[str, Any]:
     report = asdict(fitted.report)
     if report["holdout"] is None:
         del report["holdout"]
-    for name in ("no_inference", "std_errors", "groups", "offset_sum", "offset_weight"):
+    for name in ("no_inference", "std_errors", "groups", "earlier_rows", "offset_sum", "offset_weight"):
         del report[name]
     what = {"model": fitted.options.model, "solver": report["solver"], "target": str(fitted.design.target)}
     terms = term_facts(fitted, contributions_of(fitted))

@@ -42,7 +42,7 @@ def check_own_data(fitted: Fitted, name: str, results: Mapping[str, Any], tally:
         if isinstance(fitted.design.holdout, float):
             return [f"{message} These are the groups of {fitted.design.group!r} that its holdout would keep back."]
         return [f"{message} These are the rows that its holdout would keep back."]
-    trained = fitted.report.rows + fitted.report.skipped_rows
+    trained = fitted.report.rows + fitted.report.skipped_rows - fitted.report.earlier_rows
     if tally.other_side + tally.bad_rows != trained and tally.other_side != fitted.report.rows:
         return [
             f"{name} has the model's held-out rows, but {counted(tally.other_side, 'other row')} "

@@ -80,7 +80,7 @@ RECORDS = {
     ),
     "report": (
         "model.fitted:Report",
-        "solver rows skipped_rows held_out_rows filtered_rows "
+        "solver rows skipped_rows held_out_rows filtered_rows earlier_rows "
         "passes converged alpha l1_ratio shrinkage objective distance "
         "progressive_loss curve path holdout no_inference std_errors groups notes warnings seconds resumed "
         "offset_sum offset_weight",

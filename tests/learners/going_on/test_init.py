@@ -145,3 +145,17 @@ def test_models_of_the_first_release_go_on(name, recwarn):
             m.predict(table) if method.has_numeric_target else m.decision_function(table) for m in (same, earlier)
         )
         np.testing.assert_allclose(*scores, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("error::streamlin.StreamlinWarning")
+def test_the_last_day_is_the_data_of_the_holdout():
+    _, first, second = days()
+    model = streamlin.fit(second, init=streamlin.fit(first, **options_for("linear")), holdout=0.3)
+    assert model.evaluate(second, held_out=True)["rows"] == model.to_dict()["holdout"]["rows"]
+
+
+def test_robust_errors_are_refused_where_the_earlier_rows_are_gone():
+    _, first, second = days()
+    earlier = streamlin.fit(first, **options_for("linear"))
+    with pytest.raises(UsageError, match="keeps only their sums"):
+        streamlin.fit(second, init=earlier, std_errors="robust")
