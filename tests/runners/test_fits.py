@@ -64,5 +64,6 @@ def test_what_cannot_fit_is_refused_before_any_row_is_scanned():
 
 
 def test_a_tight_budget_changes_no_bit(files):
-    tight, roomy = (fitted(files["tiny"], threads=8, memory=memory) for memory in ("252MB", "8GB"))
+    """It has room for two threads of eight. With none for the Hessian, the fit would rightly take another solver."""
+    tight, roomy = (fitted(files["tiny"], threads=8, memory=memory) for memory in ("254MB", "8GB"))
     assert model_bits(tight) == model_bits(roomy)
