@@ -95,6 +95,7 @@ def _check_save_every(options: FitOptions, run: RunOptions, output: PathLike | N
         "--class-weight": options.class_weight is not None,
         "--passes": (options.passes or 1) > 1,
         "--alpha auto": options.penalty.by_validation,
+        "--std-errors robust": options.std_errors == "robust",
         "a cluster": (run.scheduler, run.workers, run.client) != (None, None, None),
     }
     for what, is_asked in needing_all_rows.items():

@@ -31,25 +31,32 @@ def check_can_save(job: Job) -> None:
         raise UsageError(f"--save-every cannot wait for {counting[0]} to count all the rows; name the levels to keep.")
 
 
-def few_rows_warnings(job: Job) -> list[str]:
-    """A slow stream may have given few rows by the time that its first save is due."""
+def few_first_rows(job: Job) -> int | None:
+    """Return the rows that will settle the terms, if a slow stream has given few by the time of its first save."""
     if not (has_auto(job.options.terms_text) or not all(term.is_fitted for term in job.design.terms)):
-        return []
+        return None
     rows = sum(map(len, job.source.head(job.encoder.inputs, _ENOUGH_FIRST_ROWS)))
-    if rows >= _ENOUGH_FIRST_ROWS:
-        return []
-    return [
-        f"The terms were settled on the {counted(rows, 'row')} that had come when the first save was due. "
-        "To settle them on more, fit a file of earlier rows and go on from it with --init."
-    ]
+    return rows if rows < _ENOUGH_FIRST_ROWS else None
 
 
-def learnt_live(job: Job, saving: Saving, roles: Roles, hashed_rows: RowSample | None) -> Fitted:
+def _warn_of_few_rows(job: Job, first_rows: int | None, model: Fitted) -> None:
+    """Nothing is amiss while those are all the rows that the stream has had."""
+    if first_rows is not None and model.report.rows + model.report.skipped_rows > first_rows:
+        job.warn(
+            f"The terms were settled on the {counted(first_rows, 'row')} that had come when the first save was due. "
+            "To settle them on more, fit a file of earlier rows and go on from it with --init."
+        )
+
+
+def learnt_live(
+    job: Job, saving: Saving, roles: Roles, hashed_rows: RowSample | None, first_rows: int | None
+) -> Fitted:
     from streamlin.learners.live import learn_live
 
     started = time.perf_counter()
 
     def save(model: Fitted) -> None:
+        _warn_of_few_rows(job, first_rows, model)
         report = replace(
             model.report,
             notes=(*roles.notes, *model.report.notes),
@@ -58,4 +65,6 @@ def learnt_live(job: Job, saving: Saving, roles: Roles, hashed_rows: RowSample |
         )
         saving.save(with_bucket_values(replace(model, report=report), hashed_rows))
 
-    return learn_live(job, saving.every, save)
+    model = learn_live(job, saving.every, save)
+    _warn_of_few_rows(job, first_rows, model)
+    return model

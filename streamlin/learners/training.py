@@ -25,7 +25,7 @@ from streamlin.learners.job import Job
 from streamlin.learners.late_columns import excluding_present, late_column_warnings
 from streamlin.learners.matching import new_class_warnings, roles_after
 from streamlin.learners.sampling import Sampler
-from streamlin.learners.saving import Saving, check_can_save, few_rows_warnings, learnt_live
+from streamlin.learners.saving import Saving, check_can_save, few_first_rows, learnt_live
 from streamlin.learners.terms.fitting import SETTLED_DESIGN, with_fitted_terms
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
@@ -87,7 +87,7 @@ def train(
         )
         if saving is not None:
             check_can_save(job)
-        early = few_rows_warnings(job) if saving is not None and earlier is None else []
+        first_rows = few_first_rows(job) if saving is not None and earlier is None else None
         if earlier is None:
             job, roles = _with_settled_terms(job, roles)
         else:
@@ -100,15 +100,13 @@ def train(
             hashed = checkpoint.recall(_HASHED, ())
             attempt = roles.hashing(hashed, options)
             job = _prepared(job, attempt, sampler)
-            for warning in early:
-                job.warn(warning)
             if not hashed:
                 check_groups_are_whole(job)
             hashed_rows = None if job.source.repeatable else sample_for_buckets(job)
             try:
                 if options.class_weight:
                     job = balanced(job)
-                models = learner(job) if saving is None else [learnt_live(job, saving, roles, hashed_rows)]
+                models = learner(job) if saving is None else [learnt_live(job, saving, roles, hashed_rows, first_rows)]
                 break
             except (TooManyLevels, TooWide) as error:
                 if not (names := _terms_to_hash(job, error, screen_columns)):

@@ -110,8 +110,18 @@ def test_a_stream_goes_on_from_its_own_output_and_counts_bad_rows():
         ("data.parquet - --model lda", "one stream"),
         ("-", "--solver sgd"),
         ("- --model lda --holdout 0.2", "--holdout"),
+        ("- --model linear --std-errors robust", "--std-errors robust"),
         (f"- {LDA} --terms 'category(city, min_rows=5)'", "count all the rows"),
     ],
 )
 def test_save_every_is_refused_where_it_could_not_save(line, message):
     assert message in refusal(f"fit {line} --save-every 1", 2, stdin=as_csv(events()))
+
+
+def test_few_first_rows_are_warned_of_only_if_more_follow(tmp_path):
+    table = events(300)
+    options = options_for("lda") | {"terms": "curve(z, knots=3)", "output": tmp_path / "m", "save_every": 60}
+    assert not streamlin.fit(iter(table.to_batches()), **options).to_dict()["warnings"]
+    with pytest.MonkeyPatch.context() as patch, pytest.warns(streamlin.StreamlinWarning, match="on the 100 rows"):
+        patch.setattr("streamlin.learners.training.few_first_rows", lambda job: 100)
+        streamlin.fit(iter(table.to_batches()), **options)

@@ -42,11 +42,18 @@ def merge(models: Sequence[Fitted], names: Sequence[str], changes: dict[str, Any
     design = replace(first.design, reading=reading)
     if len({model.options.half_life for model in models}) > 1:
         raise UsageError("The models cannot be merged: they differ in --half-life.")
+    if len({model.design.group for model in models}) > 1:
+        raise UsageError("The models cannot be merged: they differ in --group. Fit them all with the same.")
+    notes = []
+    if len({model.options.where for model in models}) > 1:
+        # One shard's filter would go on to drop the other shards' kinds of row, under --init and --config.
+        options, design = replace(options, where=None), replace(design, where=None)
+        notes.append("The models differ in --where, so the merged one keeps no filter.")
     in_order = (Fading(part, options.half_life, report.rows) for part, report in zip(parts, reports, strict=True))
     fitted = solve(reduce(Fading.merge, in_order).inner, reduce(Tally.merge, tallies), design, options, names[0])
     warnings = (*differences, *_repeats(parts, names), *near_duplicates(fitted.layout.classes), *fitted.report.warnings)
-    is_ordered = options.half_life is not None and len(models) > 1
-    notes = (f"Under --half-life, the rows of {names[0]} count as the oldest.",) * is_ordered
+    if options.half_life is not None and len(models) > 1:
+        notes.append(f"Under --half-life, the rows of {names[0]} count as the oldest.")
     report = replace(
         fitted.report, notes=(*notes, *fitted.report.notes), warnings=warnings, seconds=time.perf_counter() - started
     )
@@ -124,8 +131,11 @@ def design_difference(first: Design, second: Design) -> str | None:
     if first.labels_are != second.labels_are:
         return f"their labels are of different types, {first.labels_are} and {second.labels_are}"
     for name in ("target", "weight", "offset", "nulls", "hash_bits"):
-        if getattr(first, name) != getattr(second, name):
-            return f"they differ in {flag(name)}, {str(getattr(first, name))!r} and {str(getattr(second, name))!r}"
+        values = getattr(first, name), getattr(second, name)
+        if None in values and values != (None, None):
+            return f"they differ in {flag(name)}, which only one has"
+        if values[0] != values[1]:
+            return f"they differ in {flag(name)}, {str(values[0])!r} and {str(values[1])!r}"
     if _bucket_shares(first) != _bucket_shares(second):
         return "their hashed terms lie in other buckets. Fit both with the same --alpha and order of columns"
     return None

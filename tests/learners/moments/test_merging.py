@@ -3,6 +3,7 @@ import pytest
 
 import streamlin
 from streamlin.learners.moments.merging import merge
+from tests.learners.going_on.rows import events, options_for
 from tests.learners.tables import messy
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamlin.StreamlinWarning")
@@ -69,3 +70,18 @@ def test_a_model_given_twice_is_named():
     assert merged([first, second, first]).to_dict()["warnings"] == [
         "a and c hold the same sums, so their rows count twice."
     ]
+
+
+def test_shards_cut_by_filters_leave_no_filter_behind():
+    table, options = events(), options_for("linear")
+    shards = [streamlin.fit(table, where=rule, **options) for rule in ("city = 'a'", "city != 'a'")]
+    whole = merged(shards)
+    assert_same(whole, streamlin.fit(table, **options))
+    assert streamlin.fit(table, init=whole).to_dict()["rows"] == 2 * len(table)
+
+
+@pytest.mark.parametrize(("option", "message"), [("group", "differ in --group"), ("offset", "which only one has")])
+def test_a_group_or_offset_of_one_shard_alone_is_refused(option, message):
+    table, options = events(), options_for("linear") | {"features": "z,city"}
+    with pytest.raises(streamlin.UsageError, match=message):
+        merged([streamlin.fit(table, **options), streamlin.fit(table, **options, **{option: "x"})])
