@@ -143,7 +143,10 @@ def _options(model: Fitted, name: str, given: Mapping[str, Any]) -> FitOptions:
     if own.penalty.is_per_term:
         # LDA takes no other alpha, and SGD not this one.
         kept["alpha"] = None if method.is_online or given.get("shrinkage") is not None else PER_TERM
-    if method.is_one_pass or method.is_online:
+    if given.get("std_errors") and "alpha" not in given:
+        # It means no penalty, as in a new fit.
+        kept["alpha"] = kept["l1_ratio"] = None
+    elif method.is_one_pass or method.is_online:
         if given.get("alpha") == "auto" and not own.penalty.by_validation:
             raise UsageError(f"--alpha auto needs the folds, which {name} does not keep. Give --alpha a number.")
         if own.penalty.by_validation and given.get("alpha", "auto") == "auto":

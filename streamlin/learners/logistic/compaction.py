@@ -125,7 +125,8 @@ def is_mostly_unused(pilot: Block, rows: int | None) -> bool:
     size = layout.keys_start - layout.buckets_start
     if size < _MANY or rows is None:
         return False
-    return np.count_nonzero(np.bincount(positions)[: layout.keys_start]) * rows / len(pilot) <= _SHARE * size
+    used = int(np.count_nonzero(np.bincount(positions)[: layout.keys_start]))
+    return used * rows / len(pilot) <= _SHARE * size
 
 
 def compacting_encoder(job: Job) -> CompactingEncoder:

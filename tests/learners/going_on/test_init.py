@@ -159,3 +159,13 @@ def test_robust_errors_are_refused_where_the_earlier_rows_are_gone():
     earlier = streamlin.fit(first, **options_for("linear"))
     with pytest.raises(UsageError, match="keeps only their sums"):
         streamlin.fit(second, init=earlier, std_errors="robust")
+
+
+@pytest.mark.parametrize("alpha", [0.1, "per-term", "auto"])
+def test_asking_for_errors_drops_the_earlier_penalty(alpha):
+    both, first, second = days()
+    options = options_for("linear")
+    model = streamlin.fit(second, init=streamlin.fit(first, alpha=alpha, **options), std_errors="model")
+    expected = streamlin.fit(both, std_errors="model", **options)
+    assert_same(model, expected)
+    np.testing.assert_allclose(model.std_error_, expected.std_error_, rtol=1e-7)
