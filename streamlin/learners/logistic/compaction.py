@@ -126,7 +126,7 @@ def is_mostly_unused(pilot: Block, rows: int | None) -> bool:
     if size < _MANY or rows is None:
         return False
     used = int(np.count_nonzero(np.bincount(positions)[: layout.keys_start]))
-    return used * rows / len(pilot) <= _SHARE * size
+    return bool(used * rows / len(pilot) <= _SHARE * size)
 
 
 def compacting_encoder(job: Job) -> CompactingEncoder:
