@@ -7,8 +7,8 @@ one indicator per key. Keys and classes are found while reading, so layouts meet
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
-from itertools import compress, count
-from operator import is_not
+from itertools import chain, compress, count, groupby, repeat
+from operator import is_not, itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,7 +40,8 @@ def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
 @lru_cache(maxsize=4)
 def first_keys(terms: tuple[Term, ...]) -> tuple[Key, ...]:
     """Return the keys that are known before reading. Layouts that share these very objects meet quickly."""
-    return tuple((term.name, BAG_PART, level) for term in terms for level in sorted(term.first_levels))
+    by_term = (zip(repeat(term.name), repeat(BAG_PART), sorted(term.first_levels)) for term in terms)
+    return tuple(chain.from_iterable(by_term))
 
 
 class TooManyLevels(LimitError):
@@ -68,15 +69,22 @@ class Group(dict[Level, int]):
     # Its first levels in a form that finds them faster. `levels.known_texts` or its term's bag keeps this up to date.
     lookup: Any = None
 
+    @cached_property
+    def in_order(self) -> tuple[list[Level], np.ndarray]:
+        """The sorted levels, and their positions."""
+        levels = sorted_levels(self)
+        return levels, np.fromiter(map(self.__getitem__, levels), np.intp, len(levels))
+
 
 def _with_keys(groups: dict[tuple[str, str], Group], keys: Iterable[Key], start: int) -> dict[tuple[str, str], Group]:
     changed: dict[tuple[str, str], Group] = {}
-    for position, (term, part, level) in enumerate(keys, start):
-        if (group := changed.get((term, part))) is None:
-            before = groups.get((term, part), Group())
-            changed[term, part] = group = Group(before)
+    positions = count(start)
+    for name, run in groupby(keys, itemgetter(0, 1)):
+        if (group := changed.get(name)) is None:
+            before = groups.get(name, Group())
+            changed[name] = group = Group(before)
             group.lookup = before.lookup
-        group[level] = position
+        group.update(zip(map(itemgetter(2), run), positions, strict=False))
     return groups | changed
 
 
@@ -195,7 +203,7 @@ class Layout:
             return self
         grown = replace(
             self,
-            keys=(*self.keys, *new_keys),
+            keys=(*self.keys, *new_keys) if new_keys else self.keys,
             classes=(*self.classes, *new_classes),
             sparse_first=first,
             sparse_stop=stop,
@@ -240,15 +248,17 @@ class Layout:
     def sorted(self) -> Self:
         """The same features and classes in an order that does not depend on the order of the rows."""
         start = self.keys_start
-        keys = [
-            self.keys[group[level] - start]
-            for _, group in sorted(self.groups.items())
-            for level in sorted_levels(group)
-        ]
+        by_group = (group.in_order[1] - start for _, group in sorted(self.groups.items()))
+        keys = [self.keys[place] for places in by_group for place in places.tolist()]
         classes = sorted(self.classes)
         if any(isinstance(label, float) for label in classes):
             classes = [float(label) for label in classes]
-        return replace(self, keys=tuple(keys), classes=tuple(classes))
+        if any(map(is_not, keys, self.keys)):
+            return replace(self, keys=tuple(keys), classes=tuple(classes))
+        # A vocabulary is in order already, and finding its positions again would be slow.
+        same = replace(self, classes=tuple(classes))
+        vars(same)["groups"] = self.groups
+        return same
 
     def moves_to(self, wider: "Layout") -> tuple[int, np.ndarray]:
         """The first coordinate that may lie elsewhere in a layout that has them all, and the places from there on."""

@@ -10,7 +10,6 @@ import numpy as np
 from streamlin.design.layout import Group, Layout
 from streamlin.terms import Words
 from streamlin.terms.base import BAG_PART, MISSING, Term
-from streamlin.terms.levels import sorted_levels
 from streamlin.terms.primitives import Bag, Buckets, Elements, Entries, Level, Lookup, Value, simple_factors
 
 INTERCEPT = "(intercept)"
@@ -48,12 +47,10 @@ def feature_runs(layout: Layout) -> Iterator[tuple[int, Term | None, str, range 
 
 
 def _keyed(layout: Layout, term: Term, part: str) -> Iterator[tuple[int, Term, str, list[Level]]]:
-    positions = layout.groups.get((term.name, part), Group())
-    levels = sorted_levels(positions)
-    places = np.fromiter(map(positions.__getitem__, levels), np.intp, len(levels))
+    levels, places = layout.groups.get((term.name, part), Group()).in_order
     firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1).tolist()
     for first, stop in pairwise([*firsts, len(levels)]):
-        yield positions[levels[first]], term, part, levels[first:stop]
+        yield int(places[first]), term, part, levels[first:stop]
 
 
 def features(layout: Layout) -> Iterator[Feature]:

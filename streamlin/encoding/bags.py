@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 
@@ -109,11 +110,19 @@ class CodedBag:
     def _positions(self, layout: Layout) -> np.ndarray:
         """Return the position of each code, and last that of the code −1."""
         group = layout.groups.get((self.term.name, BAG_PART), Group())
-        if group.lookup is None:
-            group.lookup = np.array([group.get(level, -1) for level in self.term.first_levels], np.int32)
-        listed = np.array([group.get(level, -1) for level in self.levels], np.int32)
+        first, listed = _first_positions(self.term, group), _positions_in(group, self.levels)
         first_bucket = layout.bucket_ranges.get(self.term.name, range(0)).start
-        return np.concatenate([group.lookup, listed, self.buckets + first_bucket, [-1]], dtype=np.int32)
+        return np.concatenate([first, listed, self.buckets + first_bucket, [-1]], dtype=np.int32)
+
+
+def _positions_in(group: Group, levels: Sequence[Level]) -> np.ndarray:
+    return np.fromiter(map(group.get, levels, repeat(-1)), np.int32, len(levels))
+
+
+def _first_positions(term: Term, group: Group) -> np.ndarray:
+    if group.lookup is None:
+        group.lookup = _positions_in(group, term.first_levels)
+    return np.asarray(group.lookup)
 
 
 def coded_bag(term: Term, bag: Bag, factors: Factors, layout: Layout, frozen: bool) -> CodedBag:
@@ -121,6 +130,9 @@ def coded_bag(term: Term, bag: Bag, factors: Factors, layout: Layout, frozen: bo
     if isinstance(bag.factor, Items):
         items, missing = factors.items(bag.factor), _null_rows(bag.factor, factors.expressions)
         slots = [Slot(items.codes, items.weights)]
+        if len(group := layout.groups.get((term.name, BAG_PART), Group())) >= len(term.first_levels):
+            # Every layout that grows from this one inherits them, so a vocabulary is looked up only once.
+            _first_positions(term, group)
         if buckets:
             return CodedBag(term, items.starts, slots, missing, buckets=items.hashes(items.others, buckets))
         if len(items.others) > term.most_levels and not frozen:

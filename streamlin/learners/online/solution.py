@@ -45,8 +45,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         _zero_references(theta, layout, options)
     means, spread = means_and_spread(chain, slice(state.layout.width))
     spread[1 : 1 + layout.dense] += scaling.spread
-    spread = state.layout.moved(spread, layout, "f")
-    means = state.layout.moved(means, layout, "f")
+    means, spread = state.layout.moved(np.array([means, spread]), layout, "-f")
     means[0] = 1
     # A dense coordinate is measured from the centre, which stands for its mean.
     means[1 : 1 + layout.dense] = 0
