@@ -51,7 +51,7 @@ def coded_items(items: Items, expressions: Expressions) -> CodedItems:
         return CodedItems(column, starts, arrays.codes_in(coded.indices), weights, nothing, coded.dictionary)
     coded = _without_nan(arrays.plain(elements)).dictionary_encode()
     codes = arrays.codes_in(coded.indices).copy()
-    tokens.drop_repeats(starts, codes, np.full(len(coded.dictionary), -1, np.int32))
+    tokens.count_repeats(starts, codes, np.full(len(coded.dictionary), -1, np.int64), np.empty_like(codes))
     return CodedItems(column, starts, codes[: starts[-1]], None, nothing, coded.dictionary)
 
 

@@ -1,4 +1,4 @@
-"""A column of text as the set of each row's words. No word passes through Python."""
+"""A column of text as each row's words and their counts. No word passes through Python."""
 
 import unicodedata
 from functools import cache, lru_cache
@@ -23,6 +23,7 @@ _MARGIN = 3
 class WordSets(NamedTuple):
     starts: np.ndarray  # row i has the codes from starts[i] to starts[i + 1]
     codes: np.ndarray  # these count the vocabulary and then `others`
+    counts: np.ndarray  # how often the row has each
     others: pa.Array
 
 
@@ -158,14 +159,16 @@ def word_sets(array: pa.Array, vocabulary: Vocabulary) -> WordSets:
     content, offsets = np.empty(room, np.uint8), np.zeros(count + 1, np.int64)
     if count:
         tokens.spell_unknown(*split, ngrams, arrays.raw(unknown.indices), len(vocabulary), codes, content, offsets)
-    tokens.drop_repeats(starts, codes, np.full(len(vocabulary) + count, -1, np.int32))
+    counts = np.empty_like(codes)
+    tokens.count_repeats(starts, codes, np.full(len(vocabulary) + count, -1, np.int64), counts)
     others = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(content))
-    return WordSets(starts, codes[: starts[-1]], others)
+    return WordSets(starts, codes[: starts[-1]], counts[: starts[-1]], others)
 
 
 def word_weights(sets: WordSets, vocabulary: Vocabulary) -> np.ndarray:
     weights = np.empty(len(sets.codes))
-    tokens.unit_rows(sets.starts, sets.codes, vocabulary.weights, weights)
+    by_count = 1 + np.log(np.arange(1.0, sets.counts.max(initial=0) + 1))
+    tokens.unit_rows(sets.starts, sets.codes, sets.counts, vocabulary.weights, by_count, weights)
     return weights
 
 
@@ -176,7 +179,7 @@ def count_words(array: pa.Array, ngrams: int, share: float) -> Vocabulary:
     texts = arrays.plain(array).drop_null()
     if (step := -(-texts.nbytes * ngrams // _COUNTED_BYTES)) > 1:
         texts, share = texts.take(arrays.to_arrow(np.arange(0, len(texts), step))), share / step
-    _, codes, words = word_sets(texts, Vocabulary(ngrams))
+    _, codes, _, words = word_sets(texts, Vocabulary(ngrams))
     counts = np.bincount(codes, minlength=len(words))
     once, twice = int(np.count_nonzero(counts == 1)), int(np.count_nonzero(counts == 2))
     to_come = _MARGIN * once * (once - 1) / (2 * (twice + 1))

@@ -66,8 +66,8 @@ def row_items(bag: ByItem, value: str, dialect: ListDialect, share: Callable[[st
     level = dialect.number_level if keys and isinstance(keys[0], float) else dialect.text_level
     weights = None
     if vocabulary is not None:
-        items = share(_words(value, vocabulary.ngrams, dialect, share))
-        weights = share(_word_weights(items, vocabulary, dialect, share))
+        items, counts = map(share, dialect.entries(share(_word_counts(value, vocabulary.ngrams, dialect, share))))
+        weights = share(_word_weights(items, counts, vocabulary, dialect, share))
     elif column.kind == "map":
         items, numbers = dialect.entries(value)
         weights = share(dialect.each(numbers, lambda number: f"COALESCE({dialect.number(number)}, 0)"))
@@ -84,8 +84,8 @@ def _keys(column: Column, levels: list[Level]) -> list[Level]:
     return list(map(float, levels))
 
 
-def _words(text: str, ngrams: int, dialect: ListDialect, share: Callable[[str], str]) -> str:
-    """Return DuckDB's list of the distinct words and runs of words."""
+def _word_counts(text: str, ngrams: int, dialect: ListDialect, share: Callable[[str], str]) -> str:
+    """Return DuckDB's map from each word, and each run of words, to its count."""
     plain = f"regexp_replace(nfc_normalize({text}), '{_IGNORED}', '', 'g')"
     words = share(
         dialect.each(
@@ -98,12 +98,15 @@ def _words(text: str, ngrams: int, dialect: ListDialect, share: Callable[[str], 
         f"lambda place: array_to_string({words}[place : place + {further}], ' '))"
         for further in range(1, ngrams)
     ]
-    return dialect.distinct(" || ".join([words, *runs]))
+    return f"list_histogram({' || '.join([words, *runs])})"
 
 
-def _word_weights(words: str, vocabulary: Vocabulary, dialect: ListDialect, share: Callable[[str], str]) -> str:
+def _word_weights(
+    words: str, counts: str, vocabulary: Vocabulary, dialect: ListDialect, share: Callable[[str], str]
+) -> str:
     table = vocabulary.weights.tolist()
-    weights = share(dialect.each(words, lambda word: dialect.entry(table, dialect.position(word, vocabulary.words))))
+    by_rarity = share(dialect.each(words, lambda word: dialect.entry(table, dialect.position(word, vocabulary.words))))
+    weights = share(f"list_transform(list_zip({by_rarity}, {counts}), lambda pair: pair[1] * (1 + ln(pair[2])))")
     length = share(f"sqrt(list_sum({dialect.each(weights, lambda weight: f'{weight} * {weight}')}))")
     return dialect.each(weights, lambda weight: f"{weight} / {length}")
 

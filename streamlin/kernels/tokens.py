@@ -221,28 +221,34 @@ def spell_unknown(
                 entry += 1
 
 
-@kernel(writes(i8), writes(i4), writes(i4))
-def drop_repeats(starts: ndarray, codes: ndarray, last_row: ndarray) -> None:
-    """Keep each row's codes once each, and none that is negative. `last_row` begins as −1 for every code."""
+@kernel(writes(i8), writes(i4), writes(i8), writes(i4))
+def count_repeats(starts: ndarray, codes: ndarray, last_entry: ndarray, counts: ndarray) -> None:
+    """Keep each row's codes once each with their counts, and none that is negative. `last_entry` begins as all −1."""
     kept = start = 0
     for row in range(len(starts) - 1):
+        first = kept
         for entry in range(start, starts[row + 1]):
             code = codes[np.uint64(entry)]
             if code >= 0:
-                codes[np.uint64(kept)] = code
-                kept += last_row[np.uint64(code)] != row
-                last_row[np.uint64(code)] = row
+                is_new = last_entry[np.uint64(code)] < first
+                last_entry[np.uint64(code)] = place = kept if is_new else last_entry[np.uint64(code)]
+                codes[np.uint64(kept)], counts[np.uint64(kept)] = code, 0
+                counts[np.uint64(place)] += 1
+                kept += is_new
         start, starts[row + 1] = starts[row + 1], kept
 
 
-@kernel(reads(i8), reads(i4), reads(f8), writes(f8))
-def unit_rows(starts: ndarray, codes: ndarray, weights: ndarray, out: ndarray) -> None:
-    """Give each entry its code's weight, or the last weight if there is none, and scale each row to length 1."""
+@kernel(reads(i8), reads(i4), reads(i4), reads(f8), reads(f8), writes(f8))
+def unit_rows(
+    starts: ndarray, codes: ndarray, counts: ndarray, weights: ndarray, by_count: ndarray, out: ndarray
+) -> None:
+    """Multiply each code's weight, or else the last one, by its count's, and scale each row to length 1."""
     for row in range(len(starts) - 1):
         squares = 0.0
         entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
         for entry in entries:
-            out[entry] = weights[np.uint64(min(codes[entry], len(weights) - 1))]
+            weight = weights[np.uint64(min(codes[entry], len(weights) - 1))]
+            out[entry] = weight * by_count[np.uint64(counts[entry] - 1)]
             squares += out[entry] ** 2
         scale = 1 / np.sqrt(squares)
         for entry in entries:

@@ -12,6 +12,7 @@ from streamlin.design.layout import Layout
 from streamlin.design.lookalikes import alike, is_fold_name, is_free_text, look_like_codes, told_apart
 from streamlin.design.targets import near_duplicates
 from streamlin.learners.job import Job
+from streamlin.learners.online.texts import penalty_share
 from streamlin.learners.sampling import Sample, first_rows, read_column, sample_rows
 from streamlin.model.fitted import Fitted
 from streamlin.rules import Comparison, Rule
@@ -78,12 +79,13 @@ def _small_weights(model: Fitted) -> Iterator[str]:
     options, report = model.options, model.report
     if options.penalty.way != "inverse weight" or not report.alpha or options.half_life:
         return
-    total = 1 / report.alpha
+    share = penalty_share(model.layout) if options.method.is_online else 1.0
+    total = share / report.alpha
     if round(total) <= _SMALL_TOTAL_WEIGHT and total <= _SMALL_MEAN_WEIGHT * report.rows:
         yield (
-            f"The weights of {counted(report.rows, 'row')} sum to {total:.3g}, so the default alpha, 1 / that, is "
-            f"{report.alpha:.3g} and flattens the model. Scale them to a mean of 1, or give --alpha "
-            f"{1 / report.rows:.2g}."
+            f"The weights of {counted(report.rows, 'row')} sum to {total:.3g}, so the default alpha, "
+            f"{share:.3g} / that, is {report.alpha:.3g} and flattens the model. Scale them to a mean of 1, or give "
+            f"--alpha {share / report.rows:.2g}."
         )
 
 

@@ -1,4 +1,4 @@
-"""The words of a text: a feature for each, weighted by its rarity, with every row scaled to length 1."""
+"""The words of a text: a feature for each, weighted by its count and rarity, with every row scaled to length 1."""
 
 from __future__ import annotations
 

@@ -11,16 +11,19 @@ from sklearn.linear_model import LogisticRegression
 
 import streamlin
 from streamlin.design import hashing
+from streamlin.encoding import bags
 from streamlin.encoding.words import word_sets
 from streamlin.learners.moments.merging import check_same_terms
 from streamlin.learners.terms import sample
 from streamlin.terms.vocabulary import Vocabulary
 from tests.exports.runtimes import manual_functions
+from tests.learners.online.data import assert_identical, shrink_buffers, written
+from tests.learners.online.test_running import interrupted
 from tests.terms.bags import events
 
 
 def split(texts, ngrams=1):
-    starts, codes, words = word_sets(pa.array(texts) if isinstance(texts, list) else texts, Vocabulary(ngrams))
+    starts, codes, _, words = word_sets(pa.array(texts) if isinstance(texts, list) else texts, Vocabulary(ngrams))
     return [words.take(own).to_pylist() for own in np.split(codes, starts[1:-1])]
 
 
@@ -77,7 +80,7 @@ def test_text_that_is_not_utf8_is_named():
 def test_the_fit_is_that_of_tf_idf(ngrams):
     data = messages()
     model = streamlin.fit(data, target="y", terms=f"words(text, ngrams={ngrams})", alpha=0.01, tol=1e-9)
-    vectorizer = TfidfVectorizer(binary=True, ngram_range=(1, ngrams))
+    vectorizer = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, ngrams))
     features = vectorizer.fit_transform(data["text"].to_pylist())
     oracle = LogisticRegression(C=1 / (0.01 * len(data)), tol=1e-10).fit(features, data["y"].to_numpy())
     assert model.feature_names_ == [f"text~{word}" for word in vectorizer.get_feature_names_out()]
@@ -104,6 +107,58 @@ def test_words_that_the_sample_missed_get_names_too(tmp_path, monkeypatch):
     words = TfidfVectorizer().fit(data["text"].to_pylist()).get_feature_names_out()
     assert one.feature_names_ == [f"text~{word}" for word in words]
     assert np.array_equal(one.coef_, two.coef_)
+
+
+def test_sgd_reaches_the_optimum_of_the_lighter_penalty_that_it_reports():
+    data = messages()
+    model = streamlin.fit(data, target="y", terms="words(text)", solver="sgd")
+    features = TfidfVectorizer(sublinear_tf=True).fit_transform(data["text"].to_pylist())
+    words_a_text = features.nnz / len(data)
+    assert model._fitted.report.alpha == pytest.approx(1 / (words_a_text * len(data)))
+    oracle = LogisticRegression(C=words_a_text, tol=1e-10).fit(features, data["y"].to_numpy())
+    np.testing.assert_allclose(model.predict_proba(data), oracle.predict_proba(features), atol=0.02)
+
+
+@pytest.mark.parametrize("options", [{"solver": "sgd", "passes": 2}, {"solver": "lbfgs", "alpha": 0.01}], ids=str)
+def test_a_resumed_fit_keeps_its_vocabulary_and_the_words_found_since(tmp_path, monkeypatch, options):
+    shrink_buffers(monkeypatch)
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 200)
+    path, options = written(messages(6000, words=400), tmp_path, 500), options | {"terms": "words(text)"}
+    whole = streamlin.fit(path, **options)
+    assert len(whole.feature_names_) > len(whole._fitted.design.terms[0].vocabulary)
+    run = {"checkpoint": tmp_path / "checkpoint", "checkpoint_every": 0}
+    interrupted(path, options, run, 2)
+    monkeypatch.delattr(sample, "count_words")
+    resumed = streamlin.fit(path, **options, **run)
+    assert resumed._fitted.report.resumed
+    assert_identical(resumed, whole)
+
+
+def test_a_vocabulary_is_looked_up_once_however_many_strata_find_new_words(tmp_path, monkeypatch):
+    shrink_buffers(monkeypatch)
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 200)
+    asked, find = [], bags._positions_in
+    monkeypatch.setattr(bags, "_positions_in", lambda group, levels: asked.append(levels) or find(group, levels))
+    path = written(messages(6000, words=400), tmp_path, 500)
+    model = streamlin.fit(path, terms="words(text)", solver="sgd", passes=1, threads=1)
+    assert asked.count(model._fitted.design.terms[0].first_levels) == 1
+
+
+@pytest.mark.parametrize("sample_rows", [20, 10_000], ids=["found while fitting", "foreseen"])
+def test_a_product_with_too_many_cells_is_hashed_aloud(tmp_path, monkeypatch, sample_rows):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", sample_rows)
+    rng = np.random.default_rng(0)
+    site, is_late = rng.integers(2, size=6000), rng.random(6000) < 0.5
+    # Only the word and the site together tell the label. Rare words are in so few rows that a small sample has none.
+    rare = {row: " ".join(f"w{row}x{word}" for word in range(600)) for row in range(0, 6000, 300)}
+    texts = [f"{'late' if late else 'early'} {rare.get(row, '')}" for row, late in enumerate(is_late)]
+    data = pa.table({"text": texts, "site": site.astype(str), "y": is_late ^ (site == 1)})
+    with pytest.warns(streamlin.StreamlinWarning, match=r"Hashed 'words\(text\):site' into 2\^12") as caught:
+        model = streamlin.fit(written(data, tmp_path, 1000), terms="words(text):site", solver="sgd", hash_bits=12)
+    assert len(caught) == 1
+    model.save(tmp_path / "model")
+    assert streamlin.load(tmp_path / "model").evaluate(data)["accuracy"] > 0.99
+    assert sum(name.startswith("hash[") for name in model.feature_names_) == 1 << 12
 
 
 def test_a_matrix_method_names_the_commonest_words_and_hashes_the_rest_aloud(monkeypatch):

@@ -13,6 +13,7 @@ from streamlin.kernels import online
 from streamlin.learners.online.chain import Chain
 from streamlin.learners.online.resuming import steps_of
 from streamlin.learners.online.state import Online
+from streamlin.learners.online.texts import penalty_share
 from streamlin.learners.parametrization import constant_warnings
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
@@ -56,7 +57,7 @@ def solve(state: Online, tally: Tally, design: Design, passes: int = 1) -> Fitte
         solver=options.method.solver,
         **tally.report_fields(),
         passes=passes,
-        alpha=options.penalty.at(weight).alpha,
+        alpha=options.penalty.at(weight / penalty_share(layout)).alpha,
         l1_ratio=options.l1_ratio,
         progressive_loss=loss / weight,
         curve=tuple((rows / tally.used, mean) for rows, mean in state.curve),

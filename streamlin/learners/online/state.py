@@ -19,9 +19,10 @@ from streamlin.kernels.tiles import aligned_zeros
 from streamlin.learners.online.chain import Chain, ScaledRows, table_fields
 from streamlin.learners.online.fading import fade, rows_between_fadings
 from streamlin.learners.online.scaling import Scaling, with_weights_capped
+from streamlin.learners.online.texts import penalty_share, squared_length
 from streamlin.options import FitOptions
 from streamlin.terms.levels import level_order
-from streamlin.terms.primitives import Level, items_in
+from streamlin.terms.primitives import Level
 from streamlin.wording import in_bytes
 
 WAY_OUT = "Or have fewer features (--exclude, --hash-bits)."
@@ -55,12 +56,6 @@ def shuffled(count: int, seed: int, draw: int) -> np.ndarray:
     order = np.zeros(count, np.int32)
     online.shuffle((seed * 0x2545F4914F6CDD1D + draw) % 2**63, order)
     return order
-
-
-def _squared_length(layout: Layout, scaling: Scaling) -> float:
-    """Estimate that of a row's tail. Each entry counts as 1, but so do all the words of a text together."""
-    items = (each for term in layout.terms if term.bag for each in items_in(term.bag.factor))
-    return scaling.row_entries - sum(max(each.vocabulary.words_a_text - 1, 0) for each in items if each.vocabulary)
 
 
 @dataclass(eq=False)
@@ -191,19 +186,21 @@ class Online:
             settings[[online.RATE, online.ALPHA]] = speed, options.penalty.alpha
             return settings
         settings[online.RATE] = speed * _RATE
-        settings[online.TAIL_RATE] = speed * _TAIL_RATE / math.sqrt(max(_squared_length(self.layout, scaling), 1))
+        length = math.sqrt(max(squared_length(self.layout, scaling.row_entries), 1))
+        settings[online.TAIL_RATE] = speed * _TAIL_RATE / length
         # The first steps must not overshoot, and a row's squared length is about its width.
         settings[online.OFFSET] = scaling.row_weight * _RATE * scaling.width / 4
         settings[online.TAIL_OFFSET] = scaling.row_weight
+        share = penalty_share(self.layout)
         if options.penalty.way == "fixed":
             settings[online.ALPHA] = options.penalty.alpha
         elif self.first_pass:
-            settings[online.ALPHA] = 1 / self.first_pass[0]
+            settings[online.ALPHA] = share / self.first_pass[0]
         elif self.expected_rows:
-            settings[online.ALPHA] = 1 / (self.expected_rows * scaling.row_weight)
-        else:  # Alpha is 1 / the weight so far, and the kernel multiplies it by the chain's clock.
+            settings[online.ALPHA] = share / (self.expected_rows * scaling.row_weight)
+        else:  # Alpha is the share / the weight so far, and the kernel multiplies it by the chain's clock.
             clock, weight = chain.counters[[online.CLOCK, online.WEIGHT]]
-            settings[online.LEAST_PENALTY] = clock / (weight - self.repeated) if weight else 1.0
+            settings[online.LEAST_PENALTY] = share * clock / (weight - self.repeated) if weight else share
         return settings
 
     def note_loss(self) -> None:
