@@ -18,7 +18,8 @@ def test_a_model_scores_a_dict_as_a_batch(name, declared, encoded):
     draws = random.Random(name + str(declared))
     classes = 3 if declared and name != "offset" else 2
     data = table(draws, 300, nulls=0.1, classes=classes)
-    fitted = streamlin.fit(data, target="y", solver="sgd", passes=1, alpha=0.01, **DESIGNS[name])._fitted
+    alpha = None if name == "reference" else 0.01  # SGD cannot hold a reference level under a chosen penalty.
+    fitted = streamlin.fit(data, target="y", solver="sgd", passes=1, alpha=alpha, **DESIGNS[name])._fitted
     reading = replace(fitted.design.reading, missing_numbers=declared)
     model = streamlin.Model(replace(fitted, design=replace(fitted.design, reading=reading)))
     quick = 0
