@@ -36,3 +36,5 @@ MAX_TERM_FEATURES = 200_000
 MAX_MATRIX_CELLS = MAX_MATRIX_SIDE // 2
 # The distinct values that are counted to find those with `min_rows`.
 MAX_COUNTED_LEVELS = 1_000_000
+# The cells of a two-level Hessian's matrices. Knots need the room more than levels, whose diagonal says much.
+MAX_HEAD_CELLS, MAX_HEAD_CELLS_FOR_LEVELS = 1 << 23, 1 << 20

@@ -25,14 +25,14 @@ def leverages(block: Block, centre: np.ndarray | None = None, by_class: bool = F
     """
     labels = block.target if by_class else np.zeros(len(block), np.int32)
     squares = np.zeros((block.layout.width, len(block.layout.classes) if by_class else 1))
-    squares[0] = np.bincount(labels, block.weights, squares.shape[1])
+    squares[0] = np.bincount(labels, block.weights if block.weighted else None, squares.shape[1])
     sparse.add_class_squares(*block.tail.arrays, labels, block.weights, squares)
     inverses = _inverse(squares)
-    found = inverses[0][labels]
+    found = inverses[0].take(labels)
     sparse.add_row_squares(*block.tail.arrays, labels, inverses, found)
     centre = block.observed()[1] if centre is None else centre
     dense.add_squares(block.addresses, centre, _inverse(block.spread(centre)[1]), found)
-    return found * block.weights
+    return found * block.weights if block.weighted else found
 
 
 def hessian_rows(block: Block, centre: np.ndarray, share: float, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -42,7 +42,8 @@ def hessian_rows(block: Block, centre: np.ndarray, share: float, seed: list[int]
 
 def sample_of(block: Block, by_weight: float, by_leverage: float, seed: list[int]) -> Block:
     """Return weighted rows whose log loss stands for the block's. Each way of drawing gets a share of the rows."""
-    chances = by_weight * _relative(block.weights) + by_leverage * _relative(leverages(block, by_class=True))
+    chances = by_leverage * _relative(leverages(block, by_class=True))
+    chances += by_weight * _relative(block.weights) if block.weighted else by_weight
     rows, chances = _draw(chances, seed)
     return replace(block.take(rows), weights=block.weights[rows] / chances)
 

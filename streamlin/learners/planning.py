@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from streamlin.design.layout import Layout
 from streamlin.learners.alpha_path import FOLDS, LOGISTIC_CANDIDATES
-from streamlin.learners.logistic.head import CELLS_FOR_LEVELS, MOST_CELLS
 from streamlin.learners.logistic.pilot import pilot_bytes
-from streamlin.limits import MAX_MATRIX_SIDE
+from streamlin.limits import MAX_HEAD_CELLS, MAX_HEAD_CELLS_FOR_LEVELS, MAX_MATRIX_SIDE
 from streamlin.losses import count_pairs
 from streamlin.options import FitOptions
 from streamlin.runners.budget import Budget, Needs
@@ -111,7 +110,7 @@ def _with_head(solver: str, options: FitOptions, layout: Layout, needs: Needs, b
     """Plan for a two-level Hessian, which shrinks to half of the memory that is left."""
     has_knots = options.penalty.is_per_term and any(term.needs_own_penalty for term in layout.terms)
     room = (budget.memory - needs.total(1)) // (2 * 8 * (needs.copies(1) + _MATRIX_COPIES))
-    cells = max(min(MOST_CELLS if has_knots else CELLS_FOR_LEVELS, room), _LEAST_HEAD_CELLS)
+    cells = max(min(MAX_HEAD_CELLS if has_knots else MAX_HEAD_CELLS_FOR_LEVELS, room), _LEAST_HEAD_CELLS)
     size = 8 * min(cells, layout.width**2 * len(layout.classes))
     needs = replace(needs, state=needs.state + size, solver=needs.solver + _MATRIX_COPIES * size)
     return FitPlan(solver, needs, head_cells=cells)

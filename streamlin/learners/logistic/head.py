@@ -11,13 +11,12 @@ import numpy as np
 from streamlin.blocks.block import Block
 from streamlin.design.layout import Layout
 from streamlin.learners.logistic.likelihood import Likelihood
+from streamlin.limits import MAX_HEAD_CELLS_FOR_LEVELS
 from streamlin.solvers.marginal_likelihood import Prior
 from streamlin.solvers.two_level import TwoLevelHessian
 from streamlin.states.derivatives import Coefficients
 from streamlin.states.head_curvature import HeadCurvature
 
-# The cells of all the scores' matrices together. Knots need the room more than levels, whose diagonal says much.
-MOST_CELLS, CELLS_FOR_LEVELS = 1 << 23, 1 << 20
 # Aggregates take no more than this share of a matrix's side.
 _AGGREGATE_SHARE = 0.25
 # A sample for the matrices has this many rows, this many with each feature, and this many a class and coordinate.
@@ -52,7 +51,7 @@ class Head:
             if positions.size <= room:
                 is_member[positions] = True
                 room -= positions.size
-        side = side_for(min(cells, CELLS_FOR_LEVELS), layout)
+        side = side_for(min(cells, MAX_HEAD_CELLS_FOR_LEVELS), layout)
         levels = np.flatnonzero(is_level)
         by_size = np.argsort(-likelihood.summary.squares[free[levels]], kind="stable")
         is_member[levels[by_size[: min(room, side)]]] = True

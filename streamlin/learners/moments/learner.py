@@ -12,9 +12,7 @@ from streamlin.errors import DataError
 from streamlin.learners.alpha_path import FOLDS
 from streamlin.learners.job import Job, check_trainable
 from streamlin.learners.moments.solution import Solution
-from streamlin.learners.moments.std_errors import needs_sandwich, with_sandwich
 from streamlin.learners.planning import plan_fit
-from streamlin.learners.sandwich import find_groups
 from streamlin.model.fitted import Fitted, Report
 from streamlin.options import FitOptions
 from streamlin.states.base import Folds, started
@@ -31,11 +29,25 @@ def moments_start(job: Job) -> Callable[[], Moments]:
 
 
 def fit(job: Job) -> Fitted:
+    if not _needs_sandwich(job):
+        return _fit_in_one_pass(job)
+    from streamlin.learners.moments.std_errors import with_sandwich
+    from streamlin.learners.sandwich import find_groups
+
+    job = job.repeatable()
+    groups = find_groups(job, job.encoder.layout)
+    return with_sandwich(_fit_in_one_pass(job), job, groups)
+
+
+def _needs_sandwich(job: Job) -> bool:
+    """Whether the model should have one, and another pass can see the rows as the moments hold them."""
+    options = job.options
+    can_reread = options.half_life is None and job.earlier is None and options.passes is None
+    return job.design.numeric_target and options.penalty.is_zero and options.error_kind != "model" and can_reread
+
+
+def _fit_in_one_pass(job: Job) -> Fitted:
     validating = job.options.penalty.by_validation
-    groups = None
-    if wants_sandwich := needs_sandwich(job):
-        job = job.repeatable()
-        groups = find_groups(job, job.encoder.layout)
     start: Callable[[], Any] = (
         partial(started, Folds, [moments_start(job)] * FOLDS) if validating else moments_start(job)
     )
@@ -52,8 +64,7 @@ def fit(job: Job) -> Fitted:
         moments = aged(before, tally.used, job.options.half_life).merge(moments)
         check_trainable(job.source.name, job.design, tally, moments.layout.classes)
         tally = job.earlier.tally.merge(tally)
-    fitted = solve(moments, tally, job.design, job.options, job.source.name, folds)
-    return with_sandwich(fitted, job, groups) if wants_sandwich else fitted
+    return solve(moments, tally, job.design, job.options, job.source.name, folds)
 
 
 def solve(

@@ -11,13 +11,6 @@ from streamlin.penalty import Penalty
 from streamlin.states.derivatives import Coefficients
 
 
-def needs_sandwich(job: Job) -> bool:
-    """Whether the model should have one, and another pass can see the rows as the moments hold them."""
-    options = job.options
-    can_reread = options.half_life is None and job.earlier is None and options.passes is None
-    return job.design.numeric_target and options.penalty.is_zero and options.error_kind != "model" and can_reread
-
-
 def with_sandwich(fitted: Fitted, job: Job, groups: np.ndarray | None) -> Fitted:
     """Read the rows again, if that is all that the model's errors lack."""
     moments = fitted.moments

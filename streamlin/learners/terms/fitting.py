@@ -9,7 +9,7 @@ from streamlin.design.design import Design
 from streamlin.design.hashing import with_bounded_words, with_hashed, with_terms
 from streamlin.design.written import with_reference
 from streamlin.learners.job import Job
-from streamlin.learners.terms.auto.choosing import Resources, chosen_terms
+from streamlin.learners.terms.auto.resources import Resources
 from streamlin.learners.terms.cells import lists_cells, products_to_hash
 from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample, sample_of
 from streamlin.options import FitOptions
@@ -38,6 +38,8 @@ def settled_design(
     if any(isinstance(term, Words) for term in terms):
         terms = with_bounded_words(terms, options, sample.count_classes())
     if has_auto(options.terms_text):
+        from streamlin.learners.terms.auto.choosing import chosen_terms
+
         terms = chosen_terms(terms, sample, options, resources or Resources())
     return with_terms(design, with_hashed(terms, products_to_hash(terms, sample, options)), options)
 

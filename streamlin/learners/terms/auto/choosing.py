@@ -3,12 +3,12 @@
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 from streamlin.design.hashing import hash_bits_for
 from streamlin.design.written import is_of_one_column, is_usual
 from streamlin.learners.terms.auto.backfitting import AdditiveModel
 from streamlin.learners.terms.auto.candidates import Candidate, Margin, margins_of
+from streamlin.learners.terms.auto.resources import Resources
 from streamlin.learners.terms.auto.response import Numbers
 from streamlin.learners.terms.auto.rows import bases_of, observations
 from streamlin.learners.terms.auto.search import Offer, Search
@@ -35,13 +35,6 @@ _ROUNDS = (3, 12, 12, 12)
 _VISITS, _ALGEBRA = 2e8, 20_000
 # In log likelihood. A smoothed feature costs next to nothing, and any other as much as Akaike's criterion adds.
 _SMOOTHED_FEATURE_PRICE, _FREE_COEFFICIENT_PRICE = 0.01, 0.5
-
-
-class Resources(NamedTuple):
-    """The choice depends on the memory only where that is short, and never on the threads."""
-
-    threads: int = 1
-    spare_bytes: int = 1 << 30
 
 
 def chosen_terms(
