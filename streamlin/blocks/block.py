@@ -147,6 +147,12 @@ class Block:
             **{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._by_row()},
         )
 
+    def dense_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return the dense values of these rows, which must be in range, with a row for each column."""
+        out = np.empty((len(self.columns), len(rows)))
+        dense.gather_rows(self.addresses, rows.astype(np.int64, copy=False), out)
+        return out
+
     def centred(self, centre: np.ndarray) -> np.ndarray:
         """Return the dense part as float64, a row per column."""
         out = np.empty((len(self.columns), len(self)))

@@ -97,6 +97,14 @@ def centred(columns: ndarray, centre: ndarray, out: ndarray) -> None:
         load_column(columns, column, centre[column], 0, rows, out, rows * column)
 
 
+@kernel(COLUMNS, reads(i8), writes(f8, 2))
+def gather_rows(columns: ndarray, rows: ndarray, out: ndarray) -> None:
+    for j in range(len(columns)):
+        singles, doubles = singles_at(columns[j, 0]), doubles_at(columns[j, 0])
+        for index in range(len(rows)):
+            out[j, index] = singles[rows[index]] if columns[j, 1] == 4 else doubles[rows[index]]
+
+
 @inline
 def _with_spread(values: Any, row: int, centre: float, weights: ndarray, weighted: bool, so_far: Any) -> Any:
     value = lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre)))

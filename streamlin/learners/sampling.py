@@ -45,14 +45,15 @@ class Sampler:
         keys = (row_numbers.astype(np.int64, copy=False) + (part << 40)).view(np.uint64)
         keys *= _GOLDEN
         rows = np.flatnonzero(keys < self._bound)
-        if not len(rows) or not (columns := _numeric_columns(block)):
+        numbers, places, _ = block.layout.plain_numbers
+        if not (len(rows) and numbers):
             return
-        size = _sample_size(len(columns))
+        size = _sample_size(len(numbers))
         if len(rows) > size:
             rows = rows[np.argpartition(keys[rows], size)[:size]]
-        values = np.array([column[rows] for column in columns.values()], np.float64)
+        values = block.dense_rows(rows)[places]
         with self._lock:
-            self._names = list(columns)
+            self._names = self._names or [block.layout.columns[index].name for index in numbers]
             self._keys.append(keys[rows])
             self._values.append(values)
             if sum(map(len, self._keys)) >= 2 * size:

@@ -48,14 +48,18 @@ def ragged_bytes(column: pa.Array) -> int:
     return int(column.values[int(offsets[0]) : int(offsets[-1])].nbytes)
 
 
-def within_bytes(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """The batch, in halves for as long as its tags and maps are too large."""
-    ragged = [place for place, kind in enumerate(batch.schema.types) if kind.num_fields and is_ragged(kind)]
-    if len(batch) > 1 and sum(ragged_bytes(batch.column(place)) for place in ragged) > BATCH_TEXT_BYTES:
-        yield from within_bytes(batch.slice(0, len(batch) // 2))
-        yield from within_bytes(batch.slice(len(batch) // 2))
-    else:
-        yield batch
+def within_bytes(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Each batch, in halves for as long as its tags and maps are too large."""
+    schema, ragged = None, []
+    for batch in batches:
+        # Looking at every column of every batch would slow a wide table.
+        if schema is None or not batch.schema.equals(schema):
+            schema = batch.schema
+            ragged = [place for place, kind in enumerate(schema.types) if kind.num_fields and is_ragged(kind)]
+        if len(batch) > 1 and sum(ragged_bytes(batch.column(place)) for place in ragged) > BATCH_TEXT_BYTES:
+            yield from within_bytes([batch.slice(0, len(batch) // 2), batch.slice(len(batch) // 2)])
+        else:
+            yield batch
 
 
 def text_bytes(batch: pa.RecordBatch, *, decoded: bool = False) -> int:

@@ -151,7 +151,7 @@ def gathered(
     """The same rows with tiny batches joined, since each batch costs a fixed time, and those with vast lists cut."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
-    for batch in (piece for whole in batches for piece in within_bytes(whole)):
+    for batch in within_bytes(batches):
         if on_rows:
             on_rows(batch.num_rows)
         if held and (rows + batch.num_rows > batch_rows or not batch.schema.equals(held[0].schema)):

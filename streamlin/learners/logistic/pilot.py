@@ -54,7 +54,8 @@ def may_mislead(pilot: Block, source: Source) -> bool:
 def survey(job: Job, layout: Layout) -> Block:
     """Return an importance sample of all the rows, which takes a pass. Its weights add up to about theirs."""
     assert job.source.rows is not None
-    rows = min(PILOT_ROWS, _CELLS // max(layout.cost.kept, 1))
+    # Its states hold spare rows, and a copy as they merge.
+    rows = min(PILOT_ROWS, _CELLS // 2 // max(layout.cost.kept, 1))
     start = partial(ImportanceSample, rows / job.source.rows, rows // 8, job.design.seed)
     scanned = job.scan("Pass 1, a survey", start, replace(job.encoder, layout=layout))
     return _sorted(scanned.state.thinned_to(rows))
