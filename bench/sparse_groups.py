@@ -17,7 +17,8 @@ def _vowpal_wabbit(workload: str, way: str) -> Job:
 
 def clicks_exact() -> Group:
     group, name = Group("A million features, exactly"), "clicks-1m"
-    twenty = group.add(fit("logistic, 20 passes", name, "--passes 20", Check.SPARSE_DISTANCE))
+    # At the default tolerance, which grows with the features, the fit would stop sooner.
+    twenty = group.add(fit("logistic, 20 passes", name, "--passes 20 --tol 0.01", Check.SPARSE_DISTANCE))
     default = group.add(fit("logistic", name, check=Check.SPARSE_DISTANCE))
     # A fit that is stopped short has a distance worth reporting.
     eight = group.add(fit("logistic, 8 passes", name, "--passes 8", Check.SPARSE_DISTANCE))

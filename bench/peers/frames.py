@@ -27,7 +27,8 @@ def load_frame(path: str, calendar_levels: bool = False) -> tuple[pd.DataFrame, 
     labels = frame.pop("label")
     if isinstance(labels.dtype, pd.CategoricalDtype):
         labels = labels.cat.reorder_categories(sorted(labels.cat.categories)).cat.codes
-    return frame, labels.to_numpy()
+    # LightGBM takes the labels of its validation rows for codes, so they must count from 0.
+    return frame, (labels - labels.min()).to_numpy()
 
 
 def save(model: Any, path: str, rows: int, passes: int | None = None) -> None:
