@@ -170,7 +170,7 @@ class Term(ABC):
     def lookups(self) -> list[Lookup]:
         return [primitive for primitive in self.primitives if isinstance(primitive, Lookup)]
 
-    @property
+    @cached_property
     def bag(self) -> Bag | None:
         return next((primitive for primitive in self.primitives if isinstance(primitive, Bag)), None)
 
