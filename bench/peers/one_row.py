@@ -1,5 +1,6 @@
 """The mean cost of a call on one row of `clicks`, timed inside the process: CALL FILE four|all.
 
+The mean is over all the rows, so that it shows a cost that grows with the levels.
 Each tool is imported only by its own call.
 """
 
@@ -14,7 +15,6 @@ import pyarrow.parquet as pq
 
 FOUR_COLUMNS = ["count0", "count1", "token0", "token3"]
 WARM_UP_ROWS = 100
-MOST_SECONDS = 2
 
 Row = dict[str, Any]
 # A call, and what it is given for each row. Making those arguments is not timed.
@@ -77,13 +77,10 @@ CALLS = {make.__name__: make for make in [streamlin_score, streamlin_learn, skle
 def microseconds(call: Callable[..., object], arguments: list[tuple[Any, ...]]) -> float:
     for given in arguments[:WARM_UP_ROWS]:
         call(*given)
-    start, calls = time.perf_counter(), 0
-    for given in arguments[WARM_UP_ROWS:]:
+    start, timed = time.perf_counter(), arguments[WARM_UP_ROWS:]
+    for given in timed:
         call(*given)
-        calls += 1
-        if time.perf_counter() - start > MOST_SECONDS:
-            break
-    return (time.perf_counter() - start) / calls * 1e6
+    return (time.perf_counter() - start) / len(timed) * 1e6
 
 
 if __name__ == "__main__":

@@ -101,6 +101,10 @@ class Design:
 
     def kinds(self) -> "dict[str, Kind]":
         """Every column that training reads, and how."""
+        return dict(self._kinds)
+
+    @cached_property
+    def _kinds(self) -> "dict[str, Kind]":
         kinds = self.scoring_kinds()
         if isinstance(self.target, str):
             kinds.setdefault(self.target, self.labels_are)

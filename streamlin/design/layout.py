@@ -9,7 +9,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from itertools import chain, compress, count, groupby, repeat
 from operator import is_not, itemgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
+from weakref import ref
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from streamlin.wording import listed
 # A missing value's level is None, or the index of a single element in a vector.
 Key = tuple[str, str, Level]
 _FIXED_BY_THE_TERMS = ("columns", "terms_by_name", "dense_starts", "dense", "plain_numbers", "bucket_ranges")
+_MOST_RECENT_KEYS = 2048
 
 
 def columns_of(terms: Iterable[Term]) -> tuple[Column, ...]:
@@ -76,6 +78,9 @@ class Group(dict[Level, int]):
         return levels, np.fromiter(map(self.__getitem__, levels), np.intp, len(levels))
 
 
+_NO_LEVELS = Group()
+
+
 def _with_keys(groups: dict[tuple[str, str], Group], keys: Iterable[Key], start: int) -> dict[tuple[str, str], Group]:
     changed: dict[tuple[str, str], Group] = {}
     positions = count(start)
@@ -86,6 +91,24 @@ def _with_keys(groups: dict[tuple[str, str], Group], keys: Iterable[Key], start:
             group.lookup = before.lookup
         group.update(zip(map(itemgetter(2), run), positions, strict=False))
     return groups | changed
+
+
+class _Recent(NamedTuple):
+    """The keys that a layout has beyond an earlier one's, which they join only when all are asked for."""
+
+    earlier: "Layout"
+    keys: tuple[Key, ...]
+    groups: dict[tuple[str, str], Group]
+
+
+class _JoinedKeys:
+    """The keys of a layout that was not given any, on their first use."""
+
+    def __get__(self, layout: "Layout | None", owner: object = None) -> tuple[Key, ...]:
+        if layout is None or (recent := layout._recent) is None:
+            return ()
+        keys: tuple[Key, ...] = vars(layout).setdefault("keys", recent.earlier.keys + recent.keys)
+        return keys
 
 
 class PlainNumbers(NamedTuple):
@@ -102,9 +125,13 @@ class Layout:
     buckets: int = 0
     sparse_first: int = 1  # 0 once index 0 has been seen
     sparse_stop: int = 0
-    keys: tuple[Key, ...] = ()
+    keys: tuple[Key, ...] = cast(tuple[Key, ...], _JoinedKeys())
     classes: tuple[Level, ...] = ()
     separate_buckets: bool = False  # each hashed term has an equal share of them to itself
+
+    # Both are set by `with_new_keys` alone, and only save time.
+    _recent = cast(_Recent | None, None)
+    _parent = cast("ref[Layout] | None", None)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -171,12 +198,23 @@ class Layout:
 
     @property
     def width(self) -> int:
+        if self._recent is not None:
+            return self._recent.earlier.width + len(self._recent.keys)
         return self.keys_start + len(self.keys)
 
     @cached_property
     def groups(self) -> dict[tuple[str, str], Group]:
         """Each key's position, by term and part, then by level."""
+        if (recent := self._recent) is not None:
+            return _with_keys(recent.earlier.groups, recent.keys, recent.earlier.width)
         return _with_keys({}, self.keys, self.keys_start)
+
+    def position_of(self, key: Key) -> int | None:
+        recent, name = self._recent, key[:2]
+        position = (recent.earlier if recent else self).groups.get(name, _NO_LEVELS).get(key[2])
+        if position is None and recent:
+            return recent.groups.get(name, _NO_LEVELS).get(key[2])
+        return position
 
     @cached_property
     def class_codes(self) -> dict[Level, int]:
@@ -214,6 +252,24 @@ class Layout:
         grown._check_limits()
         return grown
 
+    def with_new_keys(self, keys: Iterable[Key]) -> Self:
+        """As `extended`, for keys that come a few at a time. Only now and then does it copy all the others."""
+        new = tuple(dict.fromkeys(keys))
+        earlier, recent, groups = self._recent or (self, (), {})
+        groups = _with_keys(groups, new, self.width)
+        counts = ((key[0], len(earlier.groups.get(key[:2], ())) + len(groups[key[:2]])) for key in new)
+        if len(recent) > _MOST_RECENT_KEYS or any(size > self.terms_by_name[name].most_levels for name, size in counts):
+            return self.extended(new)
+        grown = object.__new__(type(self))
+        names = [*(field.name for field in fields(self) if field.name != "keys"), *_FIXED_BY_THE_TERMS, "class_codes"]
+        unchanged = {name: getattr(self, name) for name in names}
+        vars(grown).update(unchanged, _recent=_Recent(earlier, recent + new, groups), _parent=ref(self))
+        return grown
+
+    def follows(self, other: "Layout") -> bool:
+        """Whether `with_new_keys` made this of the other, so that no position or class code differs."""
+        return self._parent is not None and self._parent() is other
+
     def _check_limits(self) -> None:
         names = {
             name
@@ -231,8 +287,8 @@ class Layout:
             raise DataError(f"The labels are of more than one type: {listed(self.classes)}.")
 
     def union(self, other: "Layout") -> Self:
-        if other is self:
-            return self
+        if other is self or other.follows(self):
+            return cast(Self, other)
         keys = other.keys[self._shared_keys(other) :]
         return self.extended(keys, other.classes, range(other.sparse_first, other.sparse_stop))
 
@@ -262,6 +318,8 @@ class Layout:
 
     def moves_to(self, wider: "Layout") -> tuple[int, np.ndarray]:
         """The first coordinate that may lie elsewhere in a layout that has them all, and the places from there on."""
+        if wider.follows(self):
+            return self.width, np.zeros(0, np.intp)
         shared = self._shared_keys(wider) if wider.keys_start == self.keys_start else 0
         if wider.keys_start == self.keys_start and wider.keys[shared : len(self.keys)] == self.keys[shared:]:
             return self.width, np.zeros(0, np.intp)

@@ -7,7 +7,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import product
-from typing import assert_never
+from typing import assert_never, cast
 
 import numpy as np
 
@@ -80,12 +80,13 @@ class EncodedRow:
     def tail(self, layout: Layout) -> tuple[list[int], list[float], list[Key]]:
         """Return the positions and values of the tail, and the keys that the layout lacks."""
         positions, values, unknown = [], [], []
-        groups, first_of_bags = layout.groups, len(self.entries) - len(self._bags)
+        first_of_bags = len(self.entries) - len(self._bags)
         for place, (key, value) in enumerate(self.entries):
-            if not (isinstance(key, int) or key[2] in groups.get(key[:2], ())):
-                unknown.append(key)
+            position = key if isinstance(key, int) else layout.position_of(key)
+            if position is None:
+                unknown.append(cast(Key, key))
             elif value or place >= first_of_bags:  # Only a bag keeps its zeros.
-                positions.append(key if isinstance(key, int) else groups[key[:2]][key[2]])
+                positions.append(position)
                 values.append(value)
         return positions, values, unknown
 
@@ -93,13 +94,14 @@ class EncodedRow:
         found: Weighted = []
         for primitive in term.primitives:
             match primitive:
-                case Value(expression):
-                    self._add_dense(term, [self._number(expression)])
+                # The commonest cases come first, and take nothing apart, which would cost as much as their work.
+                case Lookup():
+                    found = self._levels(primitive.factor)
+                    self._keyed += self._listed(term, primitive.part, primitive.factor, found)
+                case Value():
+                    self._add_dense(term, [self._number(primitive.expression)])
                 case Elements(column):
                     self._add_dense(term, self._values.vector(column))
-                case Lookup(part, factor):
-                    found = self._levels(factor)
-                    self._keyed += self._listed(term, part, factor, found)
                 case Buckets(factor):
                     found = self._levels(factor)
                     self._buckets += self._hashed(term, factor, found)
@@ -123,9 +125,8 @@ class EncodedRow:
         if not bag.hashes:
             self._bags += self._listed(term, BAG_PART, bag.factor, found)
             return
-        named = self._layout.groups.get((term.name, BAG_PART), ())
         for each in found or ():
-            is_named = each[0] in named
+            is_named = self._layout.position_of((term.name, BAG_PART, each[0])) is not None
             self._bags += (
                 self._listed(term, BAG_PART, bag.factor, [each]) if is_named else self._hashed(term, bag.factor, [each])
             )
@@ -150,8 +151,8 @@ class EncodedRow:
 
     def _number(self, expression: Expression) -> float:
         match expression:
-            case Column(name):
-                return number(self._values[name])
+            case Column():
+                return number(self._values[expression.name])
             case Constant(value):
                 return value
             case Days(column):
@@ -171,8 +172,8 @@ class EncodedRow:
 
     def _levels(self, factor: Factor) -> Weighted:
         match factor:
-            case Levels(column):
-                found = level(self._values[column.name], column.levels_are)
+            case Levels():
+                found = level(self._values[factor.column.name], factor.column.levels_are)
                 return None if found is None else [(found, 1.0)]
             case Pooled(inner, kept):
                 levels = self._levels(inner)

@@ -20,6 +20,8 @@ from streamlin.terms.primitives import LARGEST_NUMBER, Column, Level, LevelType
 
 # A float32 is left as it is, because its level is its shortest text and not its exact value.
 _NUMBERS = {float, int, bool, np.float32}
+_CONTAINERS = {dict, list, np.ndarray}
+_LEVELS = {str, int, float, bool}
 _AS_PYTHON: dict[type, type] = {np.float64: float, np.bool_: bool, np.str_: str} | dict.fromkeys(
     (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64), int
 )
@@ -48,7 +50,7 @@ def scalar(value: Any) -> Any:
         return None if math.isnan(value) else value
     if kind is str:
         return _text(value)
-    if value is None or kind in (bool, np.float32, date) or (kind is int and -(2**63) <= value < 2**63):
+    if value is None or (kind is int and -(2**63) <= value < 2**63) or kind in (bool, np.float32, date):
         return value
     if kind.__name__ == "Timestamp" and isinstance(value, datetime) and getattr(value, "nanosecond", None) == 0:
         return scalar(value.to_pydatetime())  # type: ignore[attr-defined]
@@ -97,11 +99,13 @@ def number(value: Any) -> float:
 
 def level(value: Any, levels_are: LevelType) -> Level:
     """Return None for a null."""
+    if type(value) is str and levels_are == "text":
+        return value
     if type(value) is np.float32:
         value = scalar(float(str(value)))
     if value is None:
         return None
-    if type(value) not in (str, int, float, bool):
+    if type(value) not in _LEVELS:
         raise Unsure
     return as_level(value, levels_are)
 
@@ -130,10 +134,10 @@ class RowValues:
         for key, value in fields.items():
             if type(key) is not str or (name := prefix + _text(key)) in self.found:
                 raise Unsure
-            if type(value) in (list, np.ndarray):
-                self.found[name] = _elements(value)
-            elif type(value) is not dict:
+            if type(value) not in _CONTAINERS:
                 self.found[name] = scalar(value)
+            elif type(value) is not dict:
+                self.found[name] = _elements(value)
             elif name in self._maps:
                 self.found[name] = _entries(value)
             elif value and value.keys() != SPARK_VECTOR_FIELDS:

@@ -45,7 +45,7 @@ def _grown(layout: Layout, row: EncodedRow) -> tuple[Layout, Tail]:
     if unknown:
         if any(key[:2] in row.gridded for key in unknown):
             raise Unsure
-        layout = layout.extended(unknown)
+        layout = layout.with_new_keys(unknown)
         positions, values, _ = row.tail(layout)
     kept: Sequence[float] = () if values.count(1.0) == len(values) else values
     return layout, Tail(np.array([0, len(positions)], np.int64), np.array(positions, np.int32), np.array(kept, float))

@@ -20,7 +20,7 @@ class CurrentCoefficients:
         """`latest` has the positions of the last row. Only its keys can have been on in every row."""
         self._state, layout = state, state.layout
         chain, scaling = state.started
-        self.centre = np.nan_to_num(scaling.centre)
+        self.centre = np.where(np.isnan(scaling.centre), 0.0, scaling.centre)
         self._ranks = [state.met.index(label) for label in sorted(layout.classes)]
         self._references: dict[tuple[str, str], int] = {}
         self._always: list[int] = []

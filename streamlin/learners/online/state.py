@@ -146,7 +146,7 @@ class Online:
         """Make room for another layout's features. Classes join the chain only with their first row."""
         old = self.layout
         wider = self.layout.union(other)
-        if (wider.keys, wider.classes, wider.width) == (other.keys, other.classes, other.width):
+        if wider is not other and (wider.keys, wider.classes, wider.width) == (other.keys, other.classes, other.width):
             wider = other if other.sparse_first == wider.sparse_first else wider  # Later blocks then match by identity.
         if wider is old:
             return
@@ -156,7 +156,7 @@ class Online:
                 f"about {in_bytes(table_bytes(wider))}, which the memory budget has no room for. "
                 f"Raise --memory. {WAY_OUT}"
             )
-        if self.chain and old.keys and wider.keys_start != old.keys_start:
+        if self.chain and wider.keys_start != old.keys_start and old.keys:
             self.chain.move_table(slice(old.width), old.positions_in(wider), wider.width)
         elif self.chain and wider.width > len(self.chain.table):
             self.chain.move_table(slice(old.width), slice(old.width), _with_spare_rows(wider.width))
