@@ -4,12 +4,13 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, gather, prefetch_at, store
-from streamlin.kernels.sparse import TAIL, value_at
+from streamlin.kernels.simd import LANES, add_truncated, gather, load, prefetch, prefetch_at, splat
+from streamlin.kernels.simd_math import multiply
+from streamlin.kernels.sparse import TAIL, entries_of, position_at, value_at
 from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_LINE = 8  # sums in a cache line
+LINE = 8  # sums in a cache line
 _ROWS_AHEAD = 16
 
 
@@ -28,7 +29,13 @@ def number_keys(keys: ndarray, slots: ndarray, known: ndarray, count: int, out: 
     """
     mask = len(slots) - 1
     for row in range(len(keys)):
-        slot = _first_slot(keys[row], mask)
+        out[row] = _first_slot(keys[row], mask)
+    last = len(keys) - 1
+    for row in range(len(keys)):
+        # A search waits for its slot and then for its key, so both are asked for in time.
+        prefetch(slots, out[min(row + 2 * _ROWS_AHEAD, last)])
+        prefetch(known, slots[out[min(row + _ROWS_AHEAD, last)]])
+        slot = out[row]
         while slots[slot] >= 0 and known[slots[slot]] != keys[row]:
             slot = (slot + 1) & mask
         if slots[slot] < 0 and count < len(known):
@@ -38,7 +45,16 @@ def number_keys(keys: ndarray, slots: ndarray, known: ndarray, count: int, out: 
     return count
 
 
-@kernel(COLUMNS, reads(f8), *TAIL, reads(f8, 2), reads(f8), reads(i4), writes(f8), writes(i8, 2))
+@inline
+def _fetch_sums(address: int, dense: int, starts: ndarray, positions: ndarray, row: int) -> None:
+    """Scattered groups are never in the cache, and asking for the second level lets more fetches overlap."""
+    for offset in range(0, dense, LINE):
+        prefetch_at(address + 8 * offset)
+    for entry in entries_of(starts, row):
+        prefetch_at(address + 8 * positions[entry])
+
+
+@kernel(COLUMNS, reads(f8), *TAIL, reads(f8, 2), reads(f8), reads(i4), writes(f8), writes(i8, 3), writes(i8))
 def add_group_sums(
     columns: ndarray,
     centre: ndarray,
@@ -50,34 +66,28 @@ def add_group_sums(
     groups: ndarray,
     tile: ndarray,
     sums: ndarray,
+    sizes: ndarray,
 ) -> None:
     """Add each row of Z, times `scales` and the row's value in each vector, to its group's sums as whole numbers.
 
-    A group's sums are those of each vector in turn, and then the count of its rows. `tile` has room for a whole
-    number of vectors of columns.
+    `sums` is by group, vector and coordinate, and `sizes` counts each group's rows. The coordinates of `sums` and
+    `scales` are padded to whole cache lines, and so are the columns of `tile`, which begin with the constant.
     """
-    count, rows, width, length = len(columns), len(groups), len(scales), sums.shape[1]
-    padded_count = -(-count // LANES) * LANES
-    across, flat, address = np.empty(padded_count), sums.reshape(-1), np.int64(sums.ctypes.data)
+    dense, rows, (_, outputs, width) = 1 + len(columns), len(groups), sums.shape
+    flat, address = sums.reshape(-1), np.int64(sums.ctypes.data)
     for start in range(0, rows, TILE_ROWS):
         size = min(TILE_ROWS, rows - start)
-        load_tile(columns, centre, start, size, tile)
+        load_tile(columns, centre, start, size, tile[STRIDE:])
         for row in range(start, start + size):
-            # Scattered groups are never in the cache, and asking for the second level lets more fetches overlap.
-            coming = groups[min(row + _ROWS_AHEAD, rows - 1)] * length
-            for output in range(len(vectors)):
-                for offset in range(0, count + _LINE, _LINE):
-                    prefetch_at(address + 8 * (coming + output * width + offset))
-            prefetch_at(address + 8 * (coming + length - 1))
-            for column in range(0, padded_count, LANES):
-                store(across, column, gather(tile, column * STRIDE + row - start, STRIDE))
-            first = groups[row] * length
-            for output in range(len(vectors)):
-                own, factor = np.uint64(first + output * width), vectors[output, row]
-                flat[own] += np.int64(factor * scales[0])
-                for column in range(np.uint64(1), np.uint64(1 + count)):
-                    flat[own + column] += np.int64(factor * across[column - np.uint64(1)] * scales[column])
-                for entry in range(starts[row], starts[row + 1]):
-                    position = np.uint64(positions[entry])
-                    flat[own + position] += np.int64(factor * value_at(values, entry) * scales[position])
-            sums[groups[row], length - 1] += 1
+            coming = min(row + _ROWS_AHEAD, rows - 1)
+            for output in range(outputs):
+                _fetch_sums(address + 8 * width * (groups[coming] * outputs + output), dense, starts, positions, coming)
+                own, factor = width * (groups[row] * outputs + output), vectors[output, row]
+                for first in range(0, dense, LANES):
+                    products = multiply(splat(factor), gather(tile, first * STRIDE + row - start, STRIDE))
+                    add_truncated(flat, own + first, multiply(products, load(scales, first)))
+                for entry in entries_of(starts, row):
+                    position = position_at(positions, entry)
+                    flat[np.uint64(own) + position] += np.int64(factor * value_at(values, entry) * scales[position])
+    for row in range(rows):
+        sizes[position_at(groups, row)] += 1

@@ -75,6 +75,18 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def add_truncated(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add the whole part of each lane to an array of int64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        wholes = builder.fptosi(arguments[2], ir.VectorType(ir.IntType(64), LANES))
+        pointer = _element(context, builder, signature, arguments, wholes.type)
+        builder.store(builder.add(builder.load(pointer, align=8), wholes), pointer, align=8)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
 def stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Store an aligned vector past the caches, without first reading its line. `fence` must follow."""
 

@@ -19,7 +19,7 @@ from streamlin.runners.scan import Scan, plan_leaves
 from streamlin.runners.stream import encoded, pieces
 from streamlin.sources import Split
 from streamlin.states.derivatives import Coefficients
-from streamlin.states.sandwich import GroupNumbers, GroupScores, ScoreProducts
+from streamlin.states.sandwich import GroupScores, KnownGroups, ScoreProducts
 from streamlin.wording import counted, in_bytes
 
 _FEW_GROUPS = 30
@@ -52,21 +52,24 @@ def find_groups(job: Job, layout: Layout) -> np.ndarray | None:
     encoder = Encoder.for_training(replace(job.design, terms=(), hash_bits=0))
     check = _GroupLimit.of(job, layout).check
     leaves = [leaf.splits for leaf in plan_leaves(job.source.splits, encoder.batch_rows)]
-    with closing(job.runner.map(partial(_groups_in, encoder, check), leaves)) as found:
-        return np.sort(_distinct(found, check))
+    with closing(job.runner.map(partial(_new_groups_in, encoder, KnownGroups(), check), leaves)) as found:
+        return np.sort(_new_among(found, KnownGroups(), check))
 
 
-def _groups_in(encoder: Encoder, check: Callable[[int], None], splits: Sequence[Split]) -> np.ndarray:
+def _new_groups_in(
+    encoder: Encoder, known: KnownGroups, check: Callable[[int], None], splits: Sequence[Split]
+) -> np.ndarray:
     blocks = (block for block, _ in encoded(pieces(splits, encoder), encoder))
-    return _distinct((block.group for block in blocks if block is not None and block.group is not None), check)
+    return _new_among((block.group for block in blocks if block is not None and block.group is not None), known, check)
 
 
-def _distinct(parts: Iterable[np.ndarray], check: Callable[[int], None]) -> np.ndarray:
-    numbers = GroupNumbers(0)
+def _new_among(parts: Iterable[np.ndarray], known: KnownGroups, check: Callable[[int], None]) -> np.ndarray:
+    new = [np.zeros(0, np.int64)]
     for keys in parts:
-        numbers = numbers.with_keys(keys)
-        check(len(numbers.keys))
-    return numbers.keys
+        if len(found := known.add(keys)):
+            new.append(found)
+            check(len(known.keys))
+    return np.concatenate(new)
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,9 @@ class _GroupLimit:
 
     @classmethod
     def of(cls, job: Job, layout: Layout) -> "_GroupLimit":
-        side = layout.width * max(len(layout.classes) - 1, 1)
-        others = replace(job.needs(), solver=_MATRIX_COPIES * 8 * side**2)
-        each = GroupScores.bytes_a_group(side)
+        outputs = max(len(layout.classes) - 1, 1)
+        others = replace(job.needs(), solver=_MATRIX_COPIES * 8 * (layout.width * outputs) ** 2)
+        each = GroupScores.bytes_a_group(layout.width, outputs)
         return cls(str(job.design.group), others, each, job.runner.remote, job.runner.budget.memory)
 
     def needs(self, groups: int) -> Needs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +12,7 @@ import numpy as np
 from streamlin import losses
 from streamlin.blocks.block import Block
 from streamlin.kernels import tiles
-from streamlin.kernels.groups import add_group_sums, number_keys
-from streamlin.kernels.simd import LANES
+from streamlin.kernels.groups import LINE, add_group_sums, number_keys
 from streamlin.states.derivatives import Coefficients
 from streamlin.storage import check_shape
 
@@ -100,7 +100,43 @@ class GroupNumbers:
         return numbers
 
 
-class GroupScores:
+class _Shared:
+    """What all the tasks of one process fill, in turn. On a cluster each task unpickles a copy of its own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+
+class KnownGroups(_Shared):
+    """The distinct keys so far. Where tasks share it, each key is new to only one of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers = GroupNumbers(0)
+
+    @property
+    def keys(self) -> np.ndarray:
+        return self._numbers.keys
+
+    def add(self, keys: np.ndarray) -> np.ndarray:
+        """Return those that are new."""
+        with self._lock:
+            before = len(self.keys)
+            self._numbers = self._numbers.with_keys(keys)
+            return self.keys[before:].copy()
+
+
+def _in_whole_lines(width: int) -> int:
+    return -(-width // LINE) * LINE
+
+
+class GroupScores(_Shared):
     """Each group is a unit, so this holds the sum of the gradients of each group's rows.
 
     A table of groups by coefficients is too large to copy for every task. So all the tasks of one process fill the
@@ -110,26 +146,23 @@ class GroupScores:
 
     def __init__(self, at: Coefficients, keys: np.ndarray, bounds: np.ndarray) -> None:
         """`keys` are those of all the groups. No group's sum for a coordinate may exceed its bound."""
+        super().__init__()
         self._at = at
         self._numbers = GroupNumbers(len(keys))
         self._numbers.of(keys)
-        self._scales = _BOUND_AS_INTEGER / np.where(bounds > 1e-280, bounds, 1)
-        self._sums: np.ndarray | None = None  # until there are rows, so that a task's description is small
-        self._lock = threading.Lock()
+        self._scales = np.zeros(_in_whole_lines(len(bounds)))
+        self._scales[: len(bounds)] = _BOUND_AS_INTEGER / np.where(bounds > 1e-280, bounds, 1)
+        # Both wait for the first rows, so that a task's description is small.
+        self._sums: np.ndarray | None = None
+        self.sizes = np.zeros(0, np.int64)  # the number of rows in each group
 
     @staticmethod
-    def bytes_a_group(coefficients: int) -> int:
+    def bytes_a_group(width: int, outputs: int) -> int:
         """Its sums and its count of rows, and its key in the lists and the hash table."""
-        return 8 * (coefficients + 1) + 32
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        return 8 * (outputs * _in_whole_lines(width) + 1) + 32
 
     def shared(self) -> GroupScores:
-        """This stands for the function that makes an empty state. On a cluster each task unpickles its own."""
+        """This stands for the function that makes an empty state."""
         return self
 
     def update(self, block: Block) -> None:
@@ -142,34 +175,32 @@ class GroupScores:
         slopes = _slopes(at, block)
         # The last of several scores is held at zero.
         slopes = slopes[: max(len(slopes) - 1, 1)]
-        rows = block.addresses, at.centre, *block.tail.arrays, slopes, self._scales, groups
+        tile = tiles.new_tile(_in_whole_lines(1 + len(block.columns)))
+        tile[: tiles.TILE_ROWS] = 1
+        rows = block.addresses, at.centre, *block.tail.expanded().arrays, slopes, self._scales, groups
         with self._lock:
             if self._sums is None:
-                self._sums = np.zeros((len(self._numbers.keys), len(slopes) * at.layout.width + 1), np.int64)
-            add_group_sums(*rows, tiles.new_tile(len(block.columns) + LANES), self._sums)
+                count = len(self._numbers.keys)
+                self._sums = tiles.aligned_zeros(count, len(slopes), len(self._scales)).view(np.int64)
+                self.sizes = np.zeros(count, np.int64)
+            add_group_sums(*rows, tile, self._sums, self.sizes)
 
     def merge(self, other: GroupScores) -> GroupScores:
         if other is self or other._sums is None:
             return self
         if self._sums is None:
             return other
-        merged = GroupScores.__new__(GroupScores)
-        merged.__setstate__(self.__getstate__() | {"_sums": self._sums + other._sums})
+        merged = copy(self)
+        merged._sums, merged.sizes = self._sums + other._sums, self.sizes + other.sizes
         return merged
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """The number of rows in each group."""
-        return np.zeros(0, np.int64) if self._sums is None else self._sums[:, -1]
 
     def products(self) -> np.ndarray:
         """Return Σ ssᵀ, with all the coordinates of one free score and then those of the next."""
         assert self._sums is not None
-        sums = self._sums[:, :-1]
-        side = sums.shape[1]
+        width = self._at.layout.width
+        side = self._sums.shape[1] * width
         total, step = np.zeros((side, side)), max(_CELLS_AT_ONCE // side, 256)
-        scales = np.resize(self._scales, side)
-        for first in range(0, len(sums), step):
-            some = sums[first : first + step] / scales
+        for first in range(0, len(self._sums), step):
+            some = (self._sums[first : first + step, :, :width] / self._scales[:width]).reshape(-1, side)
             total += some.T @ some
         return total
