@@ -74,8 +74,9 @@ class Predictor:
 
     def _block_scores(self, block: Block) -> np.ndarray:
         """The tail is numbered afresh, so that only the features of these rows need coefficients."""
-        used, places = np.unique(block.tail.positions, return_inverse=True)
-        tail = replace(block.tail, positions=(places + 1 + self.layout.dense).astype(np.int32))
+        tail = block.tail.expanded()
+        used, places = np.unique(tail.positions, return_inverse=True)
+        tail = replace(tail, positions=(places + 1 + self.layout.dense).astype(np.int32))
         return replace(block, tail=tail).scores(self.centre, np.ascontiguousarray(self.theta_at(used.tolist())))
 
 

@@ -74,7 +74,7 @@ def latest_positions(state: Online, block: Block | None) -> np.ndarray | None:
     """Return the tail of the last row, unless it weighs too little to tell which keys count as always on."""
     if block is None or block.weight <= _LEAST_SHARE * state.started[0].counters[WEIGHT]:
         return None
-    return block.within(state.layout).tail.positions
+    return block.within(state.layout).tail.expanded().positions
 
 
 def _check_columns(learnt: _Learnt, values: RowValues) -> None:

@@ -14,11 +14,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from streamlin.blocks.bundles import BundledTail
 from streamlin.blocks.dense_columns import addresses_of
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
-from streamlin.kernels import dense, sparse, tiles
-from streamlin.kernels.simd import LANES
+from streamlin.kernels import dense, tiles
 
 Value = TypeVar("Value")
 
@@ -64,7 +64,7 @@ class _Products:
 class Block:
     layout: Layout
     columns: Sequence[np.ndarray]  # contiguous float32 or float64
-    tail: Tail
+    tail: Tail | BundledTail
     target: np.ndarray  # int32 codes into layout.classes or, where there are none, float64 numbers
     weights: np.ndarray
     folds: np.ndarray | None = None
@@ -105,7 +105,7 @@ class Block:
             weights[gappy], sums[gappy] = found
         return weights, sums / np.where(weights > 0, weights, 1)
 
-    def with_tail(self, tail: Tail, layout: Layout) -> Self:
+    def with_tail(self, tail: Tail | BundledTail, layout: Layout) -> Self:
         changed = replace(self, tail=tail, layout=layout)
         vars(changed).update({name: value for name, value in vars(self).items() if name not in vars(changed)})
         return changed
@@ -143,7 +143,7 @@ class Block:
         return Block(
             layout,
             [np.concatenate(pieces) for pieces in zip(*(part.columns for part in parts), strict=True)],
-            Tail.stacked([part.tail for part in parts]),
+            Tail.stacked([part.tail.expanded() for part in parts]),
             **{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._by_row()},
         )
 
@@ -233,15 +233,7 @@ class Block:
         self, centre: np.ndarray, weights: np.ndarray, gram: np.ndarray, sums: np.ndarray, half_gram: np.ndarray
     ) -> None:
         dense.add_half(gram, np.ascontiguousarray(sums), half_gram)
-        if not self.tail.entries:
-            return
-        count = len(self.columns)
-        products = tiles.aligned_zeros(len(half_gram), (count // LANES + 1) * LANES)
-        tile = tiles.new_tile(products.shape[1])
-        sparse.add_dense_products(*self.tail.arrays, self.addresses, centre, weights, tile, products)
-        half_gram[:, 0] += products[:, count]
-        half_gram[:, 1 : 1 + count] += products[:, :count]
-        sparse.add_half_gram(*self.tail.arrays, weights, half_gram)
+        self.tail.add_gram(self.addresses, centre, weights, half_gram)
 
     def add_moments(self, centre: np.ndarray, half_gram: np.ndarray, class_sums: np.ndarray) -> None:
         """Add the weighted Gram matrix and the weighted sum of Z in each class, in one visit to the rows."""
@@ -282,8 +274,8 @@ class Block:
         self.tail.squared().add_transpose_matvec(self.weights[None], squares[:, None])
 
     def _add_tail_class_sums(self, class_sums: np.ndarray) -> None:
-        if class_sums.shape[1] and self.tail.entries:
-            sparse.add_class_sums(*self.tail.arrays, self.target, self.weights, class_sums)
+        if class_sums.shape[1]:
+            self.tail.add_class_sums(self.target, self.weights, class_sums)
 
     def _dense_products(
         self,

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamlin.blocks.block import Block
-from streamlin.kernels import dense, sparse
+from streamlin.kernels import dense
 
 
 def least_chance(share: float) -> float:
@@ -26,10 +26,10 @@ def leverages(block: Block, centre: np.ndarray | None = None, by_class: bool = F
     labels = block.target if by_class else np.zeros(len(block), np.int32)
     squares = np.zeros((block.layout.width, len(block.layout.classes) if by_class else 1))
     squares[0] = np.bincount(labels, block.weights if block.weighted else None, squares.shape[1])
-    sparse.add_class_squares(*block.tail.arrays, labels, block.weights, squares)
+    block.tail.add_class_squares(labels, block.weights, squares)
     inverses = _inverse(squares)
     found = inverses[0].take(labels)
-    sparse.add_row_squares(*block.tail.arrays, labels, inverses, found)
+    block.tail.add_row_squares(labels, inverses, found)
     centre = block.observed()[1] if centre is None else centre
     dense.add_squares(block.addresses, centre, _inverse(block.spread(centre)[1]), found)
     return found * block.weights if block.weighted else found

@@ -8,10 +8,20 @@ import numpy as np
 
 from streamlin.kernels import sparse
 from streamlin.kernels.simd import LANES
-from streamlin.kernels.tiles import aligned_zeros
+from streamlin.kernels.tiles import aligned_zeros, new_tile
 
 _ZEROS = np.zeros((1 << 16) + 1, np.int64)
 _ZEROS.flags.writeable = False
+
+
+def dense_products_width(columns: int) -> int:
+    """Return the room for a feature's products with the dense columns and then the constant, in whole vectors."""
+    return (columns // LANES + 1) * LANES
+
+
+def add_dense_products(products: np.ndarray, columns: int, half_gram: np.ndarray) -> None:
+    half_gram[:, 0] += products[:, columns]
+    half_gram[:, 1 : 1 + columns] += products[:, :columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +67,13 @@ class Tail:
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.starts, self.positions, self.values
+
+    @property
+    def nbytes(self) -> int:
+        return self.positions.nbytes + self.values.nbytes
+
+    def expanded(self) -> Self:
+        return self
 
     def explicit_values(self) -> np.ndarray:
         return self.values if len(self.values) else np.ones(self.entries)
@@ -125,6 +142,28 @@ class Tail:
         else:
             sparse.add_sums(*self.arrays, by_row, sums)
 
+    def add_class_sums(self, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+        if self.entries:
+            sparse.add_class_sums(*self.arrays, labels, weights, sums)
+
+    def add_class_squares(self, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+        if self.entries:
+            sparse.add_class_squares(*self.arrays, labels, weights, sums)
+
+    def add_row_squares(self, labels: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
+        """Add each row's squared values, times the column of `coef` that its label names."""
+        if self.entries:
+            sparse.add_row_squares(*self.arrays, labels, coef, out)
+
+    def add_gram(self, addresses: np.ndarray, centre: np.ndarray, weights: np.ndarray, half_gram: np.ndarray) -> None:
+        """Add the weighted products with the constant, with these dense columns, and with itself."""
+        if not self.entries:
+            return
+        products = aligned_zeros(len(half_gram), dense_products_width(len(addresses)))
+        sparse.add_dense_products(*self.arrays, addresses, centre, weights, new_tile(products.shape[1]), products)
+        add_dense_products(products, len(addresses), half_gram)
+        sparse.add_half_gram(*self.arrays, weights, half_gram)
+
     def _padding(self, by_feature: np.ndarray) -> int:
         """Return how many more columns would fill whole vectors, unless copying them costs more than that saves."""
         return -by_feature.shape[1] % LANES if 8 * len(by_feature) < self.entries else 0
@@ -136,4 +175,4 @@ class Tail:
         """The largest sum of absolute values in a row."""
         if len(self.values):
             return float(sparse.largest_row_total(self.starts, self.values))
-        return float(np.diff(self.starts).max(initial=0))
+        return float(np.diff(self.starts).max()) if self.entries else 0.0

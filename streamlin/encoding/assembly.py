@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.blocks.block import Block
+from streamlin.blocks.bundles import BundledTail, Category
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Group, Layout, TooManyLevels
@@ -111,7 +112,7 @@ class Assembly:
         self.unseen_nulls: dict[str, int] = {}
         self._counted_factors: set[Factor] = set()  # each once, however many products have it
 
-    def block(self, features: pa.RecordBatch, target: np.ndarray, weights: np.ndarray) -> Block:
+    def block(self, features: pa.RecordBatch, target: np.ndarray, weights: np.ndarray, bundles: bool = False) -> Block:
         """`features` begins with the layout's columns, in their order."""
         numbers = self._layout.plain_numbers
         if to_convert := self._dense.borrow(features, numbers.columns, numbers.places):
@@ -125,7 +126,7 @@ class Assembly:
         if not (self._keyed or self._buckets or self._bags or self._sparse):
             return block
         layout = self._layout if self._frozen else self._grown()
-        return block.with_tail(self._tail(layout), layout)
+        return block.with_tail((self._bundled(layout) if bundles else None) or self._tail(layout), layout)
 
     def _add(self, term: Term) -> None:
         array_of = self._expressions.array_of
@@ -229,6 +230,15 @@ class Assembly:
             return self._layout.extended(keys)
         indices = self._sparse.positions
         return self._layout.extended(keys, sparse=range(int(indices.min()), int(indices.max()) + 1))
+
+    def _bundled(self, layout: Layout) -> BundledTail | None:
+        """Only indicators of levels can be bundled. A frozen layout has unseen ones to count, row by row."""
+        if self._frozen or self._buckets or self._bags or self._sparse:
+            return None
+        if any(len(keyed.slots) > 1 or keyed.slots[0].weights is not None for keyed in self._keyed):
+            return None
+        categories = [Category(keyed.slots[0].codes, self._positions(keyed, layout)) for keyed in self._keyed]
+        return BundledTail.of(categories, len(self._rows.numbers))
 
     def _tail(self, layout: Layout) -> Tail:
         rows = len(self._rows.numbers)

@@ -72,6 +72,7 @@ class Encoder:
     sparse_shift: int = 0
     carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
     finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
+    bundles: bool = False  # A tail may be bundled, which suits products and not steps.
     # It is shown each block of training rows, with the part that they lie in and their numbers there.
     observer: Callable[[Block, int, np.ndarray], None] | None = None
 
@@ -168,7 +169,7 @@ class Encoder:
             return None, tally
         expressions = Expressions(partial(self._column, batch), rows)
         assembly = Assembly(layout, self.frozen, expressions, self.sparse_shift)
-        block = assembly.block(batch, labels if numbers is None else numbers, weights)
+        block = assembly.block(batch, labels if numbers is None else numbers, weights, self.bundles)
         if offset is not None:
             self._check_offset(offset, rows)
             tally = replace(tally, offset_sum=float((offset * weights).sum()), offset_weight=float(weights.sum()))

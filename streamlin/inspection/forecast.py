@@ -73,7 +73,7 @@ def _encode(roles: Roles, sample: Sample) -> Forecast:
         ahead.tally = ahead.tally.merge(tally)
         if block is not None:
             ahead.layout = block.layout
-            ahead.tail_entries += block.tail.entries
+            ahead.tail_entries += block.tail.expanded().entries
             if not roles.design.numeric_target:
                 counts = np.bincount(block.target).tolist()
                 ahead.class_rows.update(dict(zip(block.layout.classes, counts, strict=False)))

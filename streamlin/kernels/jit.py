@@ -17,7 +17,7 @@ _FLAGS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _COMPILING = threading.Lock()
 
 Function = Callable[..., Any]
-f8, i8, i4, u1, flag = types.float64, types.int64, types.int32, types.uint8, types.boolean
+f8, i8, i4, u2, u1, flag = types.float64, types.int64, types.int32, types.uint16, types.uint8, types.boolean
 
 
 def reads(dtype: Any, dimensions: int = 1) -> Any:

@@ -22,7 +22,7 @@ def value_at(values: ndarray, entry: int) -> float:
 
 
 @inline
-def _within(code: int, length: int) -> Any:
+def within(code: int, length: int) -> Any:
     return np.uint64(min(np.uint32(code), np.uint32(length - 1)))
 
 
@@ -30,7 +30,7 @@ def _within(code: int, length: int) -> Any:
 def look_up(table: ndarray, codes: ndarray, out: ndarray) -> None:
     """out = table[codes], where −1 is the last. NumPy would widen the codes first, and branch on each."""
     for row in range(len(codes)):
-        out[row] = table[_within(codes[row], len(table))]
+        out[row] = table[within(codes[row], len(table))]
 
 
 @kernel(reads(i4), i8, reads(i4), writes(i4))
@@ -38,7 +38,7 @@ def move(positions: ndarray, first: int, places: ndarray, out: ndarray) -> None:
     """Send the positions from `first` on to their places, without a branch that the processor could not foresee."""
     for entry in range(len(positions)):
         position = positions[entry]
-        place = places[_within(position - first, len(places))]
+        place = places[within(position - first, len(places))]
         out[entry] = position + (position >= first) * (place - position)
 
 
@@ -46,7 +46,7 @@ def move(positions: ndarray, first: int, places: ndarray, out: ndarray) -> None:
 def mark(codes: ndarray, seen: ndarray) -> None:
     """seen[codes] = True, where −1 is the last."""
     for row in range(len(codes)):
-        seen[_within(codes[row], len(seen))] = True
+        seen[within(codes[row], len(seen))] = True
 
 
 @kernel(reads(i4, 2), writes(i8), writes(i4))

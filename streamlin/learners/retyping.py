@@ -23,7 +23,7 @@ from streamlin.terms.primitives import Column
 
 def has_values(block: Block, name: str) -> bool:
     position = block.layout.groups.get((name, MISSING), Group()).get(None)
-    return position is None or int(np.count_nonzero(block.tail.positions == position)) < len(block)
+    return position is None or int(np.count_nonzero(block.tail.expanded().positions == position)) < len(block)
 
 
 def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments | Online:
@@ -44,7 +44,7 @@ def with_blank_columns(state: Moments | Online, names: Sequence[str]) -> Moments
     held = state.held
     if held is not None:
         always = Tail(np.arange(len(held) + 1, dtype=np.int64) * len(names), np.tile(indicators, len(held)))
-        held = replace(held, layout=layout, tail=held.tail.beside(always))
+        held = replace(held, layout=layout, tail=held.tail.expanded().beside(always))
     return replace(state, layout=layout, held=held)
 
 

@@ -141,7 +141,7 @@ def _with_settled_terms(job: Job, roles: Roles) -> tuple[Job, Roles]:
 
 def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:
     """Return the job for an attempt with these roles, without the warnings of a failed attempt."""
-    encoder = replace(Encoder.for_training(roles.design), observer=sampler)
+    encoder = replace(Encoder.for_training(roles.design), observer=sampler, bundles=not job.options.method.is_online)
     job = replace(job, encoder=encoder, warnings=[warning for warning in job.warnings if warning in roles.warnings])
     # A fit that can start again may hash more terms, so it tells of them all at its end.
     untold = roles.hashing_warnings if job.source.repeatable or job.rereads else []

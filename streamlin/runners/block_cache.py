@@ -32,7 +32,7 @@ def least_encoded_bytes(rows: int, layout: Layout) -> int:
 def _size(block: Block) -> int:
     row_bytes = _ROW_BYTES + int(block.addresses[:, 1].sum())
     row_bytes += sum(each.itemsize for each in (block.offset, block.group) if each is not None)
-    return row_bytes * len(block) + block.tail.positions.nbytes + block.tail.values.nbytes
+    return row_bytes * len(block) + block.tail.nbytes
 
 
 def _is_quick_to_read(source: Source, layout: Layout) -> bool:
@@ -79,9 +79,10 @@ class BlockCache:
     def prepare(self, source: Source, encoder: Encoder) -> None:
         """Before each scan. Blocks outlive a change of layout, but not one of the rows or their weights."""
         rows = (source, encoder.design, encoder.subset, encoder.frozen, encoder.folds, encoder.class_weights)
-        if (*rows, type(encoder), encoder.batch_rows) != self._choice:
+        choice = (*rows, type(encoder), encoder.batch_rows, encoder.bundles)
+        if choice != self._choice:
             self.clear()
-            self._choice = (*rows, type(encoder), encoder.batch_rows)
+            self._choice = choice
         self._encoder = encoder
         self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         if self._file is None and self.allowance and encoder.subset == "train":

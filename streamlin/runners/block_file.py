@@ -16,6 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from streamlin.blocks.block import Block, unit_weights
+from streamlin.blocks.bundles import BundledTail
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
 from streamlin.runners.budget import usable_memory
@@ -89,8 +90,12 @@ class BlockFile:
             return None
         weights = block.weights if block.weighted else _NOTHING
         by_row = [_NOTHING if each is None else each for each in (block.folds, block.offset)]
-        tail = [np.diff(block.tail.starts), block.tail.positions, block.tail.values]
-        arrays = [*map(_narrowed, [block.target, weights, *by_row, *tail, *block.columns])]
+        if isinstance(block.tail, BundledTail):
+            tail, bundling = block.tail.members, [block.tail.cells.ravel(), block.tail.bounds]
+        else:
+            tail, bundling = block.tail, [_NOTHING, _NOTHING]
+        entries = [np.diff(tail.starts), tail.positions, tail.values]
+        arrays = [*map(_narrowed, [block.target, weights, *by_row, *entries, *block.columns]), *bundling]
         arrays.append(_NOTHING if block.group is None else block.group)
         size = sum(_rounded_up(array.nbytes, _ALIGNMENT) for array in arrays)
         start = self._append(arrays, size)
@@ -122,14 +127,15 @@ class BlockFile:
         for kind, length in zip(stored.types, stored.lengths.tolist(), strict=True):
             arrays.append(np.frombuffer(content, kind, length, start))
             start += _rounded_up(arrays[-1].nbytes, _ALIGNMENT)
-        target, weights, folds, offset, counts, positions, values, *columns, group = arrays
-        starts = np.zeros(len(target) + 1, np.int64)
+        target, weights, folds, offset, counts, positions, values, *columns, cells, bounds, group = arrays
+        starts = np.zeros(len(counts) + 1, np.int64)
         np.cumsum(counts, out=starts[1:])
         tail = Tail(starts, positions.astype(np.int32, copy=False), values.astype(np.float64, copy=False))
+        tail = tail.moved(placement.first_key, placement.key_positions)
         return Block(
             placement.layout,
             [column if column.dtype.kind == "f" else column.astype(np.float32) for column in columns],
-            tail.moved(placement.first_key, placement.key_positions),
+            BundledTail(cells.reshape(-1, len(target)), bounds, tail) if len(cells) else tail,
             placement.class_codes.take(target) if placement.layout.classes else target.astype(np.float64),
             weights.astype(np.float64) if len(weights) else unit_weights(len(target)),
             folds.astype(np.int32) if len(folds) else None,

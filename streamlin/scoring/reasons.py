@@ -59,7 +59,7 @@ class Explainer:
         return columns
 
     def _effects(self, block: Block, outputs: np.ndarray) -> np.ndarray:
-        tail, shape = block.tail, (len(self.names), len(block))
+        tail, shape = block.tail.expanded(), (len(self.names), len(block))
         rows = np.repeat(np.arange(len(block)), np.diff(tail.starts))
         entries = slice(tail.starts[0], tail.starts[-1])
         positions = tail.positions[entries]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamlin.blocks.block import Block
-from streamlin.blocks.tail import Tail
 from streamlin.states.derivatives import Coefficients
 from streamlin.storage import check_shape
 
@@ -49,7 +48,8 @@ class HeadCurvature:
             rows = np.arange(0, len(block), self.stride)
             curvatures = curvatures[:, rows] * (len(block) / len(rows))
             block = block.take(rows)
-        tail = Tail(block.tail.starts, self.places[block.tail.positions], block.tail.values)
+        tail = block.tail.expanded()
+        tail = replace(tail, positions=self.places[tail.positions])
         summed = replace(block, tail=tail, columns=block.columns if self.has_dense else [])
         centre = self.at.centre[: len(summed.columns)]
         for half_gram, weights in zip(self.half_grams, curvatures, strict=True):

@@ -67,7 +67,7 @@ class Summary:
         self.squares[1 : 1 + layout.dense] += squares
         block.add_tail_squares(self.squares)
         block.add_class_sums(self.centre if self.dense_by_class else None, self.class_sums)
-        self._add_counts(present, drift, furthest, block.tail.reach() if block.tail.entries else 0.0, len(block))
+        self._add_counts(present, drift, furthest, block.tail.reach(), len(block))
         if len(block):
             self._note_weight(float(block.weights.min()) if block.weighted else 1.0)
         if self.moments is not None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from streamlin.blocks.block import Block
+from streamlin.blocks.bundles import BundledTail
 from streamlin.blocks.tail import Tail
 from streamlin.listener import SILENT
 from streamlin.runners import block_cache, block_file
@@ -26,9 +27,10 @@ def on_threads(threads):
     return closing(ThreadRunner(Budget(PLENTY, False, threads)))
 
 
-def rereads_in_second_scan(data, threads, memory, monkeypatch):
+def rereads_in_second_scan(data, threads, memory, monkeypatch, **settings):
     """Both scans must equal those of a runner that keeps nothing."""
     source, first = moments_scan(open_source(data))
+    first = replace(first, encoder=replace(first.encoder, **settings))
     with on_threads(threads) as plain, on_threads(threads) as caching:
         caching.keep_blocks(memory)
         expected = plain.scan(source, first, "", SILENT)
@@ -50,6 +52,20 @@ def rereads_in_second_scan(data, threads, memory, monkeypatch):
 def test_the_cache_changes_no_bit(files, monkeypatch, name, threads, memory, disk, rereads):
     monkeypatch.setattr(block_cache, "disk_allowance", lambda: disk)
     assert rereads_in_second_scan(files[name], threads, memory, monkeypatch) == rereads
+
+
+@pytest.mark.parametrize("memory", [PLENTY, 500_000])
+def test_the_cache_changes_no_bit_of_bundled_tails(memory, monkeypatch):
+    rng, rows = np.random.default_rng(0), 100_000
+    columns = {name: rng.integers(0, size, rows).astype(str) for name, size in dict(a=3, b=210, c=4, d=2).items()}
+    table = pa.table(
+        columns | {"x": pa.array(rng.random(rows), mask=rng.random(rows) < 0.1), "y": rng.random(rows) < 0.5}
+    )
+    tails, bundle = [], BundledTail.of
+    monkeypatch.setattr(BundledTail, "of", lambda *given: tails.append(bundle(*given)) or tails[-1])
+    monkeypatch.setattr(block_cache, "disk_allowance", lambda: PLENTY)
+    assert not rereads_in_second_scan(table, 2, memory, monkeypatch, bundles=True, batch_rows=1 << 15)
+    assert any(tails)
 
 
 def test_a_full_disk_means_reading_again(files, monkeypatch, tmp_path):

@@ -36,7 +36,7 @@ class _Occupancy:
     sparse_first: int = 1
 
     def update(self, block: Block) -> None:
-        stop, positions = block.layout.keys_start, block.tail.positions
+        stop, positions = block.layout.keys_start, block.tail.expanded().positions
         self.occurs = np.pad(self.occurs, (0, max(stop - len(self.occurs), 0)))
         self.occurs[positions[positions < stop]] = True
         self.sparse_first = min(self.sparse_first, block.layout.sparse_first)
@@ -94,11 +94,12 @@ class Compaction:
         if block.layout is not self.full_layout(known):
             known = replace(self.compact, keys=block.layout.keys, classes=block.layout.classes)
             _FULL_LAYOUTS[known] = block.layout
-        old, stop = block.tail.positions, self.full.keys_start
+        tail = block.tail.expanded()
+        old, stop = tail.positions, self.full.keys_start
         positions = np.where(old < stop, self._table[np.minimum(old, stop - 1)], old - (stop - known.keys_start))
         if positions.min(initial=0) < 0:
             raise DataError(_CHANGED)
-        return block.with_tail(replace(block.tail, positions=positions.astype(np.int32)), known)
+        return block.with_tail(replace(tail, positions=positions.astype(np.int32)), known)
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -121,7 +122,7 @@ class CompactingEncoder(Encoder):
 
 def is_mostly_unused(pilot: Block, rows: int | None) -> bool:
     """Each further row is taken to bring as many new features as those of the pilot did."""
-    layout, positions = pilot.layout, pilot.tail.positions
+    layout, positions = pilot.layout, pilot.tail.expanded().positions
     size = layout.keys_start - layout.buckets_start
     if size < _MANY or rows is None:
         return False

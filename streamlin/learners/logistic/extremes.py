@@ -80,7 +80,7 @@ class Extremes:
             dense, sparse = slice(1, 1 + layout.dense), slice(layout.sparse_start, layout.keys_start)
             distances = _medians_and_distances(sample)[1]
             usual[dense] = np.where(is_scaled(layout)[dense] & np.isfinite(distances), distances, actual[dense])
-            if sample.tail.values.any():
+            if sample.tail.expanded().values.any():
                 usual[sparse] = _usual_tail_sizes(sample.within(layout))[sparse]
             heaviness = max(summary.weight / summary.rows / float(np.median(sample.weights)), 1.0)
         return cls(usual, actual / np.where(usual > 0, usual, 1), heaviness, summary.rows)
@@ -111,7 +111,8 @@ def _usual_tail_sizes(sample: Block) -> np.ndarray:
 
     The median of all the features' values counts as one more value of each, for those that the sample lacks.
     """
-    stored, width = sample.tail.values != 0, sample.layout.width
-    positions, logs = sample.tail.positions[stored], np.log(np.abs(sample.tail.values[stored]))
+    tail, width = sample.tail.expanded(), sample.layout.width
+    stored = tail.values != 0
+    positions, logs = tail.positions[stored], np.log(np.abs(tail.values[stored]))
     counts = np.bincount(positions, minlength=width) + 1
     return np.exp((np.bincount(positions, logs, width) + np.median(logs)) / counts) * np.sqrt(counts / len(sample))

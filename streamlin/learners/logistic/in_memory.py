@@ -49,7 +49,7 @@ def fit_block_per_term(block: Block, options: FitOptions, threads: int = 1) -> t
 
 def _newton(block: Block, likelihood: Likelihood, penalty: Penalty | PerTermPenalty, tolerance: float) -> Minimiser:
     """With a sampled Hessian, the tolerance is widened by what its proof gives away. A start needs no proof."""
-    entries = block.tail.entries / len(block)
+    entries = block.tail.expanded().entries / len(block)
     share = hessian_share(block.layout, len(block), entries, for_pilot=True)
     if share < 1:
         tolerance /= least_chance(share) ** 0.5

@@ -62,7 +62,7 @@ def preview_of(job: Job) -> Preview:
         job.encoder = compacting_encoder(job)
         compaction = job.encoder.compaction
         pilot = compaction.compacted(pilot.within(compaction.full.union(pilot.layout).sorted()), compaction.compact)
-    tail_entries = pilot.tail.entries / len(pilot)
+    tail_entries = pilot.tail.expanded().entries / len(pilot)
     job.encoder = replace(job.encoder, batch_rows=batch_rows_for(pilot.layout))
     plan = reserve(job, job.options, pilot.layout, rows, tail_entries)
     preview = Preview(pilot.layout, plan, tail_entries, thinned(pilot), compaction=compaction)

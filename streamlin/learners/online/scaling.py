@@ -121,7 +121,9 @@ class Scaling:
         values[missing] = 0
         centre = np.where(np.isnan(centre) & ~centred, 0.0, centre + mean)
         spread = np.sqrt((values**2 * shares).sum(axis=1))
-        plain = cls.given(layout, options, centre, spread, first.tail.entries / len(first), first.weight / len(first))
+        plain = cls.given(
+            layout, options, centre, spread, first.tail.expanded().entries / len(first), first.weight / len(first)
+        )
         count, units = int(plain.active.sum()), plain.units.copy()
         has_l1 = options.l1_ratio > 0 and not options.penalty.is_zero
         if has_l1 or not (options.method.fits_log_loss and 1 < count <= _WHITENED_COLUMNS):

@@ -248,10 +248,11 @@ class Online:
             self._dense = aligned_zeros(len(order) + len(order) // 16, scaling.width)
         starts = accumulate(map(len, blocks), initial=0)
         run([partial(scaling.lay_out, block, self._dense[at:]) for block, at in zip(blocks, starts, strict=False)])
-        entries = sum(block.tail.entries for block in blocks)
+        tails = [block.tail.expanded() for block in blocks]
+        entries = sum(each.entries for each in tails)
         if len(self._positions) < entries:
             self._positions = np.empty(entries + entries // 16, np.int32)
-        tail = Tail.stacked([block.tail for block in blocks], self._positions) if entries else Tail.empty(len(order))
+        tail = Tail.stacked(tails, self._positions) if entries else Tail.empty(len(order))
         if late := scaling.late_tail(blocks, order):
             tail = late.beside(tail)
         labels, new_classes = self._chain_labels(np.concatenate([block.target for block in blocks]), order)
@@ -322,7 +323,7 @@ def _taken(blocks: Sequence[Block], rows: np.ndarray) -> Block:
 
 
 def _check_block(block: Block, layout: Layout) -> None:
-    rows, (starts, positions, values) = len(block), block.tail.arrays
+    rows, (starts, positions, values) = len(block), block.tail.expanded().arrays
     valid = (
         (block.layout.width, block.layout.classes, len(block.columns)) == (layout.width, layout.classes, layout.dense)
         and all(each.shape == (rows,) and each.dtype in (np.float32, np.float64) for each in block.columns)

@@ -79,7 +79,8 @@ def bases_of(terms: tuple[Term, ...], sample: RowSample) -> list[Basis]:
     names = [term.name for term in terms for _ in range(term.dense_width)]
     groups = [slice(start, start + _DENSE_GROUP) for start in range(0, max(len(columns), 1), _DENSE_GROUP)]
     bases: list[Basis] = [DenseBasis(replace(block, columns=columns[group]), names[group]) for group in groups]
-    tails = chain([block.tail], (_encoded((term,), sample).tail for term in terms if not term.dense_width))
+    blocks = chain([block], (_encoded((term,), sample) for term in terms if not term.dense_width))
+    tails = (each.tail.expanded() for each in blocks)
     return bases + [SparseBasis.of(tail) for tail in tails if tail.entries]
 
 
