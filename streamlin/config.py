@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any
@@ -32,6 +31,8 @@ def with_config(given: Mapping[str, Any], caller: str, accepted: Collection[str]
 
 
 def _read(path: str) -> dict[str, Any]:
+    import tomllib
+
     try:
         with open(path, "rb") as file:
             content = file.read(_MOST_BYTES + 1)

@@ -187,7 +187,11 @@ def _announce(fitted: "Fitted", path: str, as_json: bool) -> None:
 
 
 def _summarise(fitted: "Fitted", as_json: bool) -> None:
-    from streamlin.reporting.description import fit_json
-    from streamlin.reporting.text import fit_text
+    if as_json:
+        from streamlin.reporting.description import fit_json
 
-    print_json(fit_json(fitted)) if as_json else print_text(fit_text(fitted))
+        print_json(fit_json(fitted))
+    else:
+        from streamlin.reporting.text import fit_text
+
+        print_text(fit_text(fitted))

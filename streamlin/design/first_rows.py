@@ -15,7 +15,7 @@ from streamlin.sources.lengths import text_bytes
 
 JUDGED_ROWS = 100
 _ROWS = 10_000
-_COUNTED_ROWS, _WORTH_COUNTING = 1 << 18, 1 << 20
+_COUNTED_ROWS = 1 << 18
 _CELLS = 1 << 22
 # An embedding is hundreds of cells, and a few rows tell its length.
 _LIST_CELLS = 2048
@@ -94,7 +94,7 @@ class FirstRows:
 
     def counted_past_limit(self, names: Sequence[str]) -> set[str]:
         """Those with many levels here that pass the limit a little further on. Each would restart the fit."""
-        if not self._source.repeatable or (self._source.rows or 0) < _WORTH_COUNTING:
+        if not self._source.repeatable or (self._source.rows or 0) < _COUNTED_ROWS:
             return set()
         names = [name for name in names if len(self.counts(name)) > MAX_LEVELS // 10]
         further = FirstRows(self._source, names, _COUNTED_ROWS, _COUNTED_TEXT_BYTES)

@@ -337,7 +337,8 @@ class Layout:
     def moved(self, array: np.ndarray, wider: "Layout", axes: str) -> np.ndarray:
         """A copy in a wider layout, padded with zeros. A letter an axis: f features, c classes, - others."""
         for axis, kind in enumerate(axes):
-            if kind == "-":
+            # The copy that the features get serves for classes that stay where they are.
+            if kind == "-" or (kind == "c" and "f" in axes and self.classes == wider.classes):
                 continue
             first, places = self.moves_to(wider) if kind == "f" else (0, self.codes_in(wider))
             length = wider.width if kind == "f" else len(wider.classes)

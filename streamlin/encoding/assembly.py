@@ -1,7 +1,7 @@
 """Feature columns to the dense part and the tail of a block."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, assert_never
+from typing import TYPE_CHECKING, NamedTuple, assert_never
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,6 @@ from streamlin.blocks.bundles import BundledTail, Category
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Group, Layout, TooManyLevels
-from streamlin.encoding.bags import CodedBag, coded_bag
 from streamlin.encoding.dictionaries import distinct_part
 from streamlin.encoding.expressions import Expressions, RowNumbers, check_finite
 from streamlin.encoding.factors import Factors, Slot
@@ -36,6 +35,9 @@ from streamlin.terms.primitives import (
     Value,
     grid_size,
 )
+
+if TYPE_CHECKING:
+    from streamlin.encoding.bags import CodedBag
 
 # So few are as quickly found one by one.
 _FEW_LEVELS = 200
@@ -150,6 +152,8 @@ class Assembly:
                 case Entries(column):
                     self._add_sparse(term.name, array_of(column.name))
                 case Bag():
+                    from streamlin.encoding.bags import coded_bag
+
                     self._bags.append(coded_bag(term, primitive, self._factors, self._layout, self._frozen))
                     self._flag(term.name, None, self._bags[-1].missing)
                 case _:
@@ -264,7 +268,7 @@ class Assembly:
             sparse = sparse.kept(~beyond)
         return Tail(sparse.starts, sparse.positions + np.int32(layout.sparse_start), sparse.values).beside(tail)
 
-    def _tail_of(self, bag: CodedBag, layout: Layout) -> Tail:
+    def _tail_of(self, bag: "CodedBag", layout: Layout) -> Tail:
         """Only unseen tags are counted. Any text has new words, and a new tag makes new cells in all its products."""
         tail, unseen = bag.tail(layout)
         if unseen and bag.term.warns_of_new_items:

@@ -74,7 +74,7 @@ class Encoder:
     finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
     bundles: bool = False  # A tail may be bundled, which suits products and not steps.
     # It is shown each block of training rows, with the part that they lie in and their numbers there.
-    observer: Callable[[Block, int, np.ndarray], None] | None = None
+    observer: Callable[[Block, int, range | np.ndarray], None] | None = None
 
     @classmethod
     def for_training(cls, design: Design) -> "Encoder":
@@ -177,7 +177,7 @@ class Encoder:
         if not (folds is offset is groups is None):
             block = replace(block, folds=folds, offset=offset, group=groups)
         if self.observer is not None and self.subset == "train":
-            self.observer(block, part, _numbers(rows))
+            self.observer(block, part, rows.numbers)
         undefined = tally.undefined | expressions.undefined
         return block, replace(tally, unseen=assembly.unseen, unseen_nulls=assembly.unseen_nulls, undefined=undefined)
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Container, Sequence
 from functools import reduce
-from typing import NamedTuple, assert_never
+from typing import TYPE_CHECKING, NamedTuple, assert_never
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from streamlin import arrays
 from streamlin.encoding.clock import Clock
 from streamlin.encoding.dictionaries import distinct_part
 from streamlin.encoding.expressions import Expressions
-from streamlin.encoding.items import CodedItems, coded_items
 from streamlin.encoding.levels import bucket_codes, category_codes, hash_seed
 from streamlin.kernels import sparse
 from streamlin.terms.primitives import (
@@ -30,6 +29,9 @@ from streamlin.terms.primitives import (
     Slope,
     grid_size,
 )
+
+if TYPE_CHECKING:
+    from streamlin.encoding.items import CodedItems
 
 # A level's own hash leaves the sign bit free, so that −1 can stand for none.
 LEVEL_HASHES = 1 << 31
@@ -63,7 +65,9 @@ class Factors:
             self._coded[factor] = self._code(factor)
         return self._coded[factor]
 
-    def items(self, items: Items) -> CodedItems:
+    def items(self, items: Items) -> "CodedItems":
+        from streamlin.encoding.items import coded_items
+
         if items not in self._items:
             self._items[items] = coded_items(items, self.expressions)
         return self._items[items]

@@ -20,15 +20,15 @@ def split_cells(cells: ndarray, codes: ndarray, table: ndarray, out: ndarray, fi
 
     `table` holds −1 for each cell and code, and its last column is for the code −1.
     """
-    count, width, flat = 0, table.shape[1], table.reshape(-1)
+    count = 0
     for row in range(len(codes)):
-        pair = np.uint64(cells[row] * width) + within(codes[row], width)
-        if flat[pair] < 0:
+        pair = cells[row], within(codes[row], table.shape[1])
+        if table[pair] < 0:
             if count == len(first_rows):
                 return 0
-            flat[pair], first_rows[count] = count, row
+            table[pair], first_rows[count] = count, row
             count += 1
-        out[row] = flat[pair]
+        out[row] = table[pair]
     return count
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, add_truncated, gather, load, prefetch, prefetch_at, splat
+from streamlin.kernels.simd import LANES, add_truncated, gather, load, longs_at, prefetch, prefetch_at, splat
 from streamlin.kernels.simd_math import multiply
 from streamlin.kernels.sparse import TAIL, entries_of, position_at, value_at
 from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
@@ -74,7 +74,8 @@ def add_group_sums(
     `scales` are padded to whole cache lines, and so are the columns of `tile`, which begin with the constant.
     """
     dense, rows, (_, outputs, width) = 1 + len(columns), len(groups), sums.shape
-    flat, address = sums.reshape(-1), np.int64(sums.ctypes.data)
+    address = np.int64(sums.ctypes.data)
+    flat = longs_at(address)
     for start in range(0, rows, TILE_ROWS):
         size = min(TILE_ROWS, rows - start)
         load_tile(columns, centre, start, size, tile[STRIDE:])
@@ -85,7 +86,7 @@ def add_group_sums(
                 own, factor = width * (groups[row] * outputs + output), vectors[output, row]
                 for first in range(0, dense, LANES):
                     products = multiply(splat(factor), gather(tile, first * STRIDE + row - start, STRIDE))
-                    add_truncated(flat, own + first, multiply(products, load(scales, first)))
+                    add_truncated(sums, own + first, multiply(products, load(scales, first)))
                 for entry in entries_of(starts, row):
                     position = position_at(positions, entry)
                     flat[np.uint64(own) + position] += np.int64(factor * value_at(values, entry) * scales[position])

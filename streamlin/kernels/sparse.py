@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels.jit import f8, flag, i4, i8, inline, kernel, reads, writes
-from streamlin.kernels.simd import LANES, codes_at, gather, load, multiply_add, prefetch, splat, store
+from streamlin.kernels.simd import LANES, codes_at, doubles_at, gather, load, multiply_add, prefetch, splat, store
 from streamlin.kernels.simd_math import multiply
 from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 
@@ -231,7 +231,8 @@ def add_dense_products(
 @kernel(*TAIL, reads(f8), writes(f8, 2))
 def add_half_gram(starts: ndarray, positions: ndarray, values: ndarray, weights: ndarray, half: ndarray) -> None:
     """The tail's weighted products with itself, each pair once and each square by half."""
-    flat = half.reshape(-1)
+    # A kernel that reshapes an array makes Numba import a tenth of a second of modules when it is loaded.
+    flat = doubles_at(np.int64(half.ctypes.data))
     width = np.uint64(half.shape[1])
     one = np.uint64(1)
     for row in range(len(starts) - 1):

@@ -45,8 +45,6 @@ def reading_hashed(design: Design) -> Design:
 
 def sample_for_buckets(job: Job) -> RowSample | None:
     """Read the first rows at a few places. Those of a stream must be asked for before it is fitted."""
-    if not job.design.hash_bits:
-        return None
     design, source = reading_hashed(job.design), job.source
     encoder = Encoder.for_training(design)
     rows = min(_ROWS, _CELLS // sum(encoder.layout.cost))

@@ -22,6 +22,9 @@ from streamlin.states.base import State
 from streamlin.terms.primitives import Level
 from streamlin.wording import counted
 
+# The key under which checkpoints keep the design once its terms are settled.
+SETTLED_DESIGN = "design"
+
 
 @dataclass(kw_only=True)
 class Job:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from streamlin.design.layout import Layout
 from streamlin.learners.alpha_path import FOLDS, LOGISTIC_CANDIDATES
-from streamlin.learners.logistic.pilot import pilot_bytes
 from streamlin.limits import MAX_HEAD_CELLS, MAX_HEAD_CELLS_FOR_LEVELS, MAX_MATRIX_SIDE
 from streamlin.losses import count_pairs
 from streamlin.options import FitOptions
@@ -76,6 +75,8 @@ def _plan(
         return _with_matrices("direct", layout, FOLDS if validating else 1, 1, needs, budget, insist=True)
     if options.method.is_online:
         return FitPlan(options.method.solver, replace(needs, solver=_ONLINE_BUFFERS + _VECTOR_COPIES * vector))
+    from streamlin.learners.logistic.pilot import pilot_bytes
+
     candidates = LOGISTIC_CANDIDATES if validating else 1
     needs = replace(needs, state=(2 * candidates + 2) * vector, solver=pilot_bytes(layout, rows))
     optimiser = optimiser_for(options.solver, hessian_is_affordable=True)

@@ -65,11 +65,14 @@ class FitRequest:
             raise KeyboardInterrupt(f"The rows so far make no model: {error}") from None
 
     def fit(self, source: Source, listener: Listener) -> Fitted:
-        from streamlin.learners.saving import Saving
         from streamlin.learners.training import train
 
         save = (lambda model: None) if self.output is None else partial(storage.save, self.output, "model")
-        every = self.watch.save_every
+        saving = None
+        if self.watch.save_every is not None:
+            from streamlin.learners.saving import Saving
+
+            saving = Saving(self.watch.save_every, save)
         (fitted,) = train(
             source,
             self.options,
@@ -77,7 +80,7 @@ class FitRequest:
             listener,
             deliver=lambda models: save(*models),
             earlier=self.earlier,
-            saving=None if every is None else Saving(every, save),
+            saving=saving,
         )
         return fitted
 

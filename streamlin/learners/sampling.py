@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,6 +24,17 @@ _LAST_SPLIT_ROWS = 1 << 20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
+@lru_cache(maxsize=4)
+def _multiples(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.uint64) * _GOLDEN
+
+
+def _keys_of(part: int, row_numbers: range | np.ndarray) -> np.ndarray:
+    if isinstance(row_numbers, range):
+        return _multiples(len(row_numbers)) + _keys_of(part, np.array([row_numbers.start]))
+    return (row_numbers.astype(np.int64, copy=False) + (part << 40)).view(np.uint64) * _GOLDEN
+
+
 class Sampler:
     """An encoder's observer that keeps an even sample of all the training rows.
 
@@ -41,9 +53,8 @@ class Sampler:
         """A copy on a worker would never be read, so the worker gets None."""
         return type(None), ()
 
-    def __call__(self, block: Block, part: int, row_numbers: np.ndarray) -> None:
-        keys = (row_numbers.astype(np.int64, copy=False) + (part << 40)).view(np.uint64)
-        keys *= _GOLDEN
+    def __call__(self, block: Block, part: int, row_numbers: range | np.ndarray) -> None:
+        keys = _keys_of(part, row_numbers)
         rows = np.flatnonzero(keys < self._bound)
         numbers, places, _ = block.layout.plain_numbers
         if not (len(rows) and numbers):

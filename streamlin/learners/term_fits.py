@@ -1,25 +1,30 @@
 """What a fit's covariance says of each term: its effective degrees of freedom, and the uncertainty of its shape."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamlin.design.layout import Group, Layout
 from streamlin.design.naming import positions_by_term
 from streamlin.model.fitted import TermFit
-from streamlin.solvers.marginal_likelihood import Prior
+
+if TYPE_CHECKING:
+    from streamlin.solvers.marginal_likelihood import Prior
 
 
 def term_fits_under_one_alpha(layout: Layout, freedoms: np.ndarray, alpha: float) -> tuple[TermFit, ...]:
     """`freedoms` has each coordinate's degrees of freedom. Terms that share hash buckets share theirs equally."""
     positions = positions_by_term(layout)
-    users = np.bincount(np.concatenate([np.zeros(0, np.intp), *positions.values()]), minlength=layout.width)
+    users = np.zeros(layout.width, np.int32)
+    for own in positions.values():
+        users[own] += 1
     shares = freedoms / np.maximum(users, 1)
     return tuple(TermFit(name, alpha, float(shares[own].sum())) for name, own in positions.items())
 
 
 def term_fits_under_priors(
-    priors: list[Prior], variances: np.ndarray, freedoms: np.ndarray, weight: float
+    priors: "list[Prior]", variances: np.ndarray, freedoms: np.ndarray, weight: float
 ) -> tuple[TermFit, ...]:
     """A term's alpha is that of its main prior, and its degrees of freedom include those of its missing values."""
     alphas: dict[str, float] = {}

@@ -1,4 +1,4 @@
-"""What every fit goes through, before and after its learner."""
+"""What every fit goes through, before and after its learner. A step that few fits take is imported when it comes."""
 
 import gc
 import time
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,15 +18,11 @@ from streamlin.encoding.encoder import Encoder, bad_rows_in
 from streamlin.encoding.tally import bad_row_warnings
 from streamlin.learners.advice import advice
 from streamlin.learners.balancing import balanced
-from streamlin.learners.bucket_values import sample_for_buckets, with_bucket_values
 from streamlin.learners.earlier import Earlier
 from streamlin.learners.groups import check_groups_are_whole
-from streamlin.learners.job import Job
+from streamlin.learners.job import SETTLED_DESIGN, Job
 from streamlin.learners.late_columns import excluding_present, late_column_warnings
-from streamlin.learners.matching import new_class_warnings, roles_after
 from streamlin.learners.sampling import Sampler
-from streamlin.learners.saving import Saving, check_can_save, few_first_rows, learnt_live
-from streamlin.learners.terms.fitting import SETTLED_DESIGN, with_fitted_terms
 from streamlin.listener import Listener
 from streamlin.model.fitted import Fitted
 from streamlin.options import FitOptions, RunOptions
@@ -37,6 +33,10 @@ from streamlin.sources import BAD_ROWS, Source, Split
 from streamlin.states.moments import TooWide
 from streamlin.states.summary import Summary
 from streamlin.terms import Product
+
+if TYPE_CHECKING:
+    from streamlin.learners.saving import Saving
+    from streamlin.learners.terms.sample import RowSample
 
 Learner = Callable[[Job], Sequence[Fitted]]
 # The key under which checkpoints list the categories that were hashed for their number of levels.
@@ -58,7 +58,7 @@ def train(
     deliver: Callable[[list[Fitted]], None] = lambda models: None,
     command: str = "fit",
     earlier: Earlier | None = None,
-    saving: Saving | None = None,
+    saving: "Saving | None" = None,
 ) -> list[Fitted]:
     """Assign the columns their roles, run the learner, and complete the reports of its models.
 
@@ -73,6 +73,8 @@ def train(
         if earlier is None:
             roles = assign_roles(source, excluding_present(options, source), screen_columns)
         else:
+            from streamlin.learners.matching import new_class_warnings, roles_after
+
             roles = roles_after(earlier, source)
         job = Job(
             source=roles.source,
@@ -86,6 +88,8 @@ def train(
             is_live=saving is not None,
         )
         if saving is not None:
+            from streamlin.learners.saving import check_can_save, few_first_rows, learnt_live
+
             check_can_save(job)
         first_rows = few_first_rows(job) if saving is not None and earlier is None else None
         if earlier is None:
@@ -102,7 +106,7 @@ def train(
             job = _prepared(job, attempt, sampler)
             if not hashed:
                 check_groups_are_whole(job)
-            hashed_rows = None if job.source.repeatable else sample_for_buckets(job)
+            hashed_rows = None if job.source.repeatable else _hashed_rows(job)
             try:
                 if options.class_weight:
                     job = balanced(job)
@@ -118,8 +122,10 @@ def train(
         check_references(models[0].layout)
         for warning in new_class_warnings(earlier, models[0]) if earlier else ():
             job.warn(warning)
-        hashed_rows = hashed_rows or (sample_for_buckets(job) if job.source.repeatable else None)
-        models = [with_bucket_values(model, hashed_rows) for model in models]
+        if hashed_rows := hashed_rows or (_hashed_rows(job) if job.source.repeatable else None):
+            from streamlin.learners.bucket_values import with_bucket_values
+
+            models = [with_bucket_values(model, hashed_rows) for model in models]
         # A column that an earlier model left out need not come again.
         for warning in late_column_warnings(source, options) if earlier is None or source.late_columns else ():
             job.warn(warning)
@@ -133,10 +139,20 @@ def train(
 
 def _with_settled_terms(job: Job, roles: Roles) -> tuple[Job, Roles]:
     if job.options.terms and not job.options.is_intercept_only:
+        from streamlin.learners.terms.fitting import with_fitted_terms
+
         job, design = with_fitted_terms(job)
         roles = roles.with_design(design)
     job = replace(job, options=roles.design.options_for(job.options))
     return job, replace(roles, design=replace(roles.design, separate_buckets=job.options.penalty.is_per_term))
+
+
+def _hashed_rows(job: Job) -> "RowSample | None":
+    if not job.design.hash_bits:
+        return None
+    from streamlin.learners.bucket_values import sample_for_buckets
+
+    return sample_for_buckets(job)
 
 
 def _prepared(job: Job, roles: Roles, sampler: Sampler) -> Job:

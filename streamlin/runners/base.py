@@ -17,7 +17,7 @@ from streamlin.errors import DataError
 from streamlin.listener import Listener
 from streamlin.runners.budget import Budget
 from streamlin.runners.checkpoint import Checkpoint
-from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
+from streamlin.runners.scan import Progress, Scan, Scanned
 from streamlin.runners.stream import pieces, total_rows
 from streamlin.sources import Source, Split
 from streamlin.sources.wrapper import WrappedSplit
@@ -70,7 +70,7 @@ class Runner(ABC):
         return progress.result()
 
     def _can_resume(self, source: Source, scan: Scan, saved: Progress) -> bool:
-        begun = [leaf.splits for leaf in plan_leaves(source.splits, scan.encoder.batch_rows)[: saved.leaves + 1]]
+        begun = [leaf.splits for leaf in scan.leaves(source.splits)[: saved.leaves + 1]]
         if source.parsed and not self.can_read_spool():
             # Another runner may have spooled this text, and so cut it into other leaves. Only a count can tell.
             sizes: list[int | None] = list(self.map(partial(_count_rows, scan.encoder, saved.rows), begun))

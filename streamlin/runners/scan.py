@@ -38,6 +38,9 @@ class Scan:
     encoder: Encoder
     start: Callable[[], State]  # makes an empty state; it must pickle
 
+    def leaves(self, splits: Sequence[Split]) -> "list[Leaf]":
+        return plan_leaves(splits, self.encoder.batch_rows, self.encoder.layout.buckets)
+
     def absorb(self, chunk: Chunk) -> Scanned:
         state, total = self.start(), Tally()
         for block, tally in chunk:
@@ -73,9 +76,12 @@ class Leaf:
         yield encoded(held, encoder)
 
 
-def plan_leaves(splits: Sequence[Split], batch_rows: int) -> list[Leaf]:
-    """Group small splits into leaves, and give a large one, or one of unknown size, a chunked leaf of its own."""
-    large = _LARGE_BATCHES * batch_rows if len(splits) < _FEW_SPLITS else _HUGE_ROWS
+def plan_leaves(splits: Sequence[Split], batch_rows: int, buckets: int = 0) -> list[Leaf]:
+    """Group small splits into leaves, and give a large one, or one of unknown size, a chunked leaf of its own.
+
+    Each chunk's state has to be made and merged, which does not pay for a split with far fewer rows than hash buckets.
+    """
+    large = min(max(_LARGE_BATCHES * batch_rows, buckets // 2), _HUGE_ROWS) if len(splits) < _FEW_SPLITS else _HUGE_ROWS
     leaves: list[Leaf] = []
     group: list[Split] = []
     rows = 0

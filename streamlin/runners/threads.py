@@ -8,7 +8,7 @@ from streamlin.runners.base import TICK_SECONDS, Result, Runner, stoppable_split
 from streamlin.runners.block_cache import BlockCache
 from streamlin.runners.budget import Budget
 from streamlin.runners.heap import give_back, giving_back
-from streamlin.runners.scan import Progress, Scan, Scanned, plan_leaves
+from streamlin.runners.scan import Progress, Scan, Scanned
 from streamlin.sources import Source, Split
 from streamlin.thread_pool import ThreadPool
 
@@ -35,7 +35,7 @@ class ThreadRunner(Runner):
             yield from pool.map(lambda group: work(stoppable_splits(group, pool.stoppable)), groups)
 
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
-        leaves, threads = plan_leaves(source.splits, scan.encoder.batch_rows), self.budget.threads
+        leaves, threads = scan.leaves(source.splits), self.budget.threads
         remaining = range(progress.leaves, len(leaves))
         latest: dict[int, Scanned | None] = {remaining.start: progress.partial}
         self._cache.prepare(source, scan.encoder)

@@ -19,7 +19,7 @@ from streamlin.sources.fields import with_null_fields
 from streamlin.sources.footprint import FileSplit
 from streamlin.sources.lengths import BATCH_TEXT_BYTES, is_bytes, offsets_of, piece_rows, rejoined
 from streamlin.sources.offering import judged_on_rows
-from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, Footer
+from streamlin.sources.parquet_footers import FOOTERS, INT96_UNIT, DictionarySize, Footer
 from streamlin.sources.parquet_statistics import bounds_of
 from streamlin.sources.read_ahead import ReadAhead
 from streamlin.sources.scratch import downloaded
@@ -38,6 +38,7 @@ _DICTIONARY_BYTES_A_ROW = 8
 _DICTIONARY_BYTES_A_COLUMN = 16 << 10
 # A writer may give up on a dictionary midway, and the reader's then grows to hold the rest of the chunk.
 _CODED_CHUNK_BYTES = 4 << 20
+_LENGTH_BYTES = 4  # before each string in a page
 _CODED_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 # Of a batch with long strings, the copies that are alive at once: as read, as joined, and as it waits to be encoded.
 _TEXT_COPIES = 4
@@ -103,12 +104,12 @@ def _innermost(column: pa.Array) -> pa.Array:
     return column
 
 
-def _entry_lengths(file: DataFile, footer: Footer, place: int) -> tuple[float, int]:
-    """The mean and the greatest length in a column's dictionaries, which no footer tells.
+def _dictionary_size(file: DataFile, footer: Footer, place: int) -> DictionarySize:
+    """Measure a column's dictionaries, which no footer does.
 
     Reading every dictionary twice would slow ordinary files, so the file's largest stand for all.
     """
-    if place not in footer.entry_lengths:
+    if place not in footer.dictionaries:
         groups = (footer.metadata.row_group(group) for group in range(footer.metadata.num_row_groups))
         chunks = [group.column(place) for group in groups]
         codable = [group for group, chunk in enumerate(chunks) if chunk.num_values and _is_codable(chunk)]
@@ -126,8 +127,20 @@ def _entry_lengths(file: DataFile, footer: Footer, place: int) -> tuple[float, i
                 if isinstance(codes, pa.DictionaryArray) and is_bytes(codes.type.value_type):
                     found.append(np.diff(offsets_of(codes.dictionary)))
         lengths = np.concatenate(found)
-        footer.entry_lengths[place] = (float(lengths.sum() / max(len(lengths) - 1, 1)), int(lengths.max()))
-    return footer.entry_lengths[place]
+        mean = float(lengths.sum() / max(len(lengths) - 1, 1))
+        footer.dictionaries[place] = DictionarySize(max(map(len, found)), mean, int(lengths.max()))
+    return footer.dictionaries[place]
+
+
+def _measured_bytes(chunk: pq.ColumnChunkMetaData, size: DictionarySize) -> float:
+    """Return the size of the dictionary, if that and the codes account for the whole chunk, and else infinity.
+
+    The codes of a skewed column compress well, and the footer's sizes then suggest a far larger dictionary.
+    """
+    dictionary = size.entries * (size.mean_length + _LENGTH_BYTES)
+    # One more bit covers the marks of nulls and the headers of runs and pages.
+    codes = chunk.num_values * ((size.entries - 1).bit_length() + 1) / 8
+    return dictionary if chunk.total_uncompressed_size <= dictionary + codes else math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,11 +185,16 @@ class RowGroupSplit(FileSplit):
         room = float(_DICTIONARY_BYTES_A_COLUMN * len(names))
         texts = self.may_code.intersection(names, footer.texts)
         coded = []
-        for size, name in sorted((_bytes_if_coded(group.column(footer.texts[name])), name) for name in texts):
-            if size <= min(room, _DICTIONARY_BYTES_A_ROW * rows):
+        for bound, name in sorted((_bytes_if_coded(group.column(footer.texts[name])), name) for name in texts):
+            most = min(room, _DICTIONARY_BYTES_A_ROW * rows)
+            size, is_long = bound, False
+            if most < size < math.inf:
+                measured = _dictionary_size(self.file, footer, footer.texts[name])
+                size = _measured_bytes(group.column(footer.texts[name]), measured)
+                is_long = rows * measured.mean_length > BATCH_TEXT_BYTES
+            if size <= most:
                 room -= size
-                coded.append(name)
-            elif size < math.inf and rows * _entry_lengths(self.file, footer, footer.texts[name])[0] > BATCH_TEXT_BYTES:
+            if size <= most or is_long:
                 coded.append(name)
         return coded
 
@@ -195,7 +213,7 @@ class RowGroupSplit(FileSplit):
             mean = longest = _NUMBER_BYTES if values > 1 else 0.0
             is_text = chunk.physical_type == "BYTE_ARRAY"
             if is_text and _is_codable(chunk) and chunk.total_uncompressed_size * batch_rows > BATCH_TEXT_BYTES:
-                own_mean, own_longest = _entry_lengths(self.file, footer, place)
+                _, own_mean, own_longest = _dictionary_size(self.file, footer, place)
                 mean, longest = mean + own_mean, longest + own_longest
             usual += max(stored, mean * values)
             most += max(stored, longest * values)

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,6 +24,14 @@ _CHUNK_BYTES = 800
 _COLUMN_BYTES = 1700
 
 
+class DictionarySize(NamedTuple):
+    """That of a column's largest dictionaries of strings."""
+
+    entries: int
+    mean_length: float
+    greatest_length: int
+
+
 @dataclass(frozen=True)
 class Footer:
     metadata: pq.FileMetaData
@@ -33,8 +42,7 @@ class Footer:
     stored_places: dict[str, list[int]]  # the same, with each struct as one column
     texts: dict[str, int]  # the place of each column of plain strings or bytes
     ragged: frozenset[str]  # the columns of tags and maps
-    # By place, the mean and the greatest length of the strings in a column's dictionaries, once they are known.
-    entry_lengths: dict[int, tuple[float, int]] = field(default_factory=dict)
+    dictionaries: dict[int, DictionarySize] = field(default_factory=dict)  # by place, once they have been measured
 
     def places_of(self, names: Iterable[str]) -> list[int]:
         return list(dict.fromkeys(place for name in names for place in self._places_of(name)))

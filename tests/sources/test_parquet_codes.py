@@ -51,6 +51,14 @@ def test_strings_that_are_written_out_are_not_coded(tmp_path, writing):
     assert coded_in(tmp_path / "t.parquet", ["word"]) == []
 
 
+def test_a_skewed_column_is_coded_though_its_codes_compress(tmp_path):
+    ranks = np.minimum(np.random.default_rng(0).zipf(1.8, 200_000), 200)
+    pq.write_table(pa.table({"word": np.char.add("word ", ranks.astype(str))}), tmp_path / "t.parquet")
+    chunk = pq.read_metadata(tmp_path / "t.parquet").row_group(0).column(0)
+    assert chunk.total_uncompressed_size - chunk.total_compressed_size > 1 << 15
+    assert coded_in(tmp_path / "t.parquet", ["word"], batch_rows=1 << 16) == ["word"]
+
+
 def test_the_dictionaries_of_one_reader_are_bounded(tmp_path):
     pq.write_table(pa.table({"a": words(2500), "b": words(2000), "c": words(9)}), tmp_path / "t.parquet")
     assert coded_in(tmp_path / "t.parquet", "abc", batch_rows=ROWS) == ["b", "c"]

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamlin.errors import DataError
-from streamlin.learners.moments.per_term import regress_per_term
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Parametrization, chosen_references
 from streamlin.learners.term_fits import term_fits_under_one_alpha
@@ -30,7 +29,11 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
             f"{len(counts)} classes."
         )
     # Penalised LDA has the same directions as the penalised regression of the class indicators (optimal scoring).
-    regression = regress_per_term(moments, options) if options.penalty.is_per_term else None
+    regression = None
+    if options.penalty.is_per_term:
+        from streamlin.learners.moments.per_term import regress_per_term
+
+        regression = regress_per_term(moments, options)
     shrunk = regression is not None or options.shrinkage not in (None, 0)
     parametrization = regression.parametrization if regression else Parametrization.of(moments, options, shrunk)
     factored = None if shrunk else factor(parametrization.gram(gram))

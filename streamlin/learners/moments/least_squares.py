@@ -9,7 +9,6 @@ import numpy as np
 
 from streamlin.errors import DataError
 from streamlin.learners.alpha_path import LEAST_SQUARES_CANDIDATES, Path, alphas_below, best_of
-from streamlin.learners.moments.per_term import regress_per_term
 from streamlin.learners.moments.solution import Solution
 from streamlin.learners.parametrization import Parametrization
 from streamlin.learners.term_fits import band_of, term_fits_under_one_alpha
@@ -130,6 +129,8 @@ def solve(moments: Moments, options: FitOptions, folds: Sequence[Moments]) -> So
 
 
 def _solve_per_term(moments: Moments, options: FitOptions) -> Solution:
+    from streamlin.learners.moments.per_term import regress_per_term
+
     fit = regress_per_term(moments, options)
     parametrization = fit.parametrization
     warnings = parametrization.warnings()

@@ -8,7 +8,7 @@ import numpy as np
 from streamlin.design.design import Design
 from streamlin.design.hashing import with_bounded_words, with_hashed, with_terms
 from streamlin.design.written import with_reference
-from streamlin.learners.job import Job
+from streamlin.learners.job import SETTLED_DESIGN, Job
 from streamlin.learners.terms.auto.resources import Resources
 from streamlin.learners.terms.cells import lists_cells, products_to_hash
 from streamlin.learners.terms.sample import RowSample, count_levels, draw_sample, sample_of
@@ -18,9 +18,6 @@ from streamlin.terms.base import TrainingSample
 from streamlin.terms.building import has_auto
 from streamlin.terms.primitives import Column, Expression, Level
 from streamlin.terms.vocabulary import Vocabulary
-
-# The key under which checkpoints hold the settled design.
-SETTLED_DESIGN = "design"
 
 
 def settled_design(

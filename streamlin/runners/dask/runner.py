@@ -25,7 +25,7 @@ from streamlin.runners.budget import ClusterBudget
 from streamlin.runners.dask import tasks
 from streamlin.runners.dask.backlog import Backlog
 from streamlin.runners.dask.subtrees import SubtreePlanner
-from streamlin.runners.scan import Leaf, Progress, Scan, plan_leaves
+from streamlin.runners.scan import Leaf, Progress, Scan
 from streamlin.sources import Source, Split
 from streamlin.sources.dask_collections import deferred, is_partition
 
@@ -86,7 +86,7 @@ class DaskRunner(Runner):
             _release(*pending)
 
     def steps(self, source: Source, scan: Scan, progress: Progress) -> Generator[Progress, None, None]:
-        leaves = plan_leaves(source.splits, scan.encoder.batch_rows)
+        leaves = scan.leaves(source.splits)
         planner = SubtreePlanner(leaves, scan.encoder.batch_rows, singly=any(map(is_partition, source.splits)))
         pending: deque[_Subtree] = deque()
         try:
