@@ -129,7 +129,7 @@ class Layout:
     classes: tuple[Level, ...] = ()
     separate_buckets: bool = False  # each hashed term has an equal share of them to itself
 
-    # Both are set by `with_new_keys` alone, and only save time.
+    # These only save time, and no copy has them.
     _recent = cast(_Recent | None, None)
     _parent = cast("ref[Layout] | None", None)
 
@@ -248,7 +248,7 @@ class Layout:
         )
         vars(grown).update({name: getattr(self, name) for name in _FIXED_BY_THE_TERMS})
         if stop == self.sparse_stop:  # no position has moved
-            vars(grown)["groups"] = _with_keys(self.groups, new_keys, self.width)
+            vars(grown).update(groups=_with_keys(self.groups, new_keys, self.width), _parent=ref(self))
         grown._check_limits()
         return grown
 
@@ -267,7 +267,7 @@ class Layout:
         return grown
 
     def follows(self, other: "Layout") -> bool:
-        """Whether `with_new_keys` made this of the other, so that no position or class code differs."""
+        """Whether this is known to be the other with keys or classes appended."""
         return self._parent is not None and self._parent() is other
 
     def _check_limits(self) -> None:

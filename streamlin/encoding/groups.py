@@ -21,7 +21,7 @@ def group_keys(array: pa.Array) -> np.ndarray:
         return np.append(group_keys(arrays.plain(entries)), NULL_GROUP)[to_rows(np.arange(len(entries), dtype="i4"))]
     kind = array.type
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        keys = arrays.raw(array).astype(np.int64)
+        keys = arrays.raw(array).astype(np.int64, copy=False)
     elif pa.types.is_timestamp(kind):
         keys = arrays.raw(array.cast(pa.timestamp("us", kind.tz), safe=False), np.int64)
     elif pa.types.is_floating(kind):

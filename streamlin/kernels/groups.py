@@ -54,7 +54,7 @@ def _fetch_sums(address: int, dense: int, starts: ndarray, positions: ndarray, r
         prefetch_at(address + 8 * positions[entry])
 
 
-@kernel(COLUMNS, reads(f8), *TAIL, reads(f8, 2), reads(f8), reads(i4), writes(f8), writes(i8, 3), writes(i8))
+@kernel(COLUMNS, reads(f8), *TAIL, reads(f8, 2), reads(f8), reads(i4), reads(i8), writes(f8), writes(i8, 3), writes(i8))
 def add_group_sums(
     columns: ndarray,
     centre: ndarray,
@@ -64,31 +64,32 @@ def add_group_sums(
     vectors: ndarray,
     scales: ndarray,
     groups: ndarray,
+    rows: ndarray,
     tile: ndarray,
     sums: ndarray,
     sizes: ndarray,
 ) -> None:
-    """Add each row of Z, times `scales` and the row's value in each vector, to its group's sums as whole numbers.
+    """Add these ascending rows of Z, times `scales` and their values in each vector, to their groups as whole numbers.
 
     `sums` is by group, vector and coordinate, and `sizes` counts each group's rows. The coordinates of `sums` and
     `scales` are padded to whole cache lines, and so are the columns of `tile`, which begin with the constant.
     """
-    dense, rows, (_, outputs, width) = 1 + len(columns), len(groups), sums.shape
+    dense, (_, outputs, width) = 1 + len(columns), sums.shape
     address = np.int64(sums.ctypes.data)
-    flat = longs_at(address)
-    for start in range(0, rows, TILE_ROWS):
-        size = min(TILE_ROWS, rows - start)
-        load_tile(columns, centre, start, size, tile[STRIDE:])
-        for row in range(start, start + size):
-            coming = min(row + _ROWS_AHEAD, rows - 1)
-            for output in range(outputs):
-                _fetch_sums(address + 8 * width * (groups[coming] * outputs + output), dense, starts, positions, coming)
-                own, factor = width * (groups[row] * outputs + output), vectors[output, row]
-                for first in range(0, dense, LANES):
-                    products = multiply(splat(factor), gather(tile, first * STRIDE + row - start, STRIDE))
-                    add_truncated(sums, own + first, multiply(products, load(scales, first)))
-                for entry in entries_of(starts, row):
-                    position = position_at(positions, entry)
-                    flat[np.uint64(own) + position] += np.int64(factor * value_at(values, entry) * scales[position])
-    for row in range(rows):
-        sizes[position_at(groups, row)] += 1
+    flat, start = longs_at(address), -TILE_ROWS
+    for index in range(len(rows)):
+        row, coming = rows[index], rows[min(index + _ROWS_AHEAD, len(rows) - 1)]
+        if row >= start + TILE_ROWS:
+            start = row - row % TILE_ROWS
+            load_tile(columns, centre, start, min(TILE_ROWS, len(groups) - start), tile[STRIDE:])
+        for output in range(outputs):
+            _fetch_sums(address + 8 * width * (groups[coming] * outputs + output), dense, starts, positions, coming)
+            own, factor = width * (groups[row] * outputs + output), vectors[output, row]
+            for first in range(0, dense, LANES):
+                products = multiply(splat(factor), gather(tile, first * STRIDE + row - start, STRIDE))
+                add_truncated(sums, own + first, multiply(products, load(scales, first)))
+            for entry in entries_of(starts, row):
+                position = position_at(positions, entry)
+                flat[np.uint64(own) + position] += np.int64(factor * value_at(values, entry) * scales[position])
+    for index in range(len(rows)):
+        sizes[position_at(groups, rows[index])] += 1

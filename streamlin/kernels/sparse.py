@@ -13,6 +13,7 @@ from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 TAIL = (reads(i8), reads(i4), reads(f8))
 _SEARCHED_ROWS = 1024
 _LINE = 16  # codes in a cache line
+_CACHED_FEATURES, _ENTRIES_AHEAD = 1 << 17, 128
 _FOLLOWED_STREAMS = 16  # A processor fetches ahead by itself in so many arrays at once.
 
 
@@ -113,11 +114,18 @@ def position_at(positions: ndarray, entry: int) -> Any:
     return np.uint64(np.uint32(positions[entry]))
 
 
+@inline
+def _fetch_ahead(by_feature: ndarray, positions: ndarray, entry: Any) -> None:
+    if len(by_feature) > _CACHED_FEATURES:
+        prefetch(by_feature, positions[min(entry + np.uint64(_ENTRIES_AHEAD), np.uint64(len(positions) - 1))])
+
+
 @kernel(*TAIL, reads(f8), writes(f8))
 def add_score(starts: ndarray, positions: ndarray, values: ndarray, coef: ndarray, out: ndarray) -> None:
     """out += Z coef. Rows are too short for LLVM's gathers to pay, and summing in `out` keeps it from using them."""
     for row in range(len(starts) - 1):
         for entry in entries_of(starts, row):
+            _fetch_ahead(coef, positions, entry)
             out[row] += value_at(values, entry) * coef[position_at(positions, entry)]
 
 
@@ -171,6 +179,7 @@ def add_sum(starts: ndarray, positions: ndarray, values: ndarray, vector: ndarra
     for row in range(len(starts) - 1):
         factor = vector[row]
         for entry in entries_of(starts, row):
+            _fetch_ahead(out, positions, entry)
             out[position_at(positions, entry)] += factor * value_at(values, entry)
 
 

@@ -159,7 +159,8 @@ def _over_groups(
     limit = _GroupLimit.of(job, layout)
     limit.check(len(keys))
     job.runner.shed_blocks(job.runner.budget.reserve(limit.needs(len(keys))))
-    scan = Scan(replace(job.encoder, layout=layout), GroupScores(optimum.at, keys, optimum.bounds).shared)
+    state = GroupScores(optimum.at, keys, optimum.bounds, job.runner.budget.threads)
+    scan = Scan(replace(job.encoder, layout=layout, observer=None), state.shared)
     scores = job.runner.scan(job.source, scan, activity, job.listener).state
     sizes = scores.sizes.astype(float)
     _check_unchanged(int(sizes.sum()), rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +20,7 @@ from streamlin.storage import check_shape
 # A bound on a group's sum becomes this whole number, a quarter of the largest.
 _BOUND_AS_INTEGER = 2.0**61
 _CELLS_AT_ONCE = 1 << 18
+_MOST_PARTS = 8
 
 
 def _slopes(at: Coefficients, block: Block) -> np.ndarray:
@@ -103,14 +105,23 @@ class GroupNumbers:
 class _Shared:
     """What all the tasks of one process fill, in turn. On a cluster each task unpickles a copy of its own."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, parts: int = 1) -> None:
+        self._locks = [threading.Lock() for _ in range(parts)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return {name: value for name, value in vars(self).items() if name != "_locks"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _locks=[threading.Lock()])
+
+    def _each_part(self, work: Callable[[int], None]) -> None:
+        """Do the work under the lock of each part, beginning with those that no other task holds."""
+        waiting = list(range(len(self._locks)))
+        while waiting:
+            part = min(waiting, key=lambda each: self._locks[each].locked())
+            waiting.remove(part)
+            with self._locks[part]:
+                work(part)
 
 
 class KnownGroups(_Shared):
@@ -126,7 +137,7 @@ class KnownGroups(_Shared):
 
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Return those that are new."""
-        with self._lock:
+        with self._locks[0]:
             before = len(self.keys)
             self._numbers = self._numbers.with_keys(keys)
             return self.keys[before:].copy()
@@ -144,9 +155,10 @@ class GroupScores(_Shared):
     It covers no known first part of the rows, and therefore goes into no checkpoint.
     """
 
-    def __init__(self, at: Coefficients, keys: np.ndarray, bounds: np.ndarray) -> None:
+    def __init__(self, at: Coefficients, keys: np.ndarray, bounds: np.ndarray, threads: int = 1) -> None:
         """`keys` are those of all the groups. No group's sum for a coordinate may exceed its bound."""
-        super().__init__()
+        # Threads can add to different ranges of groups at once, but each range costs a visit to the dense columns.
+        super().__init__(min(threads if at.layout.keys else max(threads // 2, 1), _MOST_PARTS))
         self._at = at
         self._numbers = GroupNumbers(len(keys))
         self._numbers.of(keys)
@@ -177,13 +189,16 @@ class GroupScores(_Shared):
         slopes = slopes[: max(len(slopes) - 1, 1)]
         tile = tiles.new_tile(_in_whole_lines(1 + len(block.columns)))
         tile[: tiles.TILE_ROWS] = 1
-        rows = block.addresses, at.centre, *block.tail.expanded().arrays, slopes, self._scales, groups
-        with self._lock:
-            if self._sums is None:
-                count = len(self._numbers.keys)
-                self._sums = tiles.aligned_zeros(count, len(slopes), len(self._scales)).view(np.int64)
-                self.sizes = np.zeros(count, np.int64)
-            add_group_sums(*rows, tile, self._sums, self.sizes)
+        data = block.addresses, at.centre, *block.tail.expanded().arrays, slopes, self._scales, groups
+        count = len(self._numbers.keys)
+        if self._sums is None:
+            with self._locks[0]:
+                if self._sums is None:
+                    self.sizes = np.zeros(count, np.int64)
+                    self._sums = tiles.aligned_zeros(count, len(slopes), len(self._scales)).view(np.int64)
+        parts = groups // -(-count // len(self._locks))
+        rows = [np.flatnonzero(parts == part) for part in range(len(self._locks))]
+        self._each_part(lambda part: add_group_sums(*data, rows[part], tile, self._sums, self.sizes))
 
     def merge(self, other: GroupScores) -> GroupScores:
         if other is self or other._sums is None:
