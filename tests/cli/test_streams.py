@@ -123,5 +123,5 @@ def test_few_first_rows_are_warned_of_only_if_more_follow(tmp_path):
     options = options_for("lda") | {"terms": "curve(z, knots=3)", "output": tmp_path / "m", "save_every": 60}
     assert not streamlin.fit(iter(table.to_batches()), **options).to_dict()["warnings"]
     with pytest.MonkeyPatch.context() as patch, pytest.warns(streamlin.StreamlinWarning, match="on the 100 rows"):
-        patch.setattr("streamlin.learners.training.few_first_rows", lambda job: 100)
+        patch.setattr("streamlin.learners.saving.few_first_rows", lambda job: 100)
         streamlin.fit(iter(table.to_batches()), **options)
