@@ -66,7 +66,8 @@ def one_row() -> Group:
 
     def call(tool: str, label: str, name: str, columns: str) -> Job:
         command = f"one_row {name} {{data}} {columns}"
-        return group.add(peer(tool, f"{label}, {columns} columns", "clicks-small", command, Check.CALL))
+        job = peer(tool, f"{label}, {columns} columns", "clicks-small", command, Check.CALL)
+        return group.add(replace(job, time_limit=LONG_FIT_SECONDS))
 
     floor = accuracy(call(SKLEARN, "score an encoded row", "sklearn_score", "four"))
     score = accuracy(call(STREAMLIN, "score a dict", "streamlin_score", "four"))
