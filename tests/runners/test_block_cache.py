@@ -57,7 +57,8 @@ def test_the_cache_changes_no_bit(files, monkeypatch, name, threads, memory, dis
 @pytest.mark.parametrize("memory", [PLENTY, 500_000])
 def test_the_cache_changes_no_bit_of_bundled_tails(memory, monkeypatch):
     rng, rows = np.random.default_rng(0), 100_000
-    columns = {name: rng.integers(0, size, rows).astype(str) for name, size in dict(a=3, b=210, c=4, d=2).items()}
+    sizes = {"a": 3, "b": 210, "c": 4, "d": 2}
+    columns = {name: rng.integers(0, size, rows).astype(str) for name, size in sizes.items()}
     table = pa.table(
         columns | {"x": pa.array(rng.random(rows), mask=rng.random(rows) < 0.1), "y": rng.random(rows) < 0.5}
     )
