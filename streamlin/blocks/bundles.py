@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamlin.blocks.tail import Tail, add_dense_products, dense_products_width
+from streamlin.blocks.tail import Tail, dense_products_width, fold_dense_products
 from streamlin.kernels import bundles, sparse
 from streamlin.kernels.simd import LANES
 from streamlin.kernels.tiles import aligned_zeros, new_tile
@@ -27,17 +27,17 @@ _LARGEST_SHARE = 2 / 3
 _NO_LABELS = np.zeros(0, np.int32)
 
 
-class Category(NamedTuple):
+class CodedCategory(NamedTuple):
     codes: np.ndarray  # int32, for each row
     positions: np.ndarray  # of each code, and last of the code −1; negative for none
 
 
 class _Bundle(NamedTuple):
-    categories: tuple[Category, ...]
+    categories: tuple[CodedCategory, ...]
     cells: np.ndarray  # for each row
     first_rows: np.ndarray  # for each cell
 
-    def with_category(self, category: Category, most_cells: int) -> "_Bundle | None":
+    def with_category(self, category: CodedCategory, most_cells: int) -> "_Bundle | None":
         table = np.full((len(self.first_rows), len(category.positions)), -1, np.int32)
         cells, first_rows = np.empty_like(self.cells), np.empty(most_cells, np.int64)
         count = bundles.split_cells(self.cells, category.codes, table, cells, first_rows)
@@ -51,7 +51,7 @@ class _Bundle(NamedTuple):
         return Tail.packed(slots, count)
 
 
-def _bundles_of(categories: Sequence[Category], rows: int) -> list[_Bundle] | None:
+def _bundles_of(categories: Sequence[CodedCategory], rows: int) -> list[_Bundle] | None:
     """Each category joins the first bundle that has room for it."""
     room, most = math.isqrt(_PAIRS_A_ROW * rows), int(_LARGEST_SHARE * len(categories))
     empty = _Bundle((), np.zeros(rows, np.uint16), np.zeros(1, np.int64))
@@ -82,7 +82,7 @@ class BundledTail:
     members: Tail  # a row for each cell, with the positions of its levels
 
     @classmethod
-    def of(cls, categories: Sequence[Category], rows: int) -> Self | None:
+    def of(cls, categories: Sequence[CodedCategory], rows: int) -> Self | None:
         """Return None where bundles would not pay.
 
         Cells are numbered as they occur. So no sum depends on the codes, which differ from one pass to the next.
@@ -165,7 +165,7 @@ class BundledTail:
         bundles.add_cell_products(self.cells, addresses, centre, weights, new_tile(width), by_cell, pairs)
         products = aligned_zeros(len(half_gram), width)
         sparse.add_sums(*self.members.arrays, by_cell, products)
-        add_dense_products(products, dense, half_gram)
+        fold_dense_products(products, dense, half_gram)
         sparse.add_half_gram(*self.members.arrays, by_cell[:, dense].copy(), half_gram)
         places, levels = np.unique(self.members.positions, return_inverse=True)
         by_level = self._by_earlier_cell(len(places))

@@ -19,7 +19,8 @@ def dense_products_width(columns: int) -> int:
     return (columns // LANES + 1) * LANES
 
 
-def add_dense_products(products: np.ndarray, columns: int, half_gram: np.ndarray) -> None:
+def fold_dense_products(products: np.ndarray, columns: int, half_gram: np.ndarray) -> None:
+    """Add those products to the Gram matrix, in which the constant comes first."""
     half_gram[:, 0] += products[:, columns]
     half_gram[:, 1 : 1 + columns] += products[:, :columns]
 
@@ -161,7 +162,7 @@ class Tail:
             return
         products = aligned_zeros(len(half_gram), dense_products_width(len(addresses)))
         sparse.add_dense_products(*self.arrays, addresses, centre, weights, new_tile(products.shape[1]), products)
-        add_dense_products(products, len(addresses), half_gram)
+        fold_dense_products(products, len(addresses), half_gram)
         sparse.add_half_gram(*self.arrays, weights, half_gram)
 
     def _padding(self, by_feature: np.ndarray) -> int:

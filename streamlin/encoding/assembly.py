@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamlin import arrays
 from streamlin.blocks.block import Block
-from streamlin.blocks.bundles import BundledTail, Category
+from streamlin.blocks.bundles import BundledTail, CodedCategory
 from streamlin.blocks.dense_columns import DenseColumns
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Group, Layout, TooManyLevels
@@ -241,7 +241,7 @@ class Assembly:
             return None
         if any(len(keyed.slots) > 1 or keyed.slots[0].weights is not None for keyed in self._keyed):
             return None
-        categories = [Category(keyed.slots[0].codes, self._positions(keyed, layout)) for keyed in self._keyed]
+        categories = [CodedCategory(keyed.slots[0].codes, self._positions(keyed, layout)) for keyed in self._keyed]
         return BundledTail.of(categories, len(self._rows.numbers))
 
     def _tail(self, layout: Layout) -> Tail:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -114,15 +113,6 @@ class _Shared:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _locks=[threading.Lock()])
 
-    def _each_part(self, work: Callable[[int], None]) -> None:
-        """Do the work under the lock of each part, beginning with those that no other task holds."""
-        waiting = list(range(len(self._locks)))
-        while waiting:
-            part = min(waiting, key=lambda each: self._locks[each].locked())
-            waiting.remove(part)
-            with self._locks[part]:
-                work(part)
-
 
 class KnownGroups(_Shared):
     """The distinct keys so far. Where tasks share it, each key is new to only one of them."""
@@ -198,7 +188,13 @@ class GroupScores(_Shared):
                     self._sums = tiles.aligned_zeros(count, len(slopes), len(self._scales)).view(np.int64)
         parts = groups // -(-count // len(self._locks))
         rows = [np.flatnonzero(parts == part) for part in range(len(self._locks))]
-        self._each_part(lambda part: add_group_sums(*data, rows[part], tile, self._sums, self.sizes))
+        waiting = list(range(len(rows)))
+        while waiting:
+            # A part that no other task holds comes first.
+            part = min(waiting, key=lambda each: self._locks[each].locked())
+            waiting.remove(part)
+            with self._locks[part]:
+                add_group_sums(*data, rows[part], tile, self._sums, self.sizes)
 
     def merge(self, other: GroupScores) -> GroupScores:
         if other is self or other._sums is None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamlin.blocks.block import Block
-from streamlin.blocks.bundles import BundledTail, Category
+from streamlin.blocks.bundles import BundledTail, CodedCategory
 from streamlin.blocks.importance import leverages
 from streamlin.design.layout import Layout
 from streamlin.terms.primitives import Column
@@ -19,7 +19,7 @@ def categories_of(rng, sizes, first=1, rows=ROWS):
     for size in sizes:
         codes = np.minimum(rng.geometric(min(3 / size, 0.5), rows) - 2, size - 1).astype(np.int32)
         order = rng.permutation(size)
-        categories.append(Category(codes, np.append(first + order, -1).astype(np.int32)))
+        categories.append(CodedCategory(codes, np.append(first + order, -1).astype(np.int32)))
         indicators.append((codes[:, None] == np.argsort(order)).astype(float))
         first += size
     return categories, np.hstack(indicators)
@@ -74,7 +74,7 @@ def test_the_cells_do_not_depend_on_the_codes():
         new_codes = rng.permutation(3000)[: len(positions) - 1]
         table = np.full(3001, -1, np.int32)
         table[new_codes] = positions[:-1]
-        recoded.append(Category(np.append(new_codes, -1).astype(np.int32)[codes], table))
+        recoded.append(CodedCategory(np.append(new_codes, -1).astype(np.int32)[codes], table))
     ours, theirs = BundledTail.of(categories, ROWS), BundledTail.of(recoded, ROWS)
     np.testing.assert_array_equal(ours.cells, theirs.cells)
     np.testing.assert_array_equal(ours.members.positions, theirs.members.positions)
@@ -85,5 +85,7 @@ def test_the_cells_do_not_depend_on_the_codes():
 )
 def test_nothing_is_bundled_where_that_would_not_pay(sizes, rows):
     rng = np.random.default_rng(0)
-    categories = [Category(rng.integers(0, size, rows, np.int32), np.arange(size + 1, dtype="i4")) for size in sizes]
+    categories = [
+        CodedCategory(rng.integers(0, size, rows, np.int32), np.arange(size + 1, dtype="i4")) for size in sizes
+    ]
     assert BundledTail.of(categories, rows) is None

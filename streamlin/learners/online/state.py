@@ -146,6 +146,7 @@ class Online:
         """Make room for another layout's features. Classes join the chain only with their first row."""
         old = self.layout
         wider = self.layout.union(other)
+        # Here and below the keys are looked at last, since that joins the recent ones to all the others.
         if wider is not other and (wider.keys, wider.classes, wider.width) == (other.keys, other.classes, other.width):
             wider = other if other.sparse_first == wider.sparse_first else wider  # Later blocks then match by identity.
         if wider is old:
