@@ -1,37 +1,24 @@
 """Explicit vectors and raw pointers for Numba.
 
 LLVM's own vectoriser stops at 256 bits and does not keep a block of sums in registers. LLVM lowers these
-vectors to whatever the processor has, and Numba's cache is keyed by the processor.
+vectors to whatever the processor has, and the cache is keyed by the processor.
 """
 
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from streamlin.kernels import processor
+from streamlin.kernels.jit import LazyModule, intrinsic
 
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 8 if "+avx512f" in _FEATURES else 4
+ir, types, cgutils = LazyModule("llvmlite.ir"), LazyModule("numba.core.types"), LazyModule("numba.core.cgutils")
+compiler = LazyModule("streamlin.kernels.compiler")
+
+LANES = 8 if "+avx512f" in processor.FEATURES else 4
 
 _AHEAD_BYTES = 8192
 
-_DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
-_VECTOR = ir.VectorType(_DOUBLE, LANES)
 
-
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("streamlin.vector")
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
-
-
-_vector = _VectorType()
+def _int(value: int) -> Any:
+    return ir.IntType(32)(value)
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
@@ -41,15 +28,15 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any, pointee
 
 
 def _shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes)))
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_element(context, builder, signature, arguments, _VECTOR), align=8)
+        return builder.load(_element(context, builder, signature, arguments, compiler.VECTOR), align=8)
 
-    return _vector(array, types.intp), generate
+    return compiler.vector(array, types.intp), generate
 
 
 @intrinsic
@@ -57,19 +44,22 @@ def gather(_: Any, array: Any, index: Any, step: Any) -> Any:
     """A vector of the elements from `index` on that lie `step` apart."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first, vector = _element(context, builder, signature, arguments, _DOUBLE), ir.Constant(_VECTOR, None)
+        first, vector = (
+            _element(context, builder, signature, arguments, ir.DoubleType()),
+            ir.Constant(compiler.VECTOR, None),
+        )
         for lane in range(LANES):
             element = builder.gep(first, [builder.mul(arguments[2], arguments[2].type(lane))])
-            vector = builder.insert_element(vector, builder.load(element), _INT(lane))
+            vector = builder.insert_element(vector, builder.load(element), _int(lane))
         return vector
 
-    return _vector(array, types.intp, types.intp), generate
+    return compiler.vector(array, types.intp, types.intp), generate
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _element(context, builder, signature, arguments, _VECTOR), align=8)
+        builder.store(arguments[2], _element(context, builder, signature, arguments, compiler.VECTOR), align=8)
 
     return types.void(array, types.intp, vector), generate
 
@@ -91,8 +81,10 @@ def stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Store an aligned vector past the caches, without first reading its line. `fence` must follow."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        stored = builder.store(arguments[2], _element(context, builder, signature, arguments, _VECTOR), align=8 * LANES)
-        stored.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+        stored = builder.store(
+            arguments[2], _element(context, builder, signature, arguments, compiler.VECTOR), align=8 * LANES
+        )
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_int(1)]))
 
     return types.void(array, types.intp, vector), generate
 
@@ -113,19 +105,19 @@ def widen(_: Any, pointer: Any, index: Any) -> Any:
         narrow = ir.VectorType(context.get_value_type(pointer.dtype), LANES)
         values = builder.load(builder.bitcast(builder.gep(*arguments[:1], arguments[1:]), narrow.as_pointer()), align=4)
         if pointer.dtype == types.int32:
-            return builder.sitofp(values, _VECTOR)
-        return values if pointer.dtype == types.float64 else builder.fpext(values, _VECTOR)
+            return builder.sitofp(values, compiler.VECTOR)
+        return values if pointer.dtype == types.float64 else builder.fpext(values, compiler.VECTOR)
 
-    return _vector(pointer, types.intp), generate
+    return compiler.vector(pointer, types.intp), generate
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], _INT(0))
+        first = builder.insert_element(ir.Constant(compiler.VECTOR, None), arguments[0], _int(0))
         return _shuffle(builder, first, first, [0] * LANES)
 
-    return _vector(types.float64), generate
+    return compiler.vector(types.float64), generate
 
 
 @intrinsic
@@ -167,9 +159,9 @@ def add_totals(_: Any, matrix: Any, index: Any, width: Any, upper: Any, lower: A
 
 
 def _ask_for(builder: Any, pointer: Any, locality: int) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[ir.IntType(32)] * 3])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [pointer, _INT(0), _INT(locality), _INT(1)])
+    builder.call(function, [pointer, _int(0), _int(locality), _int(1)])
 
 
 @intrinsic
@@ -196,22 +188,22 @@ def prefetch_beyond(_: Any, pointer: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         here = builder.bitcast(builder.gep(arguments[0], arguments[1:]), ir.IntType(8).as_pointer())
-        _ask_for(builder, builder.gep(here, [_INT(_AHEAD_BYTES)]), 2)
+        _ask_for(builder, builder.gep(here, [_int(_AHEAD_BYTES)]), 2)
 
     return types.void(pointer, types.intp), generate
 
 
-def _pointer_to(element: Any) -> Any:
+def _pointer_to(element: str) -> Any:
     @intrinsic
     def pointer(_: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
-        return types.CPointer(element)(types.int64), generate
+        return types.CPointer(getattr(types, element))(types.int64), generate
 
     return pointer
 
 
-doubles_at, singles_at = _pointer_to(types.float64), _pointer_to(types.float32)
-words_at, codes_at = _pointer_to(types.uint32), _pointer_to(types.int32)
-bytes_at, longs_at = _pointer_to(types.uint8), _pointer_to(types.int64)
+doubles_at, singles_at = _pointer_to("float64"), _pointer_to("float32")
+words_at, codes_at = _pointer_to("uint32"), _pointer_to("int32")
+bytes_at, longs_at = _pointer_to("uint8"), _pointer_to("int64")

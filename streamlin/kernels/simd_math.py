@@ -4,12 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from streamlin.kernels.simd import LANES
+from streamlin.kernels.jit import intrinsic
+from streamlin.kernels.simd import LANES, cgutils, ir, types
 
 # An instruction with flags of its own is spared the kernel's licence to reorder, under which LLVM would also turn
 # a product with a reciprocal back into a division.

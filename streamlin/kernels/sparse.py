@@ -240,7 +240,6 @@ def add_dense_products(
 @kernel(*TAIL, reads(f8), writes(f8, 2))
 def add_half_gram(starts: ndarray, positions: ndarray, values: ndarray, weights: ndarray, half: ndarray) -> None:
     """The tail's weighted products with itself, each pair once and each square by half."""
-    # A kernel that reshapes an array makes Numba import a tenth of a second of modules when it is loaded.
     flat = doubles_at(np.int64(half.ctypes.data))
     width = np.uint64(half.shape[1])
     one = np.uint64(1)

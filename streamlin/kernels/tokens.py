@@ -178,7 +178,7 @@ def fill_slots(keys: ndarray, slots: ndarray) -> None:
 
 
 @kernel(writes(i8), reads(i8, 2), writes(i4))
-def find_keys(keys: ndarray, slots: ndarray, codes: ndarray) -> Any:
+def find_keys(keys: ndarray, slots: ndarray, codes: ndarray) -> int:
     """Give each key its code, or else −1. Move the unknown keys to the front, and return how many they are."""
     unknown = np.uint64(0)
     for entry in range(len(keys)):
@@ -188,7 +188,7 @@ def find_keys(keys: ndarray, slots: ndarray, codes: ndarray) -> Any:
         codes[entry] = slots[_slot_of(key, slots), 1]
         keys[unknown] = key
         unknown += np.uint64(codes[entry] < 0)
-    return np.int64(unknown)
+    return int(unknown)
 
 
 @kernel(reads(u1), reads(i8), reads(i8), i8, reads(i4), i8, writes(i4), writes(u1), writes(i8))
