@@ -150,7 +150,7 @@ class Block:
     def dense_rows(self, rows: np.ndarray) -> np.ndarray:
         """Return the dense values of these rows, which must be in range, with a row for each column."""
         out = np.empty((len(self.columns), len(rows)))
-        dense.gather_rows(self.addresses, rows.astype(np.int64, copy=False), out)
+        dense.gather_rows(self.addresses, np.ascontiguousarray(rows, np.int64), out)
         return out
 
     def centred(self, centre: np.ndarray) -> np.ndarray:
@@ -177,11 +177,15 @@ class Block:
             out = self._matvec_without_dense(coef, 1)[:, : len(self)]
             dense.add_score(self.addresses, centre, coef[1 : 1 + count, 0].copy(), out[0])
             return out
-        slopes = np.zeros((count, tiles.padded(outputs)))
-        slopes[:, :outputs] = coef[1 : 1 + count]
+        slopes = self._padded_slopes(coef)
         out = self._matvec_without_dense(coef, slopes.shape[1])
         dense.add_scores(self.addresses, centre, len(self), slopes, tiles.new_tile(count), out)
         return out[:outputs, : len(self)]
+
+    def _padded_slopes(self, coef: np.ndarray) -> np.ndarray:
+        slopes = np.zeros((len(self.columns), tiles.padded(coef.shape[1])))
+        slopes[:, : coef.shape[1]] = coef[1 : 1 + len(self.columns)]
+        return slopes
 
     def _matvec_without_dense(self, coef: np.ndarray, room: int) -> np.ndarray:
         """Return the constant's and the tail's part of the product, in the first of `room` rows of whole tiles."""
@@ -218,6 +222,26 @@ class Block:
             if half_gram is not None:
                 self._add_gram(centre, by_row[0], found.gram, sums[:, 0], half_gram)
         return total, by_row[0, : len(self)]
+
+    def fused_gradient(
+        self, kernel: Callable[..., float], centre: np.ndarray, coef: np.ndarray, gradient: np.ndarray | None
+    ) -> tuple[float, np.ndarray]:
+        """As `fused_products`, for a function of several scores and without its Hessian.
+
+        Return the sum, and what `kernel` leaves in place of the scores, as `kernels.logistic.softmax_pass` does.
+        """
+        count, outputs, slopes = len(self.columns), coef.shape[1], self._padded_slopes(coef)
+        scores = self._matvec_without_dense(coef, slopes.shape[1])
+        found = _Products(count, 0 if gradient is None else outputs, with_gram=False)
+        has_tail = gradient is not None and self.tail.nbytes > 0
+        derivatives = np.empty((outputs if has_tail else 0, scores.shape[1]))
+        rows = self.addresses, centre, slopes, self.target, self.weights, outputs
+        room = tiles.new_tile(count), tiles.new_tile(outputs), tiles.new_tile(3)
+        total = kernel(*rows, *room, *found.arrays[:2], scores, derivatives)
+        if gradient is not None:
+            gradient[: 1 + count] += found.sums()
+            self.tail.add_transpose_matvec(derivatives[:, : len(self)], gradient)
+        return total, scores[:outputs, : len(self)]
 
     def add_transpose_matvec(self, centre: np.ndarray, vectors: np.ndarray, sums: np.ndarray) -> None:
         """Add Zᵀ vectorsᵀ to `sums`. Each vector has a value for each row."""

@@ -50,6 +50,14 @@ class Tail:
         return cls(starts, used if 2 * len(used) > len(positions) else used.copy())
 
     @classmethod
+    def packed_with(cls, slots: np.ndarray, values: np.ndarray, rows: int) -> Self:
+        """As `packed`, with a value for each position. Zeros are left out."""
+        starts = np.zeros(rows + 1, np.int64)
+        positions, kept = np.empty(len(slots) * rows + 1, np.int32), np.empty(len(slots) * rows + 1)
+        sparse.pack_weighted(slots, values, starts, positions, kept)
+        return cls(starts, positions[: starts[-1]].copy(), kept[: starts[-1]].copy())
+
+    @classmethod
     def stacked(cls, tails: Sequence["Tail"], room: np.ndarray | None = None) -> Self:
         """The rows of each, one after another. The positions go into `room`, if there is one."""
         offsets = np.cumsum([0] + [tail.entries for tail in tails])

@@ -85,6 +85,8 @@ class FilteredSource(WrappedSource):
         # The places of the splits that have been read to their end without a match.
         self._barren: set[int] = set()
         self._latest: _MatchingRows | None = None
+        # Columns whose first rows will be asked for too, and which every search therefore takes along.
+        self.expected: tuple[str, ...] = ()
 
     @property
     def pruned_rows(self) -> int:
@@ -105,21 +107,25 @@ class FilteredSource(WrappedSource):
         batches = []
         for batch in self._search(columns, rows) if self.repeatable else self._peek(columns, rows):
             if rows > 0 and batch.num_rows:
-                batches.append(batch.slice(0, rows))
+                batches.append(batch.select(columns).slice(0, rows))
                 rows -= batch.num_rows
         return batches
 
     def matching(self, split: Split, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         """Yield the rows of one of its splits that the rule keeps."""
-        for batch in split.read(self._with_rule_columns(columns), batch_rows):
+        texts = frozenset(name for name in columns if self.schema.field(name).type == pa.string())
+        # Most rows are passed over, and text is several times quicker to read as codes.
+        for batch in split.coding(texts).read(self._with_rule_columns(columns), batch_rows):
             if (kept := self._kept(batch, columns)).num_rows:
-                yield kept
+                found = [arrays.plain(kept[name]) if name in texts else kept[name] for name in columns]
+                yield make_batch(found, columns, kept.num_rows)
 
     def _search(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
         """The first match may be far into a file, so a search goes on for the rows that the next call will want."""
         last = self._latest
-        if last is not None and last.columns == list(columns) and (last.is_all or sum(map(len, last.batches)) >= rows):
+        if last and set(columns) <= set(last.columns) and (last.is_all or sum(map(len, last.batches)) >= rows):
             return last.batches
+        columns = list(dict.fromkeys([*columns, *self.expected]))
         batches: list[pa.RecordBatch] = []
         found = size = 0
         is_all = True
@@ -131,7 +137,7 @@ class FilteredSource(WrappedSource):
                 if found >= rows and (found >= _SPARE_ROWS or size >= _SPARE_BYTES or not columns):
                     is_all = False
                     break
-        self._latest = _MatchingRows(list(columns), batches, is_all) if size <= 2 * _SPARE_BYTES else None
+        self._latest = _MatchingRows(columns, batches, is_all) if size <= 2 * _SPARE_BYTES else None
         return batches
 
     def _all_matching(self, columns: Sequence[str]) -> Generator[pa.RecordBatch, None, None]:

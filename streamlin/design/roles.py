@@ -1,6 +1,6 @@
 """From a schema, the first rows and the options to a design: the target, the weight, the holdout and the terms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,7 +23,7 @@ from streamlin.design.written import (
     terms_written_for,
     with_columns_hashed,
 )
-from streamlin.errors import DataError, UsageError
+from streamlin.errors import DataError, StreamlinError, UsageError
 from streamlin.options import FitOptions
 from streamlin.read_options import Reading
 from streamlin.rules import Rule
@@ -97,14 +97,39 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     if screen:
         source = typed_by_matching_rows(source, {*named, *matching(options.exclude, source, "--exclude")})
     # A fit finds this out for itself, but a guess at the target would fail first, and text is slow to search.
-    if where and screen and source.repeatable and not (source.parsed and options.target) and not source.head([], 1):
-        raise NoRowMatches.of(source.name, where)
+    if not (where and screen and source.repeatable) or (source.parsed and options.target):
+        return _roles_of(source, options, where, written, named, screen)
+    # The search for a first row comes last, since one for the columns' first rows has usually answered it.
+    try:
+        roles = _roles_of(source, options, where, written, named, screen)
+    except StreamlinError:
+        _check_a_row_matches(source, where)
+        raise
+    _check_a_row_matches(source, where)
+    return roles
+
+
+def _check_a_row_matches(source: Source, where: Rule) -> None:
+    if not source.head([], 1):
+        raise NoRowMatches.of(source.name, where) from None
+
+
+def _roles_of(
+    source: Source,
+    options: FitOptions,
+    where: Rule | None,
+    written: Sequence[Term],
+    named: Collection[str],
+    screen: bool,
+) -> Roles:
     weight, offset, group = row_columns = RowColumns.of(source, options)
     excluded = matching(options.exclude, source, "--exclude")
     target, guessed = find_target(
         source, options, {*excluded, *row_columns}, lambda name: find_column(name, source, "--target")
     )
     row_columns.check_apart_from(target)
+    if isinstance(source, FilteredSource) and isinstance(target, str) and not source.parsed:
+        source.expected = (target,)
     if (
         isinstance(target, str)
         and not options.method.has_numeric_target

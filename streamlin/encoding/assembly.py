@@ -336,7 +336,4 @@ def _packed(room: np.ndarray, slots: Sequence[Slot], rows: int) -> Tail:
     weights = np.empty(room.shape)
     for slot, output in zip(slots, weights[:, :rows], strict=True):
         output[:] = 1 if slot.weights is None else slot.weights
-    starts = np.zeros(rows + 1, np.int64)
-    positions, values = np.empty(len(slots) * rows + 1, np.int32), np.empty(len(slots) * rows + 1)
-    sparse_kernels.pack_weighted(room, weights, starts, positions, values)
-    return Tail(starts, positions[: starts[-1]].copy(), values[: starts[-1]].copy())
+    return Tail.packed_with(room, weights, rows)

@@ -73,6 +73,7 @@ class Encoder:
     carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
     finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
     bundles: bool = False  # A tail may be bundled, which suits products and not steps.
+    with_groups: bool = True  # Without them, the column of --group is read only if it chooses the rows or their folds.
     # It is shown each block of training rows, with the part that they lie in and their numbers there.
     observer: Callable[[Block, int, range | np.ndarray], None] | None = None
 
@@ -86,7 +87,12 @@ class Encoder:
         """The design's columns that this subset needs, and how they are read."""
         if self.subset == "score":
             return self.design.scoring_kinds()
-        return (replace(self.design, group=None) if self.subset == "all" else self.design).kinds()
+        return (self.design if self._reads_groups else replace(self.design, group=None)).kinds()
+
+    @property
+    def _reads_groups(self) -> bool:
+        is_wanted = self.with_groups or self.folds > 0 or self.design.holdout is not None
+        return is_wanted and self.subset in ("train", "holdout")
 
     @cached_property
     def _names(self) -> list[str]:
@@ -234,7 +240,7 @@ class Encoder:
 
     def _groups(self, batch: pa.RecordBatch) -> np.ndarray | None:
         name = self.design.group
-        return None if name is None or self.subset in ("score", "all") else group_keys(self._column(batch, name))
+        return None if name is None or not self._reads_groups else group_keys(self._column(batch, name))
 
     def _draws(self, purpose: str, groups: np.ndarray | None, part: int, rows: RowNumbers) -> np.ndarray:
         """Return a seeded number in [0, 1) for each row. The rows of a group share theirs, wherever they lie."""

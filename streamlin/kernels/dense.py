@@ -26,14 +26,11 @@ from streamlin.kernels.tiles import (
     TILE_ROWS,
     add_cross,
     add_gram,
-    add_multiples,
+    add_tile_scores,
     clear,
     copy_centred,
-    fetch_rows,
-    four,
     load_column,
     load_tile,
-    store_four,
     weigh,
 )
 
@@ -193,25 +190,9 @@ def add_squares(columns: ndarray, centre: ndarray, coef: ndarray, out: ndarray) 
 @kernel(COLUMNS, reads(f8), i8, reads(f8, 2), writes(f8), writes(f8, 2))
 def add_scores(columns: ndarray, centre: ndarray, rows: int, coef: ndarray, tile: ndarray, out: ndarray) -> None:
     """out += (X coef)ᵀ. Its rows are padded to whole tiles, and there is a multiple of four of them."""
-    outputs, length = out.shape
     for start in range(0, rows, TILE_ROWS):
         load_tile(columns, centre, start, min(TILE_ROWS, rows - start), tile)
-        for column in range(len(columns)):
-            fetch_rows(columns, column, start + TILE_ROWS, TILE_ROWS)
-        for row in range(0, TILE_ROWS, 4 * LANES):
-            for k in range(0, outputs, 4):
-                at = k * length + start + row
-                a, b = four(out, at, LANES), four(out, at + length, LANES)
-                c, d = four(out, at + 2 * length, LANES), four(out, at + 3 * length, LANES)
-                for j in range(len(columns)):
-                    xs = four(tile, j * STRIDE + row, LANES)
-                    a, b = (add_multiples(splat(coef[j, k]), xs, a), add_multiples(splat(coef[j, k + 1]), xs, b))
-                    c = add_multiples(splat(coef[j, k + 2]), xs, c)
-                    d = add_multiples(splat(coef[j, k + 3]), xs, d)
-                store_four(out, at, a)
-                store_four(out, at + length, b)
-                store_four(out, at + 2 * length, c)
-                store_four(out, at + 3 * length, d)
+        add_tile_scores(tile, coef, columns, start, out)
 
 
 @inline

@@ -7,10 +7,9 @@ from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
 from streamlin.kernels.simd import LANES, add_truncated, gather, load, longs_at, prefetch, prefetch_at, splat
 from streamlin.kernels.simd_math import multiply
 from streamlin.kernels.sparse import TAIL, entries_of, position_at, value_at
-from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
+from streamlin.kernels.tiles import COLUMNS, LINE, STRIDE, TILE_ROWS, fetch_rows, load_tile
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-LINE = 8  # sums in a cache line
 _ROWS_AHEAD = 16
 
 
@@ -82,6 +81,8 @@ def add_group_sums(
         if row >= start + TILE_ROWS:
             start = row - row % TILE_ROWS
             load_tile(columns, centre, start, min(TILE_ROWS, len(groups) - start), tile[STRIDE:])
+        if row - start < len(columns):
+            fetch_rows(columns, row - start, start + TILE_ROWS, TILE_ROWS)
         for output in range(outputs):
             _fetch_sums(address + 8 * width * (groups[coming] * outputs + output), dense, starts, positions, coming)
             own, factor = width * (groups[row] * outputs + output), vectors[output, row]

@@ -30,12 +30,12 @@ class Array(NamedTuple):
             flags = value.flags
             if flags.c_contiguous and (flags.writeable or not self.is_written):
                 return ctypes.py_object(value)
-        raise TypeError(f"expected a contiguous {self}")
+        raise TypeError(f"expected a contiguous array of {self.dtype} with {self.dimensions} dimensions")
 
 
 class Signature(NamedTuple):
     arguments: tuple[Array | np.dtype, ...]
-    result: type | None
+    result: type[int] | type[float] | None
 
 
 def link(code: bytes, signature: Signature) -> Callable[..., Any]:

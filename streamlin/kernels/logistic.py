@@ -1,12 +1,13 @@
-"""The log loss of two classes and its derivatives, in one visit to each tile."""
+"""The log loss and its derivatives, in one visit to each tile."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from streamlin.kernels import simd_math as lanes
-from streamlin.kernels.jit import f8, i4, inline, kernel, reads, writes
+from streamlin.kernels.jit import f8, i4, i8, inline, kernel, reads, writes
 from streamlin.kernels.simd import LANES, codes_at, doubles_at, load, multiply_add, splat, store
 from streamlin.kernels.tiles import (
     COLUMNS,
@@ -14,6 +15,7 @@ from streamlin.kernels.tiles import (
     TILE_ROWS,
     add_cross,
     add_gram,
+    add_tile_scores,
     clear,
     copy_centred,
     load_tile,
@@ -71,3 +73,63 @@ def binary_pass(
             weigh(tile, len(columns), side_tile)
         add_gram(tile, gram, columns, start + TILE_ROWS)
     return float(lanes.total(losses))
+
+
+@inline
+def _softmax(scores: ndarray, at: int, classes: int, label: Any) -> Any:
+    """Replace a vector of rows' scores by their probabilities.
+
+    Return how far the label's score is below the highest, the sum of the odds against that, and the probability of the
+    wrong classes. The last is a sum, since 1 − p would lose every digit where p is near 1.
+    """
+    length, top = scores.shape[1], load(scores, at)
+    for k in range(1, classes):
+        top = lanes.greater(top, load(scores, k * length + at))
+    below = total = wrong = splat(0.0)
+    for k in range(classes):
+        gap, is_own = lanes.subtract(load(scores, k * length + at), top), lanes.is_equal(label, splat(k))
+        odds = lanes.exp_of_negative(gap)
+        store(scores, k * length + at, odds)
+        below, total = lanes.subtract(below, lanes.multiply(is_own, gap)), lanes.add(total, odds)
+        wrong = multiply_add(lanes.subtract(splat(1.0), is_own), odds, wrong)
+    inverse = lanes.divide(splat(1.0), total)
+    for k in range(classes):
+        store(scores, k * length + at, lanes.multiply(load(scores, k * length + at), inverse))
+    return below, total, lanes.multiply(wrong, inverse)
+
+
+@kernel(COLUMNS, reads(f8), reads(f8, 2), reads(i4), reads(f8), i8, *[writes(f8)] * 4, *[writes(f8, 2)] * 3)
+def softmax_pass(
+    columns: ndarray, centre: ndarray, coef: ndarray, labels: ndarray, weights: ndarray, classes: int, tile: ndarray,
+    side_tile: ndarray, row_tile: ndarray, totals: ndarray, cross: ndarray, scores: ndarray, residuals: ndarray,
+) -> float:  # fmt: skip
+    """The weighted loss of more classes. Its first derivatives by the scores are the sides of `dense.products`.
+
+    `scores` is as `dense.add_scores` has it, and is left holding the probabilities. The sides go to `residuals` too,
+    unless that is empty. `row_tile` has three columns. Without `totals` no product is formed.
+    """
+    losses, logs, length = splat(0.0), 0.0, scores.shape[1]
+    for start in range(0, len(labels), TILE_ROWS):
+        rows = min(TILE_ROWS, len(labels) - start)
+        load_tile(columns, centre, start, rows, tile)
+        add_tile_scores(tile, coef, columns, start, scores)
+        if rows < TILE_ROWS:
+            clear(row_tile)
+        copy_centred(codes_at(np.int64(labels.ctypes.data) + 4 * start), 0.0, rows, row_tile, 0)
+        copy_centred(doubles_at(np.int64(weights.ctypes.data) + 8 * start), 0.0, rows, row_tile, STRIDE)
+        for row in range(0, TILE_ROWS, LANES):
+            label, weight = load(row_tile, row), load(row_tile, STRIDE + row)
+            below, total, wrong = _softmax(scores, start + row, classes, label)
+            losses = multiply_add(below, weight, losses)
+            store(row_tile, 2 * STRIDE + row, total)
+            for k in range(classes):
+                is_own, at = lanes.is_equal(label, splat(k)), k * length + start + row
+                others = lanes.multiply(lanes.subtract(splat(1.0), is_own), load(scores, at))
+                side = lanes.multiply(lanes.subtract(others, lanes.multiply(is_own, wrong)), weight)
+                store(side_tile, k * STRIDE + row, side)
+                if len(residuals):
+                    store(residuals, at, side)
+        for row in range(rows):
+            logs += row_tile[STRIDE + row] * math.log(row_tile[2 * STRIDE + row])
+        add_cross(side_tile, tile, totals, cross)
+    return float(lanes.total(losses) + logs)

@@ -28,9 +28,8 @@ from streamlin.kernels.simd import (
     widen,
 )
 from streamlin.kernels.sparse import TAIL
-from streamlin.kernels.tiles import COLUMNS, fetch_rows
+from streamlin.kernels.tiles import COLUMNS, LINE, fetch_rows
 
-LINE = 8  # doubles in a cache line; dense rows are padded to it
 TILE_ROWS = 64
 STRIDE = TILE_ROWS + LINE
 _LARGEST = 1e140

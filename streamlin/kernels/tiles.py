@@ -27,8 +27,9 @@ from streamlin.kernels.simd import (
 
 # A tile of 30 columns then fits the first-level cache.
 TILE_ROWS = 128
-# One cache line of padding, so that the columns of a tile fall into different cache sets.
-STRIDE = TILE_ROWS + 8
+LINE = 8  # doubles in a cache line
+# The padding makes the columns of a tile fall into different cache sets.
+STRIDE = TILE_ROWS + LINE
 COLUMNS = reads(i8, 2)
 # Without AVX-512 sixteen sums would spill out of the registers, so they are formed eight at a time.
 _MANY_REGISTERS = LANES == 8
@@ -36,6 +37,10 @@ _MANY_REGISTERS = LANES == 8
 
 def padded(count: int) -> int:
     return -(-count // 4) * 4
+
+
+def in_whole_lines(count: int) -> int:
+    return -(-count // LINE) * LINE
 
 
 def aligned_zeros(*shape: int) -> ndarray:
@@ -122,6 +127,27 @@ def score_tile(tile: ndarray, coef: ndarray, out: ndarray, start: int) -> None:
         for j in range(len(coef)):
             sums = add_multiples(splat(coef[j, 0]), four(tile, j * STRIDE + row, LANES), sums)
         store_four(out, start + row, sums)
+
+
+@inline
+def add_tile_scores(tile: ndarray, coef: ndarray, columns: ndarray, start: int, out: ndarray) -> None:
+    """As `score_tile`, for a multiple of four columns of `coef`. The next tile's rows are fetched meanwhile."""
+    outputs, length = out.shape
+    for row in range(0, TILE_ROWS, 4 * LANES):
+        for k in range(0, outputs, 4):
+            at = k * length + start + row
+            a, b = four(out, at, LANES), four(out, at + length, LANES)
+            c, d = four(out, at + 2 * length, LANES), four(out, at + 3 * length, LANES)
+            for j in range(len(coef)):
+                if k == 0:
+                    fetch_rows(columns, j, start + TILE_ROWS + row, 4 * LANES)
+                xs = four(tile, j * STRIDE + row, LANES)
+                a, b = add_multiples(splat(coef[j, k]), xs, a), add_multiples(splat(coef[j, k + 1]), xs, b)
+                c, d = add_multiples(splat(coef[j, k + 2]), xs, c), add_multiples(splat(coef[j, k + 3]), xs, d)
+            store_four(out, at, a)
+            store_four(out, at + length, b)
+            store_four(out, at + 2 * length, c)
+            store_four(out, at + 3 * length, d)
 
 
 @inline

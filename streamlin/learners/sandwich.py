@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from streamlin.design.layout import Layout
 from streamlin.encoding.encoder import Encoder
@@ -26,6 +27,11 @@ _FEW_GROUPS = 30
 _MATRIX_COPIES = 6
 # A sandwich this far below the model's own error is what rounding and the tolerance leave of zero.
 _VANISHING = 1e-6
+# Sums for groups that may not exist must cost less than a scan that lists the groups, and little memory.
+_ROWS_A_NUMBER, _SPARE_BYTES = 16, 64 << 20
+
+# The sorted keys of the groups, or a range that holds them all.
+Groups = np.ndarray | range
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,35 @@ class Optimum:
     unbounded: np.ndarray | bool = False  # the free coefficients that have no finite estimate
 
 
-def find_groups(job: Job, layout: Layout) -> np.ndarray | None:
-    """Return the sorted keys of the groups, if the errors will be clustered. The features are not read for this.
+def find_groups(job: Job, layout: Layout) -> Groups | None:
+    """Return the keys of the groups, if the errors will be clustered. The features are not read for this.
 
     It comes before the fit, and stops as soon as there are too many for a model as wide as `layout`.
     """
     if job.options.error_kind != "clustered":
         return None
+    span = _span_of_groups(job)
+    return span if span is not None and _GroupLimit.of(job, layout).has_spare(span) else _listed_groups(job, layout)
+
+
+def _span_of_groups(job: Job) -> range | None:
+    """Return the whole numbers between the least group and the greatest, if footers tell them and they are few."""
+    ends = []
+    for split in job.source.splits:
+        bounds = split.bounds(str(job.design.group))
+        if (
+            bounds is None
+            or bounds.has_nulls
+            or bounds.ends is None
+            or not pa.types.is_signed_integer(bounds.ends.type)
+        ):
+            return None
+        ends += bounds.ends.to_pylist()
+    is_narrow = ends and max(ends) - min(ends) < (job.source.rows or 0) // _ROWS_A_NUMBER
+    return range(min(ends), max(ends) + 1) if is_narrow else None
+
+
+def _listed_groups(job: Job, layout: Layout) -> np.ndarray:
     job.listener.begin("Counting groups", None)
     encoder = Encoder.for_training(replace(job.design, terms=(), hash_bits=0))
     check = _GroupLimit.of(job, layout).check
@@ -95,6 +123,10 @@ class _GroupLimit:
             return replace(self.others, state=table)
         return replace(self.others, solver=self.others.solver + table)
 
+    def has_spare(self, span: range) -> bool:
+        is_small = len(span) * self.bytes_a_group <= _SPARE_BYTES and not self.is_copied
+        return is_small and self.needs(len(span)).total(1) + _SPARE_BYTES <= self.memory
+
     def check(self, groups: int) -> None:
         if self.needs(groups).total(1) <= self.memory:
             return
@@ -107,7 +139,7 @@ class _GroupLimit:
         )
 
 
-def sandwich(fitted: Fitted, optimum: Optimum, job: Job, groups: np.ndarray | None) -> tuple[Fitted, np.ndarray | None]:
+def sandwich(fitted: Fitted, optimum: Optimum, job: Job, groups: Groups | None) -> tuple[Fitted, np.ndarray | None]:
     """Return the model with its report brought up to date, and a root of H⁻¹ (Σ ssᵀ) H⁻¹ unless there is none."""
     report = fitted.report
     if job.options.passes is not None and report.passes >= job.options.passes:
@@ -144,19 +176,19 @@ def _over_rows(job: Job, activity: str, optimum: Optimum, rows: int) -> np.ndarr
     layout, outputs = optimum.at.layout, optimum.at.theta.shape[1]
     matrices = 8 * count_pairs(outputs) * layout.width**2
     job.runner.budget.reserve(replace(job.needs(), state=matrices))
-    start, encoder = partial(ScoreProducts.empty, optimum.at), replace(job.encoder, layout=layout)
+    start, encoder = partial(ScoreProducts.empty, optimum.at), replace(job.encoder, layout=layout, observer=None)
     scanned = job.checkpoint.once("score products", lambda: job.scan(activity, start, encoder))
     _check_unchanged(scanned.tally.used, rows)
     mixes = pair_contrasts(outputs)[:, : max(outputs - 1, 1)]
     return optimum.parametrization.over_scores(scanned.state.half_grams, mixes)
 
 
-def _over_groups(
-    job: Job, activity: str, optimum: Optimum, rows: int, keys: np.ndarray
-) -> tuple[np.ndarray, int, float]:
+def _over_groups(job: Job, activity: str, optimum: Optimum, rows: int, keys: Groups) -> tuple[np.ndarray, int, float]:
     """Return the products, the number of groups, and how many groups of one size would tell as much."""
     layout, parametrization = optimum.at.layout, optimum.parametrization
     limit = _GroupLimit.of(job, layout)
+    if isinstance(keys, range):  # The fit may have found more features than there was room for.
+        keys = keys.start + np.arange(len(keys)) if limit.has_spare(keys) else _listed_groups(job, layout)
     limit.check(len(keys))
     job.runner.shed_blocks(job.runner.budget.reserve(limit.needs(len(keys))))
     state = GroupScores(optimum.at, keys, optimum.bounds, job.runner.budget.threads)

@@ -6,7 +6,7 @@ The blocks are those that reading would give, so no result changes. Whatever fin
 import math
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -83,10 +83,15 @@ class BlockCache:
         if choice != self._choice:
             self.clear()
             self._choice = choice
-        self._encoder = encoder
         self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         if self._file is None and self.allowance and encoder.subset == "train":
             self._file = BlockFile(0 if _is_quick_to_read(source, encoder.layout) else disk_allowance())
+        # A later scan may need the groups of the blocks that this one keeps.
+        self._encoder = replace(encoder, with_groups=True) if self._is_keeping else encoder
+
+    @property
+    def _is_keeping(self) -> bool:
+        return self._in_memory or (self._file is not None and not self._file.is_full)
 
     def chunks(self, index: int, leaf: Leaf, skip: int) -> Iterator[Chunk]:
         """Yield what `leaf.chunks` would. Only whole leaves are kept."""
@@ -95,7 +100,7 @@ class BlockCache:
             yield from leaf.chunks(self._encoder, skip)
         elif kept is not None and None not in kept:
             yield from (self._replayed(chunk) for chunk in kept if chunk)
-        elif self._in_memory or (self._file and not self._file.is_full):
+        elif self._is_keeping:
             kept = []
             for chunk in leaf.chunks(self._encoder):
                 kept.append(None)

@@ -9,6 +9,7 @@ from streamlin.runners.block_cache import BlockCache
 from streamlin.runners.budget import Budget
 from streamlin.runners.heap import give_back, giving_back
 from streamlin.runners.scan import Progress, Scan, Scanned
+from streamlin.runners.stream import Chunk
 from streamlin.sources import Source, Split
 from streamlin.thread_pool import ThreadPool
 
@@ -39,21 +40,25 @@ class ThreadRunner(Runner):
         remaining = range(progress.leaves, len(leaves))
         latest: dict[int, Scanned | None] = {remaining.start: progress.partial}
         self._cache.prepare(source, scan.encoder)
-        # With too few leaves to fill the cores, each leaf's reader hands its chunks to further threads.
-        readers_at_once = len(remaining) if source.repeatable else 1
-        with (
-            giving_back(),
-            ThreadPool(threads if readers_at_once < threads else 1) as helpers,
-            ThreadPool(threads) as readers,
-        ):
+        unfinished = set(remaining)
+        with giving_back(), ThreadPool(threads) as helpers, ThreadPool(threads) as readers:
+
+            def absorbed(chunks: Iterator[Chunk]) -> Iterator[Scanned]:
+                """Once too few leaves are left to fill the cores, a leaf's reader hands its chunks to other threads."""
+                while (readers_at_once := len(unfinished) if source.repeatable else 1) >= threads:
+                    if (chunk := next(chunks, None)) is None:
+                        return
+                    yield scan.absorb(chunk)
+                yield from helpers.map(scan.absorb, chunks, -(-threads // readers_at_once))
 
             def fold(index: int) -> Iterator[None]:
                 total = latest.get(index)
                 chunks = readers.stoppable(self._cache.chunks(index, leaves[index], total.tally.read if total else 0))
-                for scanned in helpers.map(scan.absorb, map(readers.stoppable, chunks), -(-threads // readers_at_once)):
+                for scanned in absorbed(map(readers.stoppable, chunks)):
                     total = scanned if total is None else total.merge(scanned)
                     latest[index] = total
                     yield
+                unfinished.remove(index)
 
             def watch(index: int) -> Iterator[None]:
                 future = next(futures)

@@ -12,8 +12,9 @@ import numpy as np
 from streamlin import losses
 from streamlin.blocks import importance
 from streamlin.blocks.block import Block
+from streamlin.blocks.pair_grams import add_pair_grams
 from streamlin.design.layout import Layout
-from streamlin.kernels.logistic import binary_pass
+from streamlin.kernels.logistic import binary_pass, softmax_pass
 from streamlin.states.base import is_close
 from streamlin.states.moments import check_side
 from streamlin.storage import check_shape
@@ -129,20 +130,15 @@ class Derivatives:
         return importance.hessian_rows(replace(block, weights=curvatures), self.at.centre, self.hessian_share, seed)
 
     def _add_softmax(self, block: Block) -> None:
-        shares, logs = self.at.softmax(block)
-        self.loss += float(losses.softmax_losses(logs, block.target) @ block.weights)
-        if self.gradient is not None:
-            residuals = losses.residuals(shares, block.target)
-            residuals *= block.weights
-            block.add_transpose_matvec(self.at.centre, residuals, self.gradient)
+        loss, shares = block.fused_gradient(softmax_pass, self.at.centre, self.at.theta, self.gradient)
+        self.loss += loss
         if self.half_grams is None:
             return
-        weights = block.weights
+        rows, weights = None, block.weights
         if self.hessian_share < 1:
             rows, chances = self._hessian_rows(block, losses.sum_of_pair_products(shares) * weights)
-            block, shares, weights = block.take(rows), shares[:, rows], weights[rows] / chances
-        for half_gram, curvatures in zip(self.half_grams, losses.pair_products(shares), strict=True):
-            block.add_gram(self.at.centre, curvatures * weights, half_gram)
+            shares, weights = shares[:, rows], weights[rows] / chances
+        add_pair_grams(block, rows, self.at.centre, shares, weights, self.half_grams)
 
     def continues(self, start: Derivatives) -> bool:
         has_gradient = self.gradient is not None or start.gradient is None

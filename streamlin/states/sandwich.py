@@ -12,7 +12,7 @@ import numpy as np
 from streamlin import losses
 from streamlin.blocks.block import Block
 from streamlin.kernels import tiles
-from streamlin.kernels.groups import LINE, add_group_sums, number_keys
+from streamlin.kernels.groups import add_group_sums, number_keys
 from streamlin.states.derivatives import Coefficients
 from streamlin.storage import check_shape
 
@@ -133,10 +133,6 @@ class KnownGroups(_Shared):
             return self.keys[before:].copy()
 
 
-def _in_whole_lines(width: int) -> int:
-    return -(-width // LINE) * LINE
-
-
 class GroupScores(_Shared):
     """Each group is a unit, so this holds the sum of the gradients of each group's rows.
 
@@ -152,7 +148,7 @@ class GroupScores(_Shared):
         self._at = at
         self._numbers = GroupNumbers(len(keys))
         self._numbers.of(keys)
-        self._scales = np.zeros(_in_whole_lines(len(bounds)))
+        self._scales = np.zeros(tiles.in_whole_lines(len(bounds)))
         self._scales[: len(bounds)] = _BOUND_AS_INTEGER / np.where(bounds > 1e-280, bounds, 1)
         # Both wait for the first rows, so that a task's description is small.
         self._sums: np.ndarray | None = None
@@ -161,7 +157,7 @@ class GroupScores(_Shared):
     @staticmethod
     def bytes_a_group(width: int, outputs: int) -> int:
         """Its sums and its count of rows, and its key in the lists and the hash table."""
-        return 8 * (outputs * _in_whole_lines(width) + 1) + 32
+        return 8 * (outputs * tiles.in_whole_lines(width) + 1) + 32
 
     def shared(self) -> GroupScores:
         """This stands for the function that makes an empty state."""
@@ -177,7 +173,7 @@ class GroupScores(_Shared):
         slopes = _slopes(at, block)
         # The last of several scores is held at zero.
         slopes = slopes[: max(len(slopes) - 1, 1)]
-        tile = tiles.new_tile(_in_whole_lines(1 + len(block.columns)))
+        tile = tiles.new_tile(tiles.in_whole_lines(1 + len(block.columns)))
         tile[: tiles.TILE_ROWS] = 1
         data = block.addresses, at.centre, *block.tail.expanded().arrays, slopes, self._scales, groups
         count = len(self._numbers.keys)

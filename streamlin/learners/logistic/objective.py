@@ -131,7 +131,7 @@ class JobObjective(Objective):
     validating: bool = False
 
     def scan(self, number: int, start: Start, layout: Layout) -> Scanned:
-        encoder = replace(self.job.encoder, layout=layout, folds=FOLDS if self.validating else 0)
+        encoder = replace(self.job.encoder, layout=layout, folds=FOLDS if self.validating else 0, with_groups=False)
         if self.earlier_passes + number > 1:  # The first pass has shown every row to the observer.
             encoder = replace(encoder, observer=None)
         return self.job.scan(f"Pass {self.earlier_passes + number}", start, encoder)

@@ -9,7 +9,7 @@ from streamlin.learners.job import Job
 from streamlin.learners.logistic.likelihood import Likelihood
 from streamlin.learners.logistic.minimiser import FitProgress
 from streamlin.learners.logistic.separation import limit_of
-from streamlin.learners.sandwich import Optimum, sandwich
+from streamlin.learners.sandwich import Groups, Optimum, sandwich
 from streamlin.model.fitted import Fitted
 from streamlin.model.inference import penalty_biases
 from streamlin.solvers.cholesky import factor
@@ -23,7 +23,7 @@ _CLASS_WEIGHTS_AS_COUNTS = (
 
 
 def with_std_errors(
-    fitted: Fitted, progress: FitProgress, likelihood: Likelihood, job: Job, groups: np.ndarray | None
+    fitted: Fitted, progress: FitProgress, likelihood: Likelihood, job: Job, groups: Groups | None
 ) -> Fitted:
     """Return the model with its errors, or with the reason why it has none. The sandwich takes one more pass."""
     (search,) = progress.searches

@@ -5,13 +5,13 @@ import numpy as np
 from streamlin.learners.covariance import with_covariance
 from streamlin.learners.job import Job
 from streamlin.learners.moments.least_squares import NEEDS_ROWS, NormalEquations
-from streamlin.learners.sandwich import Optimum, sandwich
+from streamlin.learners.sandwich import Groups, Optimum, sandwich
 from streamlin.model.fitted import Fitted
 from streamlin.penalty import Penalty
 from streamlin.states.derivatives import Coefficients
 
 
-def with_sandwich(fitted: Fitted, job: Job, groups: np.ndarray | None) -> Fitted:
+def with_sandwich(fitted: Fitted, job: Job, groups: Groups | None) -> Fitted:
     """Read the rows again, if that is all that the model's errors lack."""
     moments = fitted.moments
     if moments is None or moments.target is None or fitted.report.no_inference != NEEDS_ROWS:

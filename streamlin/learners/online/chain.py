@@ -10,7 +10,7 @@ import numpy as np
 
 from streamlin.blocks.tail import Tail
 from streamlin.kernels import online, perceptron, sgd
-from streamlin.kernels.tiles import aligned_zeros
+from streamlin.kernels.tiles import LINE, aligned_zeros
 from streamlin.storage import check_shape
 
 # One call of a kernel makes about this many multiplications, since Ctrl-C has to wait for it to return.
@@ -34,7 +34,7 @@ def outputs_for(classes: int) -> int:
 
 
 def table_fields(classes: int) -> int:
-    return max(online.SHARED + online.PLANES * outputs_for(classes), online.LINE)
+    return max(online.SHARED + online.PLANES * outputs_for(classes), LINE)
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
 from streamlin.design.naming import is_scaled
 from streamlin.kernels import online
-from streamlin.kernels.tiles import aligned_zeros
+from streamlin.kernels.tiles import aligned_zeros, in_whole_lines
 from streamlin.options import FitOptions
 from streamlin.storage import check_shape
 
@@ -30,7 +30,7 @@ _FEWEST_VALUES = 20
 
 def padded_width(columns: int) -> int:
     """Return the width of a row of these columns and the constant, rounded up to whole cache lines."""
-    return -(-(1 + columns) // online.LINE) * online.LINE
+    return in_whole_lines(1 + columns)
 
 
 def _standardized(layout: Layout, options: FitOptions) -> np.ndarray:
