@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamlin.blocks.block import Block
-from streamlin.kernels import dense
+from streamlin.kernels import dense, tiles
 
 
 def least_chance(share: float) -> float:
@@ -31,7 +31,7 @@ def leverages(block: Block, centre: np.ndarray | None = None, by_class: bool = F
     found = inverses[0].take(labels)
     block.tail.add_row_squares(labels, inverses, found)
     centre = block.observed()[1] if centre is None else centre
-    dense.add_squares(block.addresses, centre, _inverse(block.spread(centre)[1]), found)
+    dense.add_leverages(block.addresses, centre, block.weights, block.weighted, tiles.new_tile(1), found)
     return found * block.weights if block.weighted else found
 
 

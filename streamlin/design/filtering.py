@@ -25,7 +25,7 @@ from streamlin.sources.columns import make_batch
 from streamlin.sources.wrapper import WrappedSource, WrappedSplit
 from streamlin.wording import counted
 
-_BATCH_ROWS, _BATCH_CELLS = 16_384, 1 << 20
+_BATCH_ROWS, _BATCH_CELLS = 65_536, 1 << 20
 _SPARE_ROWS, _SPARE_BYTES = 10_000, 8 << 20
 # A stream must keep all that is looked at before its one real read.
 _LOOKAHEAD_CELLS = 1 << 22

@@ -336,6 +336,8 @@ class Layout:
 
     def moved(self, array: np.ndarray, wider: "Layout", axes: str) -> np.ndarray:
         """A copy in a wider layout, padded with zeros. A letter an axis: f features, c classes, - others."""
+        if wider is self:
+            return array.copy()
         for axis, kind in enumerate(axes):
             # The copy that the features get serves for classes that stay where they are.
             if kind == "-" or (kind == "c" and "f" in axes and self.classes == wider.classes):

@@ -167,7 +167,9 @@ def add_score(columns: ndarray, centre: ndarray, coef: ndarray, out: ndarray) ->
 
 
 @inline
-def _add_square(values: Any, centre: float, factor: float, out: ndarray) -> None:
+def _add_shares(values: Any, centre: float, weights: ndarray, weighted: bool, scratch: ndarray, out: ndarray) -> None:
+    squares = _spread_of(values, centre, weights, weighted, scratch)[1]
+    factor = 1 / squares if squares > 1e-300 else 0.0
     whole = len(out) - len(out) % LANES
     for row in range(0, whole, LANES):
         value = lanes.zero_if_nan(lanes.subtract(widen(values, row), splat(centre)))
@@ -177,14 +179,16 @@ def _add_square(values: Any, centre: float, factor: float, out: ndarray) -> None
             out[row] += factor * (values[row] - centre) ** 2
 
 
-@kernel(COLUMNS, reads(f8), reads(f8), writes(f8))
-def add_squares(columns: ndarray, centre: ndarray, coef: ndarray, out: ndarray) -> None:
-    """out += the squares of X, times coef."""
+@kernel(COLUMNS, reads(f8), reads(f8), flag, writes(f8), writes(f8))
+def add_leverages(
+    columns: ndarray, centre: ndarray, weights: ndarray, weighted: bool, scratch: ndarray, out: ndarray
+) -> None:
+    """out += the squares of X, each divided by its column's weighted sum of them."""
     for j in range(len(columns)):
         if columns[j, 1] == 4:
-            _add_square(singles_at(columns[j, 0]), centre[j], coef[j], out)
+            _add_shares(singles_at(columns[j, 0]), centre[j], weights, weighted, scratch, out)
         else:
-            _add_square(doubles_at(columns[j, 0]), centre[j], coef[j], out)
+            _add_shares(doubles_at(columns[j, 0]), centre[j], weights, weighted, scratch, out)
 
 
 @kernel(COLUMNS, reads(f8), i8, reads(f8, 2), writes(f8), writes(f8, 2))

@@ -206,4 +206,4 @@ def _pointer_to(element: str) -> Any:
 
 doubles_at, singles_at = _pointer_to("float64"), _pointer_to("float32")
 words_at, codes_at = _pointer_to("uint32"), _pointer_to("int32")
-bytes_at, longs_at = _pointer_to("uint8"), _pointer_to("int64")
+bytes_at, shorts_at, longs_at = _pointer_to("uint8"), _pointer_to("uint16"), _pointer_to("int64")

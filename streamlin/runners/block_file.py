@@ -19,12 +19,12 @@ from streamlin.blocks.block import Block, unit_weights
 from streamlin.blocks.bundles import BundledTail
 from streamlin.blocks.tail import Tail
 from streamlin.design.layout import Layout
+from streamlin.kernels.narrowing import narrow
 from streamlin.runners.budget import usable_memory
 
 # Of the machine's memory, so that the system can keep the file in its page cache, and of the disk's free space.
 _SHARE = 0.25
-_NARROW_TYPES = tuple(map(np.dtype, ("u1", "u2", "f4")))
-_SCREENED_VALUES = 128
+_NARROW_TYPES = {1: np.uint8, 2: np.uint16, 4: np.float32}
 _ALIGNMENT = 64
 _NOTHING = np.zeros(0, np.uint8)
 
@@ -145,20 +145,14 @@ class BlockFile:
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
-    for kind in _NARROW_TYPES:
-        fits_kind = kind.itemsize < values.itemsize and (values.dtype.kind == "f" or kind.kind != "f")
-        # A few values rule most types out, at next to no cost.
-        screened = values[:: len(values) // _SCREENED_VALUES + 1]
-        if fits_kind and _exactly_as(screened, kind) is not None and (narrow := _exactly_as(values, kind)) is not None:
-            return narrow
-    return np.ascontiguousarray(values)
-
-
-def _exactly_as(values: np.ndarray, kind: np.dtype) -> np.ndarray | None:
-    with np.errstate(invalid="ignore", over="ignore"):
-        narrow = values.astype(kind)
-    same = narrow == values
-    return narrow if same.all() or (kind.kind == "f" and (same | np.isnan(values)).all()) else None
+    """Whole numbers are codes, counts or positions, and so never negative."""
+    values = np.ascontiguousarray(values)
+    if values.dtype.kind != "f":
+        kind = np.min_scalar_type(values.max(initial=0))
+        return values.astype(kind) if kind.itemsize <= 2 else values
+    room = np.empty(4 * len(values), np.uint8)
+    size = narrow(values.ctypes.data, values.itemsize, len(values), room)
+    return room[: size * len(values)].view(_NARROW_TYPES[size]) if size else values
 
 
 def _rounded_up(size: int, step: int) -> int:

@@ -12,7 +12,7 @@ from streamlin.sources import Source
 from streamlin.sources.footprint import bulk_bytes, footer_bytes
 from streamlin.wording import counted, in_bytes
 
-# Python with NumPy, PyArrow and Numba loaded, before any data.
+# Python with NumPy and PyArrow loaded, and Numba if a kernel must be compiled, before any data.
 _BASE = 250_000_000
 SMALL_DATA = 128 << 20
 # An open Parquet column holds a page, compressed and not. Its dictionary is counted apart.

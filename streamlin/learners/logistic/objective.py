@@ -148,7 +148,8 @@ class BlockObjective(Objective):
     def _parts(self) -> list[Block]:
         """Their number does not depend on the threads, so neither does any sum."""
         rows = len(self.block)
-        count = _PARTS if rows >= _PARTS * max(_LEAST_PART_ROWS, 8 * self.block.layout.width) else 1
+        least = max(_LEAST_PART_ROWS // max(len(self.block.layout.classes) - 1, 1), 8 * self.block.layout.width)
+        count = _PARTS if rows >= _PARTS * least else 1
         return [self.block.slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
     def scan(self, number: int, start: Start, layout: Layout) -> Scanned:
