@@ -73,7 +73,7 @@ def train(
         if earlier is None:
             roles = assign_roles(source, excluding_present(options, source), screen_columns)
         else:
-            from streamlin.learners.matching import new_class_warnings, roles_after
+            from streamlin.learners.matching import roles_after
 
             roles = roles_after(earlier, source)
         job = Job(
@@ -87,11 +87,12 @@ def train(
             earlier=earlier,
             is_live=saving is not None,
         )
+        first_rows = None
         if saving is not None:
-            from streamlin.learners.saving import check_can_save, few_first_rows, learnt_live
+            from streamlin.learners.saving import check_can_save, few_first_rows
 
             check_can_save(job)
-        first_rows = few_first_rows(job) if saving is not None and earlier is None else None
+            first_rows = few_first_rows(job) if earlier is None else None
         if earlier is None:
             job, roles = _with_settled_terms(job, roles)
         else:
@@ -110,7 +111,12 @@ def train(
             try:
                 if options.class_weight:
                     job = balanced(job)
-                models = learner(job) if saving is None else [learnt_live(job, saving, roles, hashed_rows, first_rows)]
+                if saving is None:
+                    models = learner(job)
+                else:
+                    from streamlin.learners.saving import learnt_live
+
+                    models = [learnt_live(job, saving, roles, hashed_rows, first_rows)]
                 break
             except (TooManyLevels, TooWide) as error:
                 if not (names := _terms_to_hash(job, error, screen_columns)):
@@ -120,8 +126,11 @@ def train(
         for warning in attempt.hashing_warnings:
             job.warn(warning)
         check_references(models[0].layout)
-        for warning in new_class_warnings(earlier, models[0]) if earlier else ():
-            job.warn(warning)
+        if earlier is not None:
+            from streamlin.learners.matching import new_class_warnings
+
+            for warning in new_class_warnings(earlier, models[0]):
+                job.warn(warning)
         if hashed_rows := hashed_rows or (_hashed_rows(job) if job.source.repeatable else None):
             from streamlin.learners.bucket_values import with_bucket_values
 

@@ -130,7 +130,7 @@ RECORDS = {
         "ngrams lines counts texts other_count words_a_text expected_words is_of_stream",
     ),
     "trainer": (
-        "api.trainer:_Learnt",
+        "api.incremental.learnt:Learnt",
         "options tally design state blank notes warnings late left_out sample held hashed_rows ahead",
     ),
     "tuning": ("solvers.marginal_likelihood:Tuning", "variances is_held updates change reach freedom"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from streamlin import DataError, Trainer, UsageError
-from streamlin.api import single_rows
+from streamlin.api.incremental import single_rows
 from streamlin.learners.online import state
 from streamlin.learners.terms import held
 from tests.api.events import DESIGNS, assert_same, disguised, event, outcome, table

@@ -1,13 +1,12 @@
 """What a Trainer needs to go a row at a time: learning a dict quickly, and a model to score with meanwhile."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from streamlin.api.incremental.learnt import Learnt
 from streamlin.blocks.block import Block
 from streamlin.design.layout import TooManyLevels
 from streamlin.encoding.row_values import RowValues, Unsure, is_one_row
@@ -19,9 +18,6 @@ from streamlin.learners.sampling import extended
 from streamlin.runners.base import one_blas_thread
 from streamlin.states.fading import with_blocks
 from streamlin.states.moments import TooWide
-
-if TYPE_CHECKING:
-    from streamlin.api.trainer import _Learnt
 
 # Learning the held rows afresh for a prediction costs little up to so many rows and features.
 _FEW_ROWS, _FEW_FEATURES = 1000, 1 << 14
@@ -37,7 +33,7 @@ def listed_if_single(data: Any, given: Any) -> Any:
     return [given]
 
 
-def row_block(learnt: _Learnt, data: Any, y: Any, sample_weight: Any) -> Block | None:
+def row_block(learnt: Learnt, data: Any, y: Any, sample_weight: Any) -> Block | None:
     """Encode one dict to be learnt. None means that the data must go as a batch."""
     design, state = learnt.design, learnt.state
     if not (design and state and is_one_row(data)) or learnt.held is not None:
@@ -52,7 +48,7 @@ def row_block(learnt: _Learnt, data: Any, y: Any, sample_weight: Any) -> Block |
         return None
 
 
-def after_row(learnt: _Learnt, block: Block) -> _Learnt | None:
+def after_row(learnt: Learnt, block: Block) -> Learnt | None:
     """None means that the row must go as a batch, which hashes a term that has grown too wide."""
     state = learnt.state
     assert state
@@ -77,7 +73,7 @@ def latest_positions(state: Online, block: Block | None) -> np.ndarray | None:
     return block.within(state.layout).tail.expanded().positions
 
 
-def _check_columns(learnt: _Learnt, values: RowValues) -> None:
+def _check_columns(learnt: Learnt, values: RowValues) -> None:
     """Raise `Unsure` if the row may add a column, or settle the kind of one."""
     assert learnt.design
     kinds = learnt.design.kinds()
@@ -90,7 +86,7 @@ def _check_columns(learnt: _Learnt, values: RowValues) -> None:
             raise Unsure
 
 
-def is_slow_to_settle(learnt: _Learnt) -> bool:
+def is_slow_to_settle(learnt: Learnt) -> bool:
     """Say whether an online learner holds rows back, and learning them for each prediction would cost too much."""
     state = learnt.state
     if not isinstance(state, Online) or not (learnt.held or state.held):
