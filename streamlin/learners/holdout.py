@@ -17,11 +17,12 @@ from streamlin.model.scorer import Scorer
 from streamlin.model.scoring import scorer_of
 from streamlin.model.unseen_values import unseen_warnings
 from streamlin.runners.scan import Scanned
-from streamlin.states.base import Many
+from streamlin.states.base import Many, continues
 from streamlin.wording import counted, listed
 
 # The results go into the model's file, which should load at once.
 _CONFUSION_CLASSES = 256
+_ACTIVITY = "Scoring the holdout"
 
 
 def _start(scorers: Sequence[Scorer]) -> Many:
@@ -41,9 +42,9 @@ def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
         class_weights=None,
         folds=0,
     )
-    start = partial(_start, [scorer_of(model, layout=layout) for model in models])
+    start = partial(_start, _as_begun(job, [scorer_of(model, layout=layout) for model in models]))
     try:
-        scanned = job.scan("Scoring the holdout", start, encoder)
+        scanned = job.scan(_ACTIVITY, start, encoder)
     except (DataError, LimitError) as error:
         scanned, warnings = Scanned(start(), Tally()), [f"The holdout could not be scored. {error}"]
     else:
@@ -53,6 +54,17 @@ def score_holdout(job: Job, models: Sequence[Fitted]) -> list[dict[str, Any]]:
     return [
         results_of(model, state, scanned.tally, job.design.weight, _CONFUSION_CLASSES) | {"warnings": warnings}
         for model, state in zip(models, scanned.state.parts, strict=True)
+    ]
+
+
+def _as_begun(job: Job, scorers: list[Scorer]) -> list[Scorer]:
+    """A resumed pass keeps the coefficients that began it: another processor's last bits would split tied scores."""
+    begun = job.checkpoint.state_amid(_ACTIVITY)
+    if not continues(begun, _start(scorers)):
+        return scorers
+    return [
+        replace(scorer, centre=part.scorer.centre, theta=part.scorer.theta)
+        for scorer, part in zip(scorers, begun.parts, strict=True)
     ]
 
 

@@ -98,6 +98,11 @@ class Checkpoint:
         """Whether the file holds part of the pass of this name, which no scan has yet taken up."""
         return self._unclaimed == activity
 
+    def state_amid(self, activity: str) -> Any:
+        """Return a state from that part of the pass, or None."""
+        progress = self._saved.progress
+        return (progress.partial or progress.trees[0]).state if progress and self.is_amid(activity) else None
+
     def peek(self, name: str) -> Any:
         """Return a settled value, or None, to a caller that does not yet know whether it can use it."""
         return self._saved.settled.get(name)

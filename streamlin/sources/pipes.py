@@ -17,6 +17,7 @@ from streamlin.sources.ipc import piped_tables
 from streamlin.sources.live import LivePipe
 from streamlin.sources.streams import StreamSource
 from streamlin.sources.tables import TableSource
+from streamlin.sources.watch import Watch
 
 _PIECE_BYTES = 1 << 16
 
@@ -67,7 +68,8 @@ def open_pipe(location: str, read: ReadOptions) -> Source:
         raise UsageError("'-' reads standard input, but nothing is piped in. Pipe data in, or name a file.")
     with reported_as(f"{origin} cannot be read"):
         raw: Any = sys.stdin.buffer if location == "-" else open(location, "rb")  # noqa: SIM115
-        watched = read.watch.pipe(raw) if read.watch else raw
+        # A signal that comes just before a blocking read would wait for the pipe's next bytes, so every pipe is polled.
+        watched = (read.watch or Watch(can_stop=False)).pipe(raw)
         live = LivePipe.of(watched, read.watch) if read.live else None
         start = live.peek(formats.MAGIC_BYTES) if live else b""
         interruptible = _Interruptible(live.read1 if live else watched.read1)

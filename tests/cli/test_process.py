@@ -37,6 +37,11 @@ def test_a_command_loads_only_what_it_needs(model, line, unwanted):
     assert not loaded & {*unwanted, "dask", "distributed", "pandas", "rich", "sklearn"}
 
 
+def test_a_fit_whose_kernels_are_compiled_loads_no_numba(model):
+    assert "llvmlite.binding" in (loaded := imported_by("fit data.parquet"))
+    assert "numba" not in loaded
+
+
 def test_a_closed_pipe_is_quiet(model):
     pq.write_table(customers(20_000), "many.parquet")
     command = [*STREAMLIN, "predict", model, "many.parquet"]

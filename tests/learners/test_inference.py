@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streamlin
 from streamlin.errors import LimitError, StreamlinWarning, UsageError
+from streamlin.learners import sandwich
+from streamlin.runners.threads import ThreadRunner
 from tests.learners.tables import CountingSource, written
 
 pytestmark = [
@@ -219,6 +221,31 @@ def test_clustering_takes_one_more_pass_and_threads_change_no_bit(method, tmp_pa
     # Copies within a group tell nothing new.
     assert_allclose(one.std_error_, streamlin.fit(FRAME, group="g", **options).std_error_, rtol=1e-6)
     assert one.to_dict()["passes"] == streamlin.fit(path, **options).to_dict()["passes"] + 1
+
+
+@pytest.mark.parametrize("method", ["logistic", "linear"])
+@pytest.mark.parametrize(
+    ("numbering", "is_listed"),
+    [
+        (lambda codes: 3 * codes - 50, False),
+        (lambda codes: codes + (2**63 - GROUPS), False),
+        (lambda codes: codes * 10**9, True),
+        (lambda codes: pd.array(np.where(codes, codes, None), "Int64"), True),
+    ],
+)
+def test_groups_whose_numbers_a_footer_bounds_are_not_listed(method, numbering, is_listed, tmp_path, monkeypatch):
+    frame, scans = pd.concat([FRAME] * 5), []
+    options = {"model": method, "target": method, "features": FEATURES, "group": "g", "alpha": 0}
+    expected = streamlin.fit(written(tmp_path / "named.parquet", frame.astype({"g": str}), 1000), **options)
+    path = written(tmp_path / "data.parquet", frame.assign(g=numbering(frame.g.factorize()[0])), 1000)
+    listed_groups = sandwich._listed_groups
+    monkeypatch.setattr(sandwich, "_listed_groups", lambda *given: scans.append(1) or listed_groups(*given))
+    # Without a cache of blocks, only the last pass reads the groups.
+    monkeypatch.setattr(ThreadRunner, "keep_blocks", lambda *_: None)
+    found = streamlin.fit(path, **options)
+    assert bool(scans) == is_listed
+    assert found.to_dict()["groups"] == GROUPS
+    assert_allclose(found.covariance_, expected.covariance_, rtol=1e-7)
 
 
 def test_a_stream_is_read_again_from_a_copy():

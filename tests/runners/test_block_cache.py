@@ -94,7 +94,8 @@ def test_a_stored_block_comes_back_with_every_value():
     rows = np.arange(1000)
     columns = [rows % 7, rows * 60, -rows, rows / 3, np.where(rows % 5, rows, np.nan), 2.0**24 + (rows == 501)]
     columns += [np.where(rows == 501, 256, 1), np.where(rows == 501, np.nan, 1), np.where(rows == 501, 1e200, 1)]
-    columns = [column.astype(float) for column in columns]
+    columns += [np.where(rows == 999, value, 1) for value in (-1, 0.5, 65_536, np.inf)]
+    columns = [column.astype(float) for column in columns] + [np.float32(rows % 3), np.float32(rows / 3)]
     layout = moments_scan(open_source(pa.table({"x": [1.0, 2.0], "y": [0, 1]})))[1].encoder.layout
     tail = Tail(np.arange(1001) // 2, np.arange(500, dtype=np.int32) * 40_001, rows[:500] / 7)
     by_row = {"folds": rows.astype(np.int32) % 5, "offset": rows / 4, "group": rows.astype(np.uint64) << np.uint64(53)}

@@ -86,6 +86,19 @@ def test_the_fused_kernel_and_the_losses_agree_to_rounding_from_tiny_scores_to_h
     np.testing.assert_allclose(np.transpose(fused), defined, rtol=2e-15)
 
 
+@pytest.mark.parametrize("label", range(3))
+def test_the_softmax_kernel_keeps_the_digits_of_small_probabilities(label):
+    row = Block(Layout((), classes=(0, 1, 2)), [], Tail.empty(1), np.array([label], np.int32), np.ones(1))
+    for size in [0, *np.geomspace(1e-18, 140, 200)]:
+        scores = 1000 + size * np.array([-1, 1, 0.25])
+        found = Derivatives.empty(Coefficients(row.layout, np.zeros(0), scores[None]), order=1)
+        found.update(row)
+        residuals = scipy.special.softmax(scores)
+        residuals[label] = -np.delete(residuals, label).sum()
+        np.testing.assert_allclose(found.gradient[0], residuals, rtol=2e-15)
+        assert found.loss == pytest.approx(-scipy.special.log_softmax(scores)[label], rel=2e-15, abs=3e-16)
+
+
 def test_an_offset_enters_the_losses_and_the_scores():
     rows = random_rows(5, 400, classes=2)
     offset = np.random.default_rng(0).normal(size=400)

@@ -103,7 +103,7 @@ def test_a_checkpoint_resumes_and_reads_only_the_rest_of_its_pass(path, tmp_path
 # Each checkpoint gets a fork, so that none finds a module that another one imported.
 OPEN_EACH = """
 import multiprocessing, sys
-import numba, pyarrow.parquet
+import pyarrow.parquet
 from streamlin import StreamlinError, fit
 
 def refusal(data, checkpoint):
