@@ -113,8 +113,13 @@ class BundledTail:
         return self._entries_in(self.cells[:, start:stop])
 
     def _entries_in(self, cells: np.ndarray) -> Tail:
-        by_cell = self.members.take(cells.T.ravel())
-        return replace(by_cell, starts=by_cell.starts[:: len(cells)].copy())
+        counts, rows = np.diff(self.members.starts), cells.shape[1]
+        width = -(-int(counts.max()) // bundles.MEMBERS_AT_ONCE) * bundles.MEMBERS_AT_ONCE
+        padded = np.zeros((len(counts), width), np.int32)
+        padded[np.arange(width) < counts[:, None]] = self.members.positions
+        starts, positions = np.zeros(rows + 1, np.int64), np.empty(rows * int(self.reach()) + width, np.int32)
+        bundles.expand(np.ascontiguousarray(cells), padded, counts, starts, positions)
+        return Tail(starts, positions[: starts[-1]])
 
     def _cells_as_tail(self) -> Tail:
         count, rows = self.cells.shape

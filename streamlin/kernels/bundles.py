@@ -12,6 +12,7 @@ from streamlin.kernels.sparse import entries_of, position_at, within
 from streamlin.kernels.tiles import COLUMNS, STRIDE, TILE_ROWS, load_tile
 
 _CELLS = reads(u2, 2)
+MEMBERS_AT_ONCE = 4
 
 
 @kernel(reads(u2), reads(i4), writes(i4, 2), writes(u2), writes(i8))
@@ -30,6 +31,23 @@ def split_cells(cells: ndarray, codes: ndarray, table: ndarray, out: ndarray, fi
             count += 1
         out[row] = table[pair]
     return count
+
+
+@kernel(_CELLS, reads(i4, 2), reads(i8), writes(i8), writes(i4))
+def expand(cells: ndarray, members: ndarray, counts: ndarray, starts: ndarray, positions: ndarray) -> None:
+    """List each row's positions. `members` has those of each cell, padded, and `counts` how many they are.
+
+    A cell's whole line is copied, so that no branch depends on it, and `positions` has room for one more line.
+    """
+    entry = np.uint64(0)
+    for row in range(cells.shape[1]):
+        for bundle in range(len(cells)):
+            cell = cells[bundle, row]
+            for first in range(np.uint64(0), np.uint64(members.shape[1]), np.uint64(MEMBERS_AT_ONCE)):
+                for member in range(np.uint64(MEMBERS_AT_ONCE)):
+                    positions[entry + first + member] = members[cell, first + member]
+            entry += np.uint64(counts[cell])
+        starts[row + 1] = entry
 
 
 @inline

@@ -162,15 +162,15 @@ def _add_two_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarray
 
 
 @inline
-def _add_four_by_four(tile: ndarray, i: int, j: int, out: ndarray) -> None:
+def _add_four_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarray) -> None:
     if not _MANY_REGISTERS:
-        _add_two_by_four(tile, i, tile, j, out)
-        _add_two_by_four(tile, i + 2, tile, j, out)
+        _add_two_by_four(left, i, right, j, out)
+        _add_two_by_four(left, i + 2, right, j, out)
         return
     zero, width = splat(0.0), out.shape[1]
     a = b = c = d = (zero, zero, zero, zero)
     for row in range(0, TILE_ROWS, LANES):
-        xs, ys = four(tile, i * STRIDE + row, STRIDE), four(tile, j * STRIDE + row, STRIDE)
+        xs, ys = four(left, i * STRIDE + row, STRIDE), four(right, j * STRIDE + row, STRIDE)
         a, b = add_multiples(xs[0], ys, a), add_multiples(xs[1], ys, b)
         c, d = add_multiples(xs[2], ys, c), add_multiples(xs[3], ys, d)
     add_totals(out, i * width + j, width, a, b)
@@ -199,8 +199,10 @@ def add_cross(side_tile: ndarray, tile: ndarray, totals: ndarray, cross: ndarray
             sums = lanes.add(sums, load(side_tile, STRIDE * side + row))
         totals[side] += lanes.total(sums)
     for j in range(0, cross.shape[1], 4):
-        for i in range(0, cross.shape[0], 2):
-            _add_two_by_four(side_tile, i, tile, j, cross)
+        for i in range(0, len(cross) - 3, 4):
+            _add_four_by_four(side_tile, i, tile, j, cross)
+        if len(cross) % 4:
+            _add_two_by_four(side_tile, len(cross) - 2, tile, j, cross)
 
 
 @inline
@@ -222,7 +224,7 @@ def add_gram(tile: ndarray, gram: ndarray, columns: ndarray, next_row: int) -> N
                 fetch_rows(columns, fetched, next_row, TILE_ROWS)
                 fetched += 1
             if j < i:
-                _add_four_by_four(tile, i, j, gram)
+                _add_four_by_four(tile, i, tile, j, gram)
             else:
                 _add_diagonal(tile, i, gram)
     for column in range(fetched, len(columns)):

@@ -24,15 +24,31 @@ _LAST_SPLIT_ROWS = 1 << 20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@lru_cache(maxsize=4)
-def _multiples(count: int) -> np.ndarray:
-    return np.arange(count, dtype=np.uint64) * _GOLDEN
-
-
-def _keys_of(part: int, row_numbers: range | np.ndarray) -> np.ndarray:
-    if isinstance(row_numbers, range):
-        return _multiples(len(row_numbers)) + _keys_of(part, np.array([row_numbers.start]))
+def _keys_of(part: int, row_numbers: np.ndarray) -> np.ndarray:
     return (row_numbers.astype(np.int64, copy=False) + (part << 40)).view(np.uint64) * _GOLDEN
+
+
+@lru_cache(maxsize=4)
+def _sorted_keys(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the keys of the first so many rows in rising order, and the row of each."""
+    keys = _keys_of(0, np.arange(count))
+    rows = np.argsort(keys)
+    return keys[rows], rows
+
+
+def _rows_below(bound: np.uint64, part: int, row_numbers: range | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the rows whose keys are less than the bound, and those keys."""
+    if not isinstance(row_numbers, range):
+        keys = _keys_of(part, row_numbers)
+        return np.flatnonzero(keys < bound), keys[keys < bound]
+    # Consecutive rows have the keys of the first rows plus a shift, modulo 2⁶⁴, so two searches find them.
+    keys, rows = _sorted_keys(1 << (len(row_numbers) - 1).bit_length())
+    shift = _keys_of(part, np.array([row_numbers.start]))
+    low, high = np.concatenate([-shift, bound - shift])
+    first, stop = keys.searchsorted(low), keys.searchsorted(high)
+    places = np.arange(first, stop + len(keys) * (high < low)) % len(keys)
+    places = places[rows[places] < len(row_numbers)]
+    return rows[places], keys[places] + shift
 
 
 class Sampler:
@@ -54,18 +70,18 @@ class Sampler:
         return type(None), ()
 
     def __call__(self, block: Block, part: int, row_numbers: range | np.ndarray) -> None:
-        keys = _keys_of(part, row_numbers)
-        rows = np.flatnonzero(keys < self._bound)
+        rows, keys = _rows_below(self._bound, part, row_numbers)
         numbers, places, _ = block.layout.plain_numbers
         if not (len(rows) and numbers):
             return
         size = _sample_size(len(numbers))
         if len(rows) > size:
-            rows = rows[np.argpartition(keys[rows], size)[:size]]
+            least = np.argpartition(keys, size)[:size]
+            rows, keys = rows[least], keys[least]
         values = block.dense_rows(rows)[places]
         with self._lock:
             self._names = self._names or [block.layout.columns[index].name for index in numbers]
-            self._keys.append(keys[rows])
+            self._keys.append(keys)
             self._values.append(values)
             if sum(map(len, self._keys)) >= 2 * size:
                 self._trim()

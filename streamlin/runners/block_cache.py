@@ -23,6 +23,8 @@ from streamlin.sources.footprint import file_split
 _ROW_BYTES = 20  # a label, a weight and the start of the tail
 _LEVEL_BYTES = 100  # in a layout: its text, its key and its place in a look-up
 _STORED_BLOCK_BYTES = 1000  # what memory holds of a block on disk, besides ten bytes a column
+# Writing plain floats out costs about as much as decoding them, and most of their fits end within this many scans.
+_FLOAT_SCANS_UNKEPT = 3
 
 
 def least_encoded_bytes(rows: int, layout: Layout) -> int:
@@ -36,7 +38,7 @@ def _size(block: Block) -> int:
 
 
 def _is_quick_to_read(source: Source, layout: Layout) -> bool:
-    """Floats on this machine are used as Arrow decodes them, which is quicker than writing them out."""
+    """Floats on this machine are used as Arrow decodes them."""
     if layout.plain_numbers.other_terms:
         return False
     if any(split and split.file.filesystem for split in map(file_split, source.splits)):
@@ -60,7 +62,7 @@ class BlockCache:
         self._lock = threading.Lock()
         # By leaf, its chunks. One that has not been read to its end is None.
         self._leaves: dict[int, list[_KeptChunk | None]] = {}
-        self._bytes = 0
+        self._bytes = self._scans = 0
         self._file: BlockFile | None = None
 
     def clear(self) -> None:
@@ -68,7 +70,7 @@ class BlockCache:
             self._file.close()
         self._choice = self._file = None
         self._leaves = {}
-        self._bytes = 0
+        self._bytes = self._scans = 0
 
     def shed(self, room: int) -> None:
         """Keep no further blocks, and none at all if they take more memory than `room`."""
@@ -84,8 +86,10 @@ class BlockCache:
             self.clear()
             self._choice = choice
         self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
-        if self._file is None and self.allowance and encoder.subset == "train":
-            self._file = BlockFile(0 if _is_quick_to_read(source, encoder.layout) else disk_allowance())
+        self._scans += 1
+        would_pay = self._scans > _FLOAT_SCANS_UNKEPT or not _is_quick_to_read(source, encoder.layout)
+        if self._file is None and self.allowance and encoder.subset == "train" and would_pay:
+            self._file = BlockFile(disk_allowance())
         # A later scan may need the groups of the blocks that this one keeps.
         self._encoder = replace(encoder, with_groups=True) if self._is_keeping else encoder
 

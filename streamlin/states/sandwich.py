@@ -5,6 +5,8 @@ from __future__ import annotations
 import threading
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from streamlin.kernels import tiles
 from streamlin.kernels.groups import add_group_sums, number_keys
 from streamlin.states.derivatives import Coefficients
 from streamlin.storage import check_shape
+from streamlin.thread_pool import ThreadPool
 
 # A bound on a group's sum becomes this whole number, a quarter of the largest.
 _BOUND_AS_INTEGER = 2.0**61
@@ -101,6 +104,26 @@ class GroupNumbers:
         return numbers
 
 
+@dataclass(frozen=True)
+class _ConsecutiveNumbers:
+    """As `GroupNumbers`, for keys that follow each other and so need no hash table."""
+
+    keys: range
+
+    def of(self, keys: np.ndarray) -> np.ndarray:
+        numbers = (keys - self.keys.start).astype(np.int32)
+        numbers[(keys < self.keys.start) | (keys > self.keys[-1])] = -1
+        return numbers
+
+
+def _numbers_of(keys: np.ndarray) -> GroupNumbers | _ConsecutiveNumbers:
+    if len(keys) and (np.diff(keys) == 1).all() and keys[0] <= keys[-1]:
+        return _ConsecutiveNumbers(range(int(keys[0]), int(keys[-1]) + 1))
+    numbers = GroupNumbers(len(keys))
+    numbers.of(keys)
+    return numbers
+
+
 class _Shared:
     """What all the tasks of one process fill, in turn. On a cluster each task unpickles a copy of its own."""
 
@@ -146,8 +169,8 @@ class GroupScores(_Shared):
         # Threads can add to different ranges of groups at once, but each range costs a visit to the dense columns.
         super().__init__(min(threads if at.layout.keys else max(threads // 2, 1), _MOST_PARTS))
         self._at = at
-        self._numbers = GroupNumbers(len(keys))
-        self._numbers.of(keys)
+        self._threads = threads
+        self._numbers = _numbers_of(keys)
         self._scales = np.zeros(tiles.in_whole_lines(len(bounds)))
         self._scales[: len(bounds)] = _BOUND_AS_INTEGER / np.where(bounds > 1e-280, bounds, 1)
         # Both wait for the first rows, so that a task's description is small.
@@ -204,10 +227,14 @@ class GroupScores(_Shared):
     def products(self) -> np.ndarray:
         """Return Σ ssᵀ, with all the coordinates of one free score and then those of the next."""
         assert self._sums is not None
-        width = self._at.layout.width
-        side = self._sums.shape[1] * width
-        total, step = np.zeros((side, side)), max(_CELLS_AT_ONCE // side, 256)
-        for first in range(0, len(self._sums), step):
-            some = (self._sums[first : first + step, :, :width] / self._scales[:width]).reshape(-1, side)
-            total += some.T @ some
-        return total
+        sums, width = self._sums, self._at.layout.width
+        side = sums.shape[1] * width
+        step = max(_CELLS_AT_ONCE // side, 256)
+
+        def products_from(first: int) -> np.ndarray:
+            some = (sums[first : first + step, :, :width] / self._scales[:width]).reshape(-1, side)
+            return some.T @ some
+
+        # Each thread holds a matrix, and the budget has room for only a few large ones.
+        with ThreadPool(self._threads if side**2 <= _CELLS_AT_ONCE else 1) as pool:
+            return reduce(iadd, pool.map(products_from, range(0, len(sums), step)), np.zeros((side, side)))
