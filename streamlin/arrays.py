@@ -119,6 +119,14 @@ def take(array: pa.Array, indices: np.ndarray) -> pa.Array:
     return array.take(to_arrow(indices))
 
 
+def rows_of(batch: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
+    """The rows at these rising indices. Consecutive ones, as a filter keeps of sorted data, are not copied."""
+    first = int(indices[0]) if len(indices) else 0
+    if not len(indices) or indices[-1] - first == len(indices) - 1:
+        return batch.slice(first, len(indices))
+    return pa.RecordBatch.from_arrays([take(column, indices) for column in batch.columns], batch.schema.names)
+
+
 def to_arrow(values: np.ndarray) -> pa.Array:
     if values.dtype == bool:
         packed = np.packbits(values, bitorder="little")

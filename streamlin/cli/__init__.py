@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from streamlin.runners.heap import shape_heap
+from streamlin.runners.heap import shape_heap, share_heap_with_arrow
 
 DONE, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 # Imports make some 120,000 objects and no garbage. One visit to them by the collector is a tenth of a small fit.
@@ -44,6 +44,7 @@ def run() -> NoReturn:
 def _prepare_process() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     shape_heap()
+    share_heap_with_arrow()
     # Jobs hold BLAS to one thread anyway, and its idle threads spin while they start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in ("SIGTERM", "SIGHUP"):

@@ -116,7 +116,8 @@ class FilteredSource(WrappedSource):
         texts = frozenset(name for name in columns if self.schema.field(name).type == pa.string())
         # Most rows are passed over, and text is several times quicker to read as codes.
         for batch in split.coding(texts).read(self._with_rule_columns(columns), batch_rows):
-            if (kept := self._kept(batch, columns)).num_rows:
+            if len(rows := self._rows_kept(batch)):
+                kept = _taken(batch, columns, rows)
                 found = [arrays.plain(kept[name]) if name in texts else kept[name] for name in columns]
                 yield make_batch(found, columns, kept.num_rows)
 
@@ -157,7 +158,7 @@ class FilteredSource(WrappedSource):
         while True:
             with _parsing_every_row(self.rule) if self.parsed else nullcontext():
                 found = self.inner.head(self._with_rule_columns(columns), searched)
-            kept = [self._kept(batch, columns) for batch in found]
+            kept = [_taken(batch, columns, self._rows_kept(batch)) for batch in found]
             if searched == most or sum(map(len, kept)) >= rows or sum(map(len, found)) < searched:
                 return kept
             searched = min(4 * searched, most)
@@ -165,9 +166,12 @@ class FilteredSource(WrappedSource):
     def _with_rule_columns(self, columns: Sequence[str]) -> list[str]:
         return list(dict.fromkeys([*columns, *self.rule.columns]))
 
-    def _kept(self, batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        rows = np.flatnonzero(rule_holds(self.rule, batch.column))
-        return make_batch([arrays.take(batch.column(name), rows) for name in columns], columns, len(rows))
+    def _rows_kept(self, batch: pa.RecordBatch) -> np.ndarray:
+        return np.flatnonzero(rule_holds(self.rule, batch.column))
+
+
+def _taken(batch: pa.RecordBatch, columns: Sequence[str], rows: np.ndarray) -> pa.RecordBatch:
+    return make_batch([arrays.take(batch.column(name), rows) for name in columns], columns, len(rows))
 
 
 def filtered(source: Source, rule: Rule | None) -> Source:

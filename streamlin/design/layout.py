@@ -357,7 +357,9 @@ class Layout:
         """
         values, indicators = self.missing
         if not len(values):
-            sums[1 : 1 + self.dense] -= np.multiply.outer(shift, sums[0])
+            # The product takes the order in memory of the sums, which may be transposed.
+            dense = sums[1 : 1 + self.dense]
+            dense -= np.multiply.outer(shift, sums[0], out=np.empty_like(dense))
             return
         present = np.repeat(sums[:1], self.dense, axis=0)
         np.subtract.at(present, values - 1, sums[indicators])

@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from streamlin.design.layout import Group, Layout
+from streamlin.design.layout import Layout
 from streamlin.terms import Words
 from streamlin.terms.base import BAG_PART, MISSING, Term
 from streamlin.terms.primitives import Bag, Buckets, Elements, Entries, Level, Lookup, Value, simple_factors
@@ -47,7 +47,9 @@ def feature_runs(layout: Layout) -> Iterator[tuple[int, Term | None, str, range 
 
 
 def _keyed(layout: Layout, term: Term, part: str) -> Iterator[tuple[int, Term, str, list[Level]]]:
-    levels, places = layout.groups.get((term.name, part), Group()).in_order
+    if not (group := layout.groups.get((term.name, part))):
+        return
+    levels, places = group.in_order
     firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1).tolist()
     for first, stop in pairwise([*firsts, len(levels)]):
         yield int(places[first]), term, part, levels[first:stop]

@@ -216,8 +216,7 @@ class Encoder:
         if self.design.where is not None and self.subset != "score" and batch.num_rows:
             indices = np.flatnonzero(rule_holds(self.design.where, partial(self._column, batch)))
             if len(indices) < batch.num_rows:
-                columns = [arrays.take(column, indices) for column in batch.columns[: len(self._names)]]
-                kept = pa.RecordBatch.from_arrays(columns, self._names)
+                kept = arrays.rows_of(batch.select(range(len(self._names))), indices)
                 return kept, RowNumbers(piece.origin, indices + piece.first_row)
         return batch, RowNumbers(piece.origin, range(piece.first_row, piece.first_row + batch.num_rows))
 

@@ -1,6 +1,7 @@
 """Keeping the allocators from holding on to freed memory, without making every batch fault its pages in again."""
 
 import ctypes
+import os
 import platform
 import time
 from collections.abc import Iterator
@@ -26,6 +27,15 @@ def shape_heap(kept: int = _KEPT_BYTES, mapped: int = _MAPPED_BYTES) -> None:
     if library := _glibc():
         library.mallopt(_TRIM_THRESHOLD, kept)
         library.mallopt(_MMAP_THRESHOLD, mapped)
+
+
+def share_heap_with_arrow() -> None:
+    """Have Arrow allocate from the shaped heap, unless the user has chosen. It must come before Arrow is imported.
+
+    Its own allocator takes huge pages for each thread, which adds up to 100 MB and makes nothing quicker.
+    """
+    if _glibc():
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def give_back() -> None:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from streamlin.sources.fetching import Extent
 from streamlin.thread_pool import ThreadPool
@@ -20,12 +20,19 @@ _STEPS_AHEAD = 2
 _ADVICE_BYTES = 128 << 10
 
 
-def _steps(columns: Sequence[Extent]) -> list[list[Extent]]:
+class _Step(NamedTuple):
+    columns: Sequence[Extent]
+    place: int
+    steps: int
+
+    def part_of(self, column: Extent) -> Extent:
+        return Extent(column.start + column.size * self.place // self.steps, -(-column.size // self.steps))
+
+
+def _steps(columns: Sequence[Extent]) -> list[_Step]:
+    columns = sorted(column for column in columns if column.size > 0)
     count = max(-(-sum(column.size for column in columns) // _STEP_BYTES), 1)
-    return [
-        [Extent(start + size * step // count, -(-size // count)) for start, size in sorted(columns) if size > 0]
-        for step in range(count)
-    ]
+    return [_Step(columns, place, count) for place in range(count)]
 
 
 def _pieces(extents: Sequence[Extent]) -> Iterator[Extent]:
@@ -39,9 +46,9 @@ def _pieces(extents: Sequence[Extent]) -> Iterator[Extent]:
             yield Extent(start, min(_ADVICE_BYTES, run.end - start))
 
 
-def _is_cached(descriptor: int, extents: Sequence[Extent]) -> bool:
+def _is_cached(descriptor: int, step: _Step) -> bool:
     """Judged by a few bytes, so that a warm file costs next to nothing."""
-    probes = (extents[len(extents) * third // 3 - 1] for third in (1, 2, 3))
+    probes = (step.part_of(step.columns[len(step.columns) * third // 3 - 1]) for third in (1, 2, 3))
     try:
         return all(os.preadv(descriptor, [bytearray(1)], each.start + each.size // 2, os.RWF_NOWAIT) for each in probes)
     except (OSError, AttributeError):
@@ -71,9 +78,9 @@ class ReadAhead:
         """Note that this share of the columns has been read."""
         wanted = min(int(share * self._own_steps) + 1 + _STEPS_AHEAD, len(self._steps))
         while self._descriptor is not None and self._asked < wanted:
-            extents = self._steps[self._asked]
-            if extents and not _is_cached(self._descriptor, extents):
-                self._pool.submit(partial(_advise, self._descriptor, extents))
+            step = self._steps[self._asked]
+            if step.columns and not _is_cached(self._descriptor, step):
+                self._pool.submit(partial(_advise, self._descriptor, list(map(step.part_of, step.columns))))
             self._asked += 1
 
 

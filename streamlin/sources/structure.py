@@ -33,6 +33,16 @@ def check_column(column: pa.Array, field: pa.Field, origin: str) -> None:
             _check_sparse_rows(column, width)
 
 
+def _check_codes(column: pa.DictionaryArray) -> None:
+    codes = raw(column.indices)
+    # Arrow's own check is ten times slower, but knows to pass over whatever lies under a null.
+    if codes.min() < 0 or codes.max() >= len(column.dictionary):
+        try:
+            pa.DictionaryArray.from_arrays(column.indices, column.dictionary, safe=True)
+        except pa.ArrowIndexError as error:
+            raise ValueError("a code lies beyond its dictionary") from error
+
+
 def _check_pointers(column: pa.Array) -> None:
     """Arrow's full validation would also judge the values, and would visit all the lists of which this is a slice."""
     kind = column.type
@@ -41,10 +51,7 @@ def _check_pointers(column: pa.Array) -> None:
     if isinstance(column, pa.ExtensionArray):
         _check_pointers(column.storage)
     elif pa.types.is_dictionary(kind):
-        try:
-            pa.DictionaryArray.from_arrays(column.indices, column.dictionary, safe=True)
-        except pa.ArrowIndexError as error:
-            raise ValueError("a code lies beyond its dictionary") from error
+        _check_codes(column)
         _check_pointers(column.dictionary)
     elif has_offsets(kind):
         offsets = offsets_of(column)
