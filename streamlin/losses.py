@@ -3,7 +3,7 @@
 Scores and probabilities have a column for each row of data. Probabilities have a row for each class, and so have
 scores, except that two classes have one score: the log-odds of the second. Labels are the codes of the classes.
 
-`kernels/logistic.py` repeats the formulas for two classes in vector instructions, and a test holds it to these.
+`kernels/logistic.py` repeats the formulas in vector instructions, and tests hold it to these.
 """
 
 from collections.abc import Iterator

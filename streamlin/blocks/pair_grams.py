@@ -7,14 +7,13 @@ few products are formed once and go to all the pairs in a few vector instruction
 import numpy as np
 
 from streamlin.blocks.block import Block
-from streamlin.blocks.tail import Tail
-from streamlin.kernels import sparse
+from streamlin.kernels.pair_grams import add_pair_products, add_shifted
 from streamlin.kernels.simd import LANES
 from streamlin.kernels.tiles import aligned_zeros, in_whole_lines
 from streamlin.losses import pair_products
 
 _PROBED_ROWS = 64
-# The values and weights of the rows that are laid out together, and the sums of all the pairs.
+# The values and shares of the rows that are laid out together, and the sums of all the pairs.
 _RUN_CELLS, _MOST_SUMS = 1 << 17, 1 << 20
 # In vector instructions on a tile: a vector that is added to memory, and a sum's way into its own matrix.
 _SCATTERED_COST, _FOLDING_COST = 2.5, 12
@@ -67,25 +66,15 @@ def _add_at_once(
 ) -> None:
     pairs, width, _ = half_grams.shape
     sums = aligned_zeros(width, width, in_whole_lines(pairs))
-    first, second = np.triu_indices(len(shares), 1)
-    step = max(_RUN_CELLS // (len(centre) + pairs), 1)
+    origin = np.where(is_sparse, 0, centre)
+    step = max(_RUN_CELLS // (len(centre) + len(shares)), 1)
     for start in range(0, len(rows), step):
         run = slice(start, start + step)
-        entries = _dense_entries(block, rows[run], centre, is_sparse).beside(block.tail.take(rows[run]))
-        by_row = aligned_zeros(len(rows[run]), sums.shape[2])
-        by_row[:, :pairs] = (shares[first, run] * shares[second, run] * weights[run]).T
-        sparse.add_half_grams(*entries.arrays, by_row, sums)
-    (columns,) = np.nonzero(is_sparse)
-    for side in (sums, sums.transpose(1, 0, 2)):
-        side[1 + columns] -= centre[columns, None, None] * side[0]
-    half_grams += sums[:, :, :pairs].transpose(2, 0, 1)
-
-
-def _dense_entries(block: Block, rows: np.ndarray, centre: np.ndarray, is_sparse: np.ndarray) -> Tail:
-    """Return the constant and the dense values that are not zero. The sparse columns are not centred."""
-    values = np.ones((1 + len(centre), len(rows)))
-    found = block.dense_rows(rows)
-    np.copyto(found, centre[:, None], where=np.isnan(found))
-    np.subtract(found, np.where(is_sparse, 0, centre)[:, None], out=values[1:])
-    positions = np.repeat(np.arange(len(values), dtype=np.int32), len(rows)).reshape(values.shape)
-    return Tail.packed_with(positions, values, len(rows))
+        tail = block.tail.take(rows[run])
+        entries = 1 + len(centre) + int(np.diff(tail.starts).max())
+        room = np.empty(entries, np.int32), np.empty(entries), aligned_zeros(sums.shape[2])
+        features = block.dense_rows(rows[run]), centre, origin, *tail.arrays
+        add_pair_products(*features, np.ascontiguousarray(shares[:, run]), weights[run], *room, sums)
+    shift = np.zeros(width)
+    shift[1 : 1 + len(centre)] = centre - origin
+    add_shifted(sums, shift, half_grams)

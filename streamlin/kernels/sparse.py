@@ -256,26 +256,6 @@ def add_half_gram(starts: ndarray, positions: ndarray, values: ndarray, weights:
                 earlier += one
 
 
-@kernel(*TAIL, reads(f8, 2), writes(f8, 3))
-def add_half_grams(starts: ndarray, positions: ndarray, values: ndarray, by_row: ndarray, halves: ndarray) -> None:
-    """As `add_half_gram`, for explicit values and under each column of weights at once.
-
-    The columns fill whole vectors, and are the last axis of `halves`.
-    """
-    _, width, count = halves.shape
-    for row in range(len(starts) - 1):
-        for first in range(0, count, LANES):
-            weights = load(by_row, row * count + first)
-            for entry in range(starts[row], starts[row + 1]):
-                line, value = positions[np.uint64(entry)] * width * count + first, values[np.uint64(entry)]
-                weighted = multiply(weights, splat(value))
-                for earlier in range(starts[row], entry):
-                    at = line + positions[np.uint64(earlier)] * count
-                    store(halves, at, multiply_add(splat(values[np.uint64(earlier)]), weighted, load(halves, at)))
-                at = line + positions[np.uint64(entry)] * count
-                store(halves, at, multiply_add(splat(0.5 * value), weighted, load(halves, at)))
-
-
 @kernel(reads(i8), reads(f8))
 def largest_row_total(starts: ndarray, values: ndarray) -> float:
     """The largest sum of absolute values in a row."""

@@ -247,7 +247,7 @@ class RowGroupSplit(FileSplit):
                         buffer_bytes = REQUEST_BYTES if fetch.stepped else 0
                         yield _opened(fetched(handle, fetch.requests), self.file, footer, coded, buffer_bytes), None
                 return
-            with ReadAhead(handle.fileno(), chunks, _extents(self.file, footer, self.row_group + 1, names)) as ahead:
+            with ReadAhead(self.file.path, chunks, _extents(self.file, footer, self.row_group + 1, names)) as ahead:
                 yield _opened(handle, self.file, footer, coded), ahead
 
     def read(self, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:

@@ -58,8 +58,9 @@ def _is_cached(descriptor: int, step: _Step) -> bool:
 class ReadAhead:
     """Keeps ahead of one reader, through its `columns` and on into those that `follow` them."""
 
-    def __init__(self, descriptor: int, columns: Sequence[Extent], follow: Sequence[Extent]) -> None:
-        self._descriptor = descriptor if hasattr(os, "posix_fadvise") else None
+    def __init__(self, path: str, columns: Sequence[Extent], follow: Sequence[Extent]) -> None:
+        self._path = path
+        self._descriptor: int | None = None
         own = _steps(columns)
         self._own_steps = len(own)
         self._steps = own + _steps(follow)
@@ -68,11 +69,16 @@ class ReadAhead:
         self._pool = ThreadPool(1)
 
     def __enter__(self) -> Self:
+        # The reader's own descriptor would do, but older releases of PyArrow cannot tell it.
+        if hasattr(os, "posix_fadvise"):
+            self._descriptor = os.open(self._path, os.O_RDONLY)
         self.reach(0)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._pool.close()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
 
     def reach(self, share: float) -> None:
         """Note that this share of the columns has been read."""

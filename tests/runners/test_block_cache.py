@@ -69,6 +69,21 @@ def test_the_cache_changes_no_bit_of_bundled_tails(memory, monkeypatch):
     assert any(tails)
 
 
+def test_plain_floats_go_to_disk_in_their_fourth_scan(monkeypatch):
+    rng, rows = np.random.default_rng(0), 100_000
+    source, scan = moments_scan(open_source(pa.table({"x": rng.normal(size=rows), "y": rng.random(rows) < 0.5})))
+    scan = replace(scan, encoder=replace(scan.encoder, batch_rows=1 << 15))
+    monkeypatch.setattr(block_cache, "disk_allowance", lambda: PLENTY)
+    reads, chunks, found = [], Leaf.chunks, []
+    monkeypatch.setattr(Leaf, "chunks", lambda *given: reads.append(len(found)) or chunks(*given))
+    with on_threads(2) as runner:
+        runner.keep_blocks(100_000)
+        for _ in range(6):
+            found.append(bits(runner.scan(source, scan, "", SILENT)))
+    assert set(reads) == {0, 1, 2, 3}
+    assert found == found[:1] * 6
+
+
 def test_a_full_disk_means_reading_again(files, monkeypatch, tmp_path):
     class SmallDisk(io.FileIO):
         def write(self, content):
