@@ -86,7 +86,7 @@ class FilteredSource(WrappedSource):
         self._barren: set[int] = set()
         self._latest: _MatchingRows | None = None
         # Columns whose first rows will be asked for too, and which every search therefore takes along.
-        self.expected: tuple[str, ...] = ()
+        self.also_searched: tuple[str, ...] = ()
 
     @property
     def pruned_rows(self) -> int:
@@ -126,7 +126,7 @@ class FilteredSource(WrappedSource):
         last = self._latest
         if last and set(columns) <= set(last.columns) and (last.is_all or sum(map(len, last.batches)) >= rows):
             return last.batches
-        columns = list(dict.fromkeys([*columns, *self.expected]))
+        columns = list(dict.fromkeys([*columns, *self.also_searched]))
         batches: list[pa.RecordBatch] = []
         found = size = 0
         is_all = True

@@ -129,7 +129,7 @@ def _roles_of(
     )
     row_columns.check_apart_from(target)
     if isinstance(source, FilteredSource) and isinstance(target, str) and not source.parsed:
-        source.expected = (target,)
+        source.also_searched = (target,)
     if (
         isinstance(target, str)
         and not options.method.has_numeric_target

@@ -73,7 +73,7 @@ class Encoder:
     carried: tuple[str, ...] = ()  # further columns to read, which the caller takes from the batch
     finds_missing_numbers: bool = False  # those of --na, where a text reader has not made them null already
     bundles: bool = False  # A tail may be bundled, which suits products and not steps.
-    with_groups: bool = True  # Without them, the column of --group is read only if it chooses the rows or their folds.
+    with_groups: bool = True  # Without them, the column of --group is read only for a holdout or for folds.
     # It is shown each block of training rows, with the part that they lie in and their numbers there.
     observer: Callable[[Block, int, range | np.ndarray], None] | None = None
 

@@ -1,6 +1,8 @@
 """From a kernel's Python to machine code that stands alone. Only this module imports Numba."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -69,6 +71,20 @@ def _numba_type(argument: Any) -> Any:
     return numba.from_dtype(argument)
 
 
+@contextmanager
+def _usual_settings() -> Iterator[None]:
+    """Those with which users debug their own code would make a kernel need Numba's runtime."""
+    settings = vars(numba.config)
+    usual = {"BOUNDSCHECK": 0, "DISABLE_JIT": 0, "OPT": type(settings["OPT"])(3)}
+    before = {name: settings[name] for name in usual}
+    settings.update(usual)
+    try:
+        yield
+    finally:
+        settings.update(before)
+
+
+@_usual_settings()
 def machine_code(function: Function, signature: Signature) -> bytes:
     """Return an object file that needs nothing but the C library."""
     typed = _RESULTS[signature.result](*map(_numba_type, signature.arguments))

@@ -24,13 +24,12 @@ class Array(NamedTuple):
     dimensions: int
     is_written: bool
 
-    def from_param(self, value: Any) -> Any:
-        """ctypes calls this for each argument. The machine code trusts what it lets through."""
-        if isinstance(value, np.ndarray) and value.dtype == self.dtype and value.ndim == self.dimensions:
-            flags = value.flags
-            if flags.c_contiguous and (flags.writeable or not self.is_written):
-                return ctypes.py_object(value)
-        raise TypeError(f"expected a contiguous array of {self.dtype} with {self.dimensions} dimensions")
+    def admits(self, value: Any) -> bool:
+        """The machine code trusts whatever this lets through."""
+        if not (isinstance(value, np.ndarray) and value.dtype == self.dtype and value.ndim == self.dimensions):
+            return False
+        flags = value.flags
+        return flags.c_contiguous and (flags.writeable or not self.is_written)
 
 
 class Signature(NamedTuple):
@@ -43,7 +42,18 @@ def link(code: bytes, signature: Signature) -> Callable[..., Any]:
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     function: Any = ctypes.CFUNCTYPE(_RESULTS[signature.result])(engine.get_function_address(ENTRY))
-    function.argtypes = [each if isinstance(each, Array) else _NUMBERS[each.kind] for each in signature.arguments]
+    function.argtypes = [
+        ctypes.py_object if isinstance(each, Array) else _NUMBERS[each.kind] for each in signature.arguments
+    ]
     # The code must outlive any thread that is still inside it when the interpreter ends.
     engine.detach()
-    return function
+    arrays = [(place, each) for place, each in enumerate(signature.arguments) if isinstance(each, Array)]
+
+    # ctypes could call the checks itself, but it would turn a Ctrl-C during one into an error of its own.
+    def checked(*values: Any) -> Any:
+        for place, kind in arrays:
+            if not kind.admits(values[place]):
+                raise TypeError(f"A kernel's argument {place + 1} must be a contiguous {kind}.")
+        return function(*values)
+
+    return checked

@@ -50,7 +50,7 @@ def _narrow(values: Any, rows: int, out: int) -> int:
 def narrow(address: int, size: int, rows: int, out: ndarray) -> int:
     """Copy floats of `size` bytes as uint8, uint16 or float32. Return the bytes in a value, or 0 if none will do.
 
-    `out` has four bytes for each.
+    `out` has four bytes for each value.
     """
     if size == 4:
         return int(_narrow(singles_at(address), rows, np.int64(out.ctypes.data)))

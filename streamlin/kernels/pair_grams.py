@@ -55,7 +55,7 @@ def add_pair_products(
 ) -> None:  # fmt: skip
     """Add half Gram matrices of (1, dense − origin, tail), in which a missing value is the centre.
 
-    `places` and `found` have room for a row's entries, and `by_pair` holds a zero for each pair of `sums`.
+    `places` and `found` have room for a row's entries, and `by_pair` for its weights, padded with zeros.
     """
     for row in range(len(weights)):
         count = _list_dense(dense, row, centre, origin, places, found)

@@ -55,7 +55,7 @@ def find_groups(job: Job, layout: Layout) -> Groups | None:
     if job.options.error_kind != "clustered":
         return None
     span = _span_of_groups(job)
-    return span if span is not None and _GroupLimit.of(job, layout).has_spare(span) else _listed_groups(job, layout)
+    return span if span is not None and _GroupLimit.of(job, layout).has_room_for(span) else _listed_groups(job, layout)
 
 
 def _span_of_groups(job: Job) -> range | None:
@@ -123,7 +123,7 @@ class _GroupLimit:
             return replace(self.others, state=table)
         return replace(self.others, solver=self.others.solver + table)
 
-    def has_spare(self, span: range) -> bool:
+    def has_room_for(self, span: range) -> bool:
         is_small = len(span) * self.bytes_a_group <= _SPARE_BYTES and not self.is_copied
         return is_small and self.needs(len(span)).total(1) + _SPARE_BYTES <= self.memory
 
@@ -188,7 +188,7 @@ def _over_groups(job: Job, activity: str, optimum: Optimum, rows: int, keys: Gro
     layout, parametrization = optimum.at.layout, optimum.parametrization
     limit = _GroupLimit.of(job, layout)
     if isinstance(keys, range):  # The fit may have found more features than there was room for.
-        keys = keys.start + np.arange(len(keys)) if limit.has_spare(keys) else _listed_groups(job, layout)
+        keys = keys.start + np.arange(len(keys)) if limit.has_room_for(keys) else _listed_groups(job, layout)
     limit.check(len(keys))
     job.runner.shed_blocks(job.runner.budget.reserve(limit.needs(len(keys))))
     state = GroupScores(optimum.at, keys, optimum.bounds, job.runner.budget.threads)

@@ -2,12 +2,11 @@
 
 import io
 import os
-import select
 import time
 from typing import Any, Self
 
 from streamlin.sources.base import Source
-from streamlin.sources.watch import Watch
+from streamlin.sources.watch import Watch, is_readable
 from streamlin.sources.wrapper import WrappedSplit
 
 # A read gives what it has after this long, or sooner if the writer pauses.
@@ -76,7 +75,7 @@ class LivePipe(io.RawIOBase):
     def _has_more(self, seconds: float) -> bool:
         if self._watch is not None:
             return self._watch.wait(self._stream, seconds)
-        return bool(select.select([self._stream], [], [], seconds)[0])
+        return is_readable(self._stream, seconds)
 
     def _gather(self, pause: float, longest: float = _LONGEST_WAIT) -> None:
         deadline = time.monotonic() + longest

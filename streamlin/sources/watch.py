@@ -1,7 +1,6 @@
 """A watch on a stream that is being learnt from: Ctrl-C ends it like the end of a file, so that the fit can finish."""
 
 import os
-import select
 import signal
 import threading
 import time
@@ -20,6 +19,13 @@ _SAME_MOMENT = 1.0
 # After a stop, what the pipe already holds is still read, but not what a quick writer keeps adding.
 _LAST_BYTES = 1 << 20
 _PATIENCE = (0.25, 60.0)
+
+
+def is_readable(stream: Any, seconds: float) -> bool:
+    """Wait at most so long for a read to answer at once. Unlike `select`, this takes a descriptor of any size."""
+    from multiprocessing.connection import wait
+
+    return bool(wait([stream], seconds))
 
 
 @dataclass(eq=False)
@@ -83,7 +89,7 @@ class Watch:
         deadline = time.monotonic() + seconds
         while self.stopped is None:
             left = max(deadline - time.monotonic(), 0)
-            if select.select([stream], [], [], min(left, _POLL_SECONDS))[0]:
+            if is_readable(stream, min(left, _POLL_SECONDS)):
                 return True
             if not left:
                 return False
@@ -124,7 +130,7 @@ class _WatchedPipe:
     def read1(self, size: int) -> bytes:
         watch = self._watch
         watch.wait(self, float("inf"))
-        has_more = watch.stopped is None or (self._left > 0 and select.select([self], [], [], 0)[0])
+        has_more = watch.stopped is None or (self._left > 0 and is_readable(self, 0))
         piece: bytes = self._stream.read1(size) if has_more and watch.ended is None else b""
         if watch.stopped is not None:
             self._left -= len(piece)

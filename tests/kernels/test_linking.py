@@ -1,14 +1,13 @@
 """Machine code checks nothing, so what it may be given and what it may do are checked for it."""
 
-import ctypes
-
+import numba
 import numpy as np
 import pytest
 
 from streamlin.kernels import sparse
 from streamlin.kernels.compiler import machine_code
 from streamlin.kernels.jit import f8, flag, i4, i8, reads, writes
-from streamlin.kernels.linking import Signature, link
+from streamlin.kernels.linking import Array, Signature, link
 
 CODES = np.array([2, 0, 1, 1], np.int32)
 
@@ -30,7 +29,7 @@ def read_only(array):
     ],
 )
 def test_an_array_of_another_kind_is_refused(out):
-    with pytest.raises(ctypes.ArgumentError, match="argument 3"):
+    with pytest.raises(TypeError, match="argument 3"):
         sparse.look_up(CODES + 1, CODES, out)
     assert not np.any(out)
 
@@ -57,3 +56,23 @@ def test_a_kernel_that_could_raise_an_error_does_not_compile():
 
     with pytest.raises(TypeError, match="needs Numba's runtime"):
         machine_code(first, Signature((reads(f8),), float))
+
+
+def test_ctrl_c_during_a_check_stays_ctrl_c(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Array, "admits", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sparse.look_up(CODES + 1, CODES, np.zeros(4, np.int32))
+
+
+@pytest.mark.parametrize("setting", ["BOUNDSCHECK", "DISABLE_JIT"])
+def test_numbas_settings_for_debugging_are_left_to_the_users_own_code(setting, monkeypatch):
+    def second(values):
+        return values[1]
+
+    monkeypatch.setattr(numba.config, setting, 1)
+    signature = Signature((reads(f8),), float)
+    assert link(machine_code(second, signature), signature)(np.array([3.0, 5.0])) == 5
+    assert getattr(numba.config, setting) == 1

@@ -98,6 +98,19 @@ def test_named_pipe(tmp_path):
     writer.join()
 
 
+def test_a_pipe_may_have_a_descriptor_that_select_refuses(monkeypatch):
+    resource = pytest.importorskip("resource")
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] <= 2000:
+        pytest.skip("this process may have no such descriptor")
+    reading, writing = os.pipe()
+    os.write(writing, CSV)
+    os.close(writing)
+    with open(os.dup2(reading, 2000)) as stdin:
+        os.close(reading)
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert read_all(open_source("-")) == TABLE.to_pydict()
+
+
 def test_parquet_in_a_pipe_is_refused(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PARQUET)))
     with pytest.raises(DataError, match="Name the file itself"):
