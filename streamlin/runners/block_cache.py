@@ -87,8 +87,8 @@ class BlockCache:
             self._choice = choice
         self._in_memory = source.rows is not None and least_encoded_bytes(source.rows, encoder.layout) <= self.allowance
         self._scans += 1
-        would_pay = self._scans > _FLOAT_SCANS_UNKEPT or not _is_quick_to_read(source, encoder.layout)
-        if self._file is None and self.allowance and encoder.subset == "train" and would_pay:
+        may_write = self._file is None and self.allowance and encoder.subset == "train"
+        if may_write and (self._scans > _FLOAT_SCANS_UNKEPT or not _is_quick_to_read(source, encoder.layout)):
             self._file = BlockFile(disk_allowance())
         # A later scan may need the groups of the blocks that this one keeps.
         self._encoder = replace(encoder, with_groups=True) if self._is_keeping else encoder
