@@ -69,7 +69,6 @@ class ReadAhead:
         self._pool = ThreadPool(1)
 
     def __enter__(self) -> Self:
-        # The reader's own descriptor would do, but older releases of PyArrow cannot tell it.
         if hasattr(os, "posix_fadvise"):
             self._descriptor = os.open(self._path, os.O_RDONLY)
         self.reach(0)
