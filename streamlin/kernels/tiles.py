@@ -1,7 +1,7 @@
 """Tiles: a few rows of the dense columns in float64, with the centre subtracted and NaN replaced by 0.
 
 `columns` has a row for each: its address, and the bytes in one value (4 or 8). A tile stays in cache, and its
-products are formed four by four, so that each value loaded is used four times.
+products are formed in small blocks, so that each value loaded is used three or four times.
 """
 
 import math
@@ -31,8 +31,11 @@ LINE = 8  # doubles in a cache line
 # The padding makes the columns of a tile fall into different cache sets.
 STRIDE = TILE_ROWS + LINE
 COLUMNS = reads(i8, 2)
-# Without AVX-512 sixteen sums would spill out of the registers, so they are formed eight at a time.
+# Without AVX-512 sixteen sums would spill out of the registers, so they are formed twelve at a time.
 _MANY_REGISTERS = LANES == 8
+_BLOCK_ROWS = 4 if _MANY_REGISTERS else 6
+# The rows of a Gram matrix that are formed together. They divide into blocks of either height.
+_PANEL = 12
 
 
 def padded(count: int) -> int:
@@ -163,10 +166,6 @@ def _add_two_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarray
 
 @inline
 def _add_four_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarray) -> None:
-    if not _MANY_REGISTERS:
-        _add_two_by_four(left, i, right, j, out)
-        _add_two_by_four(left, i + 2, right, j, out)
-        return
     zero, width = splat(0.0), out.shape[1]
     a = b = c = d = (zero, zero, zero, zero)
     for row in range(0, TILE_ROWS, LANES):
@@ -175,6 +174,53 @@ def _add_four_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarra
         c, d = add_multiples(xs[2], ys, c), add_multiples(xs[3], ys, d)
     add_totals(out, i * width + j, width, a, b)
     add_totals(out, (i + 2) * width + j, width, c, d)
+
+
+@inline
+def _add_three_multiples(factor: Any, vectors: Any, sums: Any) -> Any:
+    return (
+        multiply_add(factor, vectors[0], sums[0]),
+        multiply_add(factor, vectors[1], sums[1]),
+        multiply_add(factor, vectors[2], sums[2]),
+    )
+
+
+@inline
+def _three_by_four(left: ndarray, i: int, right: ndarray, j: int) -> Any:
+    """The four are loaded one at a time, since twelve sums and the three leave one register."""
+    zero = splat(0.0)
+    a = b = c = d = (zero, zero, zero)
+    for row in range(0, TILE_ROWS, LANES):
+        at, to = i * STRIDE + row, j * STRIDE + row
+        xs = load(left, at), load(left, at + STRIDE), load(left, at + 2 * STRIDE)
+        a = _add_three_multiples(load(right, to), xs, a)
+        b = _add_three_multiples(load(right, to + STRIDE), xs, b)
+        c = _add_three_multiples(load(right, to + 2 * STRIDE), xs, c)
+        d = _add_three_multiples(load(right, to + 3 * STRIDE), xs, d)
+    return (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1]), (a[2], b[2], c[2], d[2])
+
+
+@inline
+def _add_six_by_four(left: ndarray, i: int, right: ndarray, j: int, out: ndarray) -> None:
+    width = out.shape[1]
+    a, b, c = _three_by_four(left, i, right, j)
+    add_totals(out, i * width + j, width, a, b)
+    d, e, f = _three_by_four(left, i + 3, right, j)
+    add_totals(out, (i + 2) * width + j, width, c, d)
+    add_totals(out, (i + 4) * width + j, width, e, f)
+
+
+@inline
+def _add_strip(left: ndarray, first: int, stop: int, right: ndarray, j: int, out: ndarray) -> None:
+    """Add to out[first:stop, j:j+4], an even number of rows, with as many sums at once as the registers hold."""
+    rest = stop - (stop - first) % _BLOCK_ROWS
+    for i in range(first, rest, _BLOCK_ROWS):
+        if _MANY_REGISTERS:
+            _add_four_by_four(left, i, right, j, out)
+        else:
+            _add_six_by_four(left, i, right, j, out)
+    for i in range(rest, stop, 2):
+        _add_two_by_four(left, i, right, j, out)
 
 
 @inline
@@ -199,10 +245,7 @@ def add_cross(side_tile: ndarray, tile: ndarray, totals: ndarray, cross: ndarray
             sums = lanes.add(sums, load(side_tile, STRIDE * side + row))
         totals[side] += lanes.total(sums)
     for j in range(0, cross.shape[1], 4):
-        for i in range(0, len(cross) - 3, 4):
-            _add_four_by_four(side_tile, i, tile, j, cross)
-        if len(cross) % 4:
-            _add_two_by_four(side_tile, len(cross) - 2, tile, j, cross)
+        _add_strip(side_tile, 0, len(cross), tile, j, cross)
 
 
 @inline
@@ -218,14 +261,14 @@ def weigh(tile: ndarray, count: int, weights: ndarray) -> None:
 def add_gram(tile: ndarray, gram: ndarray, columns: ndarray, next_row: int) -> None:
     """The lower triangle of gram += XᵀX, unless it is empty. The next tile's rows are fetched meanwhile."""
     fetched = 0
-    for i in range(0, len(gram), 4):
-        for j in range(0, i + 4, 4):
-            if fetched < len(columns):
+    for stop in range(len(gram) % _PANEL, len(gram) + 1, _PANEL):
+        first = max(stop - _PANEL, 0)
+        for j in range(0, stop, 4):
+            for _ in range(min(_PANEL // 4, len(columns) - fetched)):
                 fetch_rows(columns, fetched, next_row, TILE_ROWS)
                 fetched += 1
-            if j < i:
-                _add_four_by_four(tile, i, tile, j, gram)
-            else:
-                _add_diagonal(tile, i, gram)
+            if j >= first:
+                _add_diagonal(tile, j, gram)
+            _add_strip(tile, max(first, j + 4), stop, tile, j, gram)
     for column in range(fetched, len(columns)):
         fetch_rows(columns, column, next_row, TILE_ROWS)
