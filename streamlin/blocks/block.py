@@ -214,7 +214,7 @@ class Block:
             by_row[0, : len(self)] += self.offset
         found = _Products(count, 0 if gradient is None else 2, half_gram is not None)
         rows = self.addresses, centre, coef[1 : 1 + count], self.target, self.weights
-        total = kernel(*rows, tiles.new_tile(count), tiles.new_tile(2), *found.arrays, by_row)
+        total = kernel(*rows, tiles.new_tile(count), tiles.new_tile(3), *found.arrays, by_row)
         if gradient is not None:
             sums = found.sums()
             gradient[: 1 + count] += sums[:, 1:]

@@ -14,23 +14,25 @@ from streamlin.kernels.tiles import (
     STRIDE,
     TILE_ROWS,
     add_cross,
+    add_cross_and_weigh,
     add_gram,
     add_tile_scores,
     clear,
     copy_centred,
     load_tile,
     score_tile,
-    weigh,
 )
+
+# Where a tile of sides keeps the odds of the less likely class.
+_ODDS = 2 * STRIDE
 
 
 @inline
-def _terms(score: Any, label: Any, weight: Any) -> Any:
+def _terms(score: Any, odds: Any, label: Any, weight: Any) -> Any:
     """The weighted loss, and its second and first derivatives by the score."""
     one = splat(1.0)
     sign = multiply_add(label, splat(-2.0), one)
     against = lanes.multiply(score, sign)  # the wrong class's log-odds
-    odds = lanes.exp_of_negative(lanes.multiply(lanes.absolute(against), splat(-1.0)))
     larger = lanes.divide(one, lanes.add(one, odds))
     smaller = lanes.multiply(odds, larger)
     wrong = multiply_add(lanes.is_greater(against, splat(0.0)), lanes.subtract(larger, smaller), smaller)
@@ -61,16 +63,22 @@ def binary_pass(
             clear(side_tile)
         copy_centred(codes_at(np.int64(labels.ctypes.data) + 4 * start), 0.0, rows, side_tile, 0)
         copy_centred(doubles_at(np.int64(weights.ctypes.data) + 8 * start), 0.0, rows, side_tile, STRIDE)
+        # The odds have a loop of their own, since the processor overlaps the rounds of two short loops better.
         for row in range(0, TILE_ROWS, LANES):
-            loss, second, first = _terms(load(scores, start + row), load(side_tile, row), load(side_tile, STRIDE + row))
+            log_odds = lanes.multiply(lanes.absolute(load(scores, start + row)), splat(-1.0))
+            store(side_tile, _ODDS + row, lanes.exp_of_negative(log_odds))
+        for row in range(0, TILE_ROWS, LANES):
+            label, weight = load(side_tile, row), load(side_tile, STRIDE + row)
+            loss, second, first = _terms(load(scores, start + row), load(side_tile, _ODDS + row), label, weight)
             losses = lanes.add(losses, loss)
             store(side_tile, row, second)
             store(side_tile, STRIDE + row, first)
             store(scores, start + row, second)
             store(scores, length + start + row, first)
-        add_cross(side_tile, tile, totals, cross)
-        if len(gram):
-            weigh(tile, len(columns), side_tile)
+        if len(gram) and len(totals):
+            add_cross_and_weigh(side_tile, tile, totals, cross)
+        else:
+            add_cross(side_tile, tile, totals, cross)
         add_gram(tile, gram, columns, start + TILE_ROWS)
     return float(lanes.total(losses))
 

@@ -125,11 +125,16 @@ def store_four(out: ndarray, start: int, vectors: Any) -> None:
 @inline
 def score_tile(tile: ndarray, coef: ndarray, out: ndarray, start: int) -> None:
     """out[start:], for a tile's rows, += the tile times the one column of `coef`."""
-    for row in range(0, TILE_ROWS, 4 * LANES):
-        sums = four(out, start + row, LANES)
+    half = 4 * LANES
+    # Eight sums at once keep the processor from waiting for each to finish.
+    for row in range(0, TILE_ROWS, 2 * half):
+        upper, lower = four(out, start + row, LANES), four(out, start + row + half, LANES)
         for j in range(len(coef)):
-            sums = add_multiples(splat(coef[j, 0]), four(tile, j * STRIDE + row, LANES), sums)
-        store_four(out, start + row, sums)
+            slope, at = splat(coef[j, 0]), j * STRIDE + row
+            upper = add_multiples(slope, four(tile, at, LANES), upper)
+            lower = add_multiples(slope, four(tile, at + half, LANES), lower)
+        store_four(out, start + row, upper)
+        store_four(out, start + row + half, lower)
 
 
 @inline
@@ -237,13 +242,18 @@ def _add_diagonal(tile: ndarray, i: int, out: ndarray) -> None:
 
 
 @inline
-def add_cross(side_tile: ndarray, tile: ndarray, totals: ndarray, cross: ndarray) -> None:
-    """totals += S 1 and cross += S X, for the tile's sides S. `cross` has an even number of rows."""
+def _add_side_totals(side_tile: ndarray, totals: ndarray) -> None:
     for side in range(len(totals)):
         sums = splat(0.0)
         for row in range(0, TILE_ROWS, LANES):
             sums = lanes.add(sums, load(side_tile, STRIDE * side + row))
         totals[side] += lanes.total(sums)
+
+
+@inline
+def add_cross(side_tile: ndarray, tile: ndarray, totals: ndarray, cross: ndarray) -> None:
+    """totals += S 1 and cross += S X, for the tile's sides S. `cross` has an even number of rows."""
+    _add_side_totals(side_tile, totals)
     for j in range(0, cross.shape[1], 4):
         _add_strip(side_tile, 0, len(cross), tile, j, cross)
 
@@ -255,6 +265,23 @@ def weigh(tile: ndarray, count: int, weights: ndarray) -> None:
         root = lanes.square_root(load(weights, row))
         for at in range(row, STRIDE * count, STRIDE):
             store(tile, at, lanes.multiply(load(tile, at), root))
+
+
+@inline
+def add_cross_and_weigh(side_tile: ndarray, tile: ndarray, totals: ndarray, cross: ndarray) -> None:
+    """`add_cross` of two sides and `weigh` by the first, in one visit to the tile. It overwrites a third side."""
+    _add_side_totals(side_tile, totals)
+    zero, roots = splat(0.0), 2 * STRIDE
+    for row in range(0, TILE_ROWS, LANES):
+        store(side_tile, roots + row, lanes.square_root(load(side_tile, row)))
+    for j in range(0, cross.shape[1], 4):
+        a = b = (zero, zero, zero, zero)
+        for row in range(0, TILE_ROWS, LANES):
+            xs, root = four(tile, j * STRIDE + row, STRIDE), load(side_tile, roots + row)
+            a, b = add_multiples(load(side_tile, row), xs, a), add_multiples(load(side_tile, STRIDE + row), xs, b)
+            for k in range(4):
+                store(tile, (j + k) * STRIDE + row, lanes.multiply(xs[k], root))
+        add_totals(cross, j, cross.shape[1], a, b)
 
 
 @inline
