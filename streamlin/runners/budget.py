@@ -8,12 +8,11 @@ from pathlib import Path
 from streamlin.encoding.encoder import Encoder, batch_rows_for
 from streamlin.errors import LimitError
 from streamlin.options import RunOptions
+from streamlin.runners.heap import BASE_BYTES
 from streamlin.sources import Source
 from streamlin.sources.footprint import bulk_bytes, footer_bytes
 from streamlin.wording import counted, in_bytes
 
-# Python with NumPy and PyArrow loaded, and Numba if a kernel must be compiled, before any data.
-_BASE = 250_000_000
 SMALL_DATA = 128 << 20
 # An open Parquet column holds a page, compressed and not. Its dictionary is counted apart.
 _OPEN_COLUMN = 600_000
@@ -110,7 +109,7 @@ class Needs:
 
     def total(self, threads: int) -> int:
         reading = threads * self.reading + max(threads - 1, 0) * _CATEGORY_A_THREAD * self.categories
-        return _BASE + self.footers + self.solver + reading + self.copies(threads) * self.state
+        return BASE_BYTES + self.footers + self.solver + reading + self.copies(threads) * self.state
 
 
 @dataclass
@@ -130,8 +129,8 @@ class Budget:
     def reserve(self, needs: Needs, way_out: str = "") -> int:
         """Cut the threads to what fits, or refuse. Returns the bytes left over."""
         if not self.fits(needs):
-            if self.memory <= _BASE + needs.footers:
-                way_out = _SMALLER_FOOTERS if self.memory > _BASE else ""
+            if self.memory <= BASE_BYTES + needs.footers:
+                way_out = _SMALLER_FOOTERS if self.memory > BASE_BYTES else ""
             elif needs.way_out is not None:
                 way_out = needs.way_out
             raise LimitError(

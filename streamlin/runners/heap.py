@@ -15,6 +15,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES, _MAPPED_BYTES = 32_000_000, 8_000_000
 # After less work than this, giving memory back and taking it again would cost too large a share.
 _BRIEF_SECONDS = 0.25
+# What every budget allows for Python with NumPy and PyArrow, and Numba if a kernel must be compiled, before any data.
+BASE_BYTES = 250_000_000
 
 
 @cache
@@ -47,12 +49,18 @@ def give_back() -> None:
         library.malloc_trim(0)
 
 
+def _resident_bytes() -> int:
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
 @contextmanager
 def giving_back() -> Iterator[None]:
-    """Return free pages to the system after some work on threads, unless it was brief."""
+    """Return free pages to the system after some work on threads, unless it was brief or the process is small."""
     started = time.monotonic()
     try:
         yield
     finally:
-        if time.monotonic() - started > _BRIEF_SECONDS:
+        if time.monotonic() - started > _BRIEF_SECONDS and _resident_bytes() > BASE_BYTES:
             give_back()
