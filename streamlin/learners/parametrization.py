@@ -176,7 +176,8 @@ class Parametrization:
         """Warn of constant columns and, given the factor of the free ones' Gram matrix, collinear ones."""
         # Hash buckets, sparse indices, knots and cells that no row uses are no news.
         constants = self.constants[(self.constants <= self.layout.dense) | (self.constants >= self.layout.keys_start)]
-        constants = constants[~np.isin(constants, _grid_positions(self.layout, smooth_only=False))]
+        if grid := _grid_positions(self.layout, smooth_only=False):
+            constants = constants[~np.isin(constants, grid)]
         messages = constant_warnings(self.layout, constants)
         if factored is None:
             return messages

@@ -82,7 +82,8 @@ class Extremes:
             usual[dense] = np.where(is_scaled(layout)[dense] & np.isfinite(distances), distances, actual[dense])
             if sample.tail.expanded().values.any():
                 usual[sparse] = _usual_tail_sizes(sample.within(layout))[sparse]
-            heaviness = max(summary.weight / summary.rows / float(np.median(sample.weights)), 1.0)
+            usual_weight = float(np.median(sample.weights)) if sample.weighted else 1.0
+            heaviness = max(summary.weight / summary.rows / usual_weight, 1.0)
         return cls(usual, actual / np.where(usual > 0, usual, 1), heaviness, summary.rows)
 
     @property
