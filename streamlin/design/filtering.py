@@ -66,11 +66,15 @@ class _MatchingRows(NamedTuple):
 class FilteredSource(WrappedSource):
     is_filtered = True
 
-    def __init__(self, inner: Source, rule: Rule, hidden_nulls: bool = False) -> None:
-        """With `hidden_nulls`, the encoder will take some stored values as missing, as under a model's --na."""
+    def __init__(self, inner: Source, rule: Rule, hidden_nulls: bool = False, threads: int = 1) -> None:
+        """With `hidden_nulls`, the encoder will take some stored values as missing, as under a model's --na.
+
+        `threads` may search for the first rows.
+        """
         super().__init__(inner)
         self.rule = rule
         self._hidden_nulls = hidden_nulls
+        self._threads = threads
         kept = [may_match(rule, split, hidden_nulls) for split in inner.splits]
         self.splits = [split for split, is_kept in zip(inner.splits, kept, strict=True) if is_kept]
         # A stream's first rows are looked at through its source, which knows no rule.
@@ -100,7 +104,7 @@ class FilteredSource(WrappedSource):
         return [f"Skipped {counted(files, 'file')} that --where excludes by folder, without counting their rows."]
 
     def with_kinds(self, kinds: Mapping[str, Kind], target: str | None = None) -> Source:
-        return FilteredSource(self.inner.with_kinds(kinds, target), self.rule, self._hidden_nulls)
+        return FilteredSource(self.inner.with_kinds(kinds, target), self.rule, self._hidden_nulls, self._threads)
 
     def head(self, columns: Sequence[str], rows: int) -> list[pa.RecordBatch]:
         """Return the first rows that the rule keeps. Of a stream, only so many are searched."""
@@ -143,10 +147,12 @@ class FilteredSource(WrappedSource):
 
     def _all_matching(self, columns: Sequence[str]) -> Generator[pa.RecordBatch, None, None]:
         batch_rows = min(max(_BATCH_CELLS // max(len(columns), 1), 256), _BATCH_ROWS)
+        # Arrow's pool has one size for the whole process, so it serves only a job that may use all of it.
+        has_all_cores = self._threads >= pa.cpu_count()
         for place, split in enumerate(self.splits):
             if place not in self._barren:
                 is_barren = True
-                for batch in self.matching(split, columns, batch_rows):
+                for batch in self.matching(split.on_all_cores() if has_all_cores else split, columns, batch_rows):
                     is_barren = False
                     yield batch
                 if is_barren:
@@ -174,5 +180,5 @@ def _taken(batch: pa.RecordBatch, columns: Sequence[str], rows: np.ndarray) -> p
     return make_batch([arrays.take(batch.column(name), rows) for name in columns], columns, len(rows))
 
 
-def filtered(source: Source, rule: Rule | None) -> Source:
-    return source if rule is None or source.is_filtered else FilteredSource(source, rule)
+def filtered(source: Source, rule: Rule | None, threads: int = 1) -> Source:
+    return source if rule is None or source.is_filtered else FilteredSource(source, rule, threads=threads)

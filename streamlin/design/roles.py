@@ -80,8 +80,8 @@ class Roles:
         return self.with_design(with_terms(self.design, with_hashed(self.design.terms, names), options))
 
 
-def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Roles:
-    """`screen` lets the first rows decide what to leave out or hash."""
+def assign_roles(source: Source, options: FitOptions, screen: bool = True, threads: int = 1) -> Roles:
+    """`screen` lets the first rows decide what to leave out or hash. Under --where, `threads` search for them."""
     if source.parsed and len(source.schema) == 1 and not options.is_intercept_only:
         raise DataError(
             f"{source.name} reads as one column, so it has no column to use as a feature. If its cells are "
@@ -93,7 +93,7 @@ def assign_roles(source: Source, options: FitOptions, screen: bool = True) -> Ro
     numbers = (options.weight, options.offset)
     source = with_codes_as_text(source, [name for name in named if name not in numbers], are_codes)
     where = where_rule(options.where, source)
-    source = filtered(source, where)
+    source = filtered(source, where, threads)
     if screen:
         source = typed_by_matching_rows(source, {*named, *matching(options.exclude, source, "--exclude")})
     # A fit finds this out for itself, but a guess at the target would fail first, and text is slow to search.

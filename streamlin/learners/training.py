@@ -71,7 +71,7 @@ def train(
         # Ahead of the runner's exit, so that an interrupted job saves before it waits for a cluster to close.
         checkpoint = cleanup.enter_context(Checkpoint.open(run, options, source, command, earlier and earlier.model))
         if earlier is None:
-            roles = assign_roles(source, excluding_present(options, source), screen_columns)
+            roles = assign_roles(source, excluding_present(options, source), screen_columns, runner.budget.threads)
         else:
             from streamlin.learners.matching import roles_after
 

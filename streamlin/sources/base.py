@@ -97,6 +97,10 @@ class Split(ABC):
         """Return a split of the same rows for a reader that will take them all, so that it may fetch them at once."""
         return self
 
+    def on_all_cores(self) -> Self:
+        """Return a split of the same rows for a reader that runs alone, so that it may decode columns side by side."""
+        return self
+
     def bounds(self, column: str) -> Bounds | None:
         """Return what is known of a column without reading it, which lets --where skip the split."""
         return None

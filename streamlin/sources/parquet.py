@@ -148,11 +148,16 @@ class RowGroupSplit(FileSplit):
     row_group: int
     may_code: frozenset[str] = frozenset()
     may_download: bool = False
+    may_use_all_cores: bool = False
 
     def to_end(self) -> Self:
         # A file system that is written in Python would hold each request whole.
         is_native = self.file.filesystem and not self.file.filesystem.type_name.startswith("py::")
         return replace(self, may_download=True) if is_native else self
+
+    def on_all_cores(self) -> Self:
+        # A store's chunks are served through Python, by an object that is made for one thread.
+        return self if self.file.filesystem else replace(self, may_use_all_cores=True)
 
     def coding(self, columns: frozenset[str]) -> Self:
         return replace(self, may_code=columns) if columns else self
@@ -223,7 +228,8 @@ class RowGroupSplit(FileSplit):
         suspects = None
         leaves = [footer.leaves.get(name) or whole_leaf(name, stored_name(name)) for name in names if footer.leaves]
         has_verbatim = any(map(is_verbatim, names))
-        for batch in reader.reader.iter_batches(rows, [self.row_group], footer.places_of(names), use_threads=False):
+        places = footer.places_of(names)
+        for batch in reader.reader.iter_batches(rows, [self.row_group], places, use_threads=self.may_use_all_cores):
             exact = leaf_batch(batch, leaves) if leaves else selected(batch, names) if has_verbatim else batch
             if suspects is None:
                 # PyArrow builds the offsets itself, but hands on the codes of a damaged page unchecked.

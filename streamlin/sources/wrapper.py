@@ -35,6 +35,10 @@ class WrappedSplit(Split):
         inner = self.inner.to_end()
         return self if inner is self.inner else replace(self, inner=inner)
 
+    def on_all_cores(self) -> Self:
+        inner = self.inner.on_all_cores()
+        return self if inner is self.inner else replace(self, inner=inner)
+
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
         """The columns of `inner` that these are made of."""
         return columns

@@ -224,6 +224,24 @@ def test_awkward_statistics_never_skip_a_matching_row(values, text, keywords, tm
     assert FilteredSource(source, rule).splits
 
 
+@pytest.mark.parametrize(("threads", "on_all_cores"), [(1, False), (3, False), (4, True)])
+def test_only_a_job_with_every_core_searches_on_them_all(threads, on_all_cores, tmp_path, monkeypatch):
+    for part in "ab":
+        pq.write_table(table(), tmp_path / f"{part}.parquet")
+    reads, read = [], RowGroupSplit.read
+
+    def noted_read(split, columns, batch_rows):
+        reads.append(split.may_use_all_cores)
+        return read(split, columns, batch_rows)
+
+    monkeypatch.setattr(pa, "cpu_count", lambda: 4)
+    monkeypatch.setattr(RowGroupSplit, "read", noted_read)
+    model = streamlin.fit(tmp_path, model="lda", target="y", features="n,word", where="n > 3", threads=threads)
+    # The search comes first and runs alone. The scan comes last, and has a thread for each row group.
+    assert (reads[0], reads[-1]) == (on_all_cores, False)
+    assert model.to_dict()["rows"] == 2 * codes_by_duckdb(table(), "n > 3 and y is not null")[0].tolist().count(1)
+
+
 def test_bounds_follow_a_widened_type_and_a_missing_number(tmp_path):
     pq.write_table(pa.table({"v": pa.array([0.1], pa.float32()), "k": [-999]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"v": [0.0], "k": [1]}), tmp_path / "b.parquet")
