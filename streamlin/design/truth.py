@@ -1,8 +1,8 @@
 """Which rows a rule holds for, by SQL's logic for nulls. NaN counts as null."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-from functools import reduce
+from datetime import UTC, datetime, timedelta, timezone
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ _ARROW_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "grea
 _FALSE, _UNKNOWN, _TRUE = np.int8(-1), np.int8(0), np.int8(1)
 _JOINS = {"and": np.minimum, "or": np.maximum}
 _FEW_VALUES = 8
+# No clock is a day from UTC, so no instant further from a moment than this can show it.
+_SECONDS_AROUND = np.arange(-48, 49) * 3600
 
 ArrayOf = Callable[[str], pa.Array]
 
@@ -90,7 +92,9 @@ def operands(rule: Comparison, array: pa.Array) -> tuple[np.ndarray, list[Any]]:
     kind = kind_of(array.type)
     if kind == "time" and rule.kind == "time":
         moments = [iso_time(value) or datetime.min for value in rule.values]
-        # A moment without a zone is read on the column's own clock.
+        # A moment without a zone is read on the column's own clock. Placing it in UTC spares moving every row.
+        if not moments[0].tzinfo and (zone := getattr(array.type, "tz", None)):
+            moments = _with_offsets(tuple(moments), zone) or moments
         ticks, per_second = arrays.wall_clock(array, "UTC" if moments[0].tzinfo else None)
         return ticks, [_ticks(moment, per_second) for moment in moments]
     if kind not in ("number", "bool") or rule.kind not in ("number", "bool"):
@@ -101,6 +105,19 @@ def operands(rule: Comparison, array: pa.Array) -> tuple[np.ndarray, list[Any]]:
     # The values are rounded to a float32 column's type, so that a stored 0.1 equals 0.1.
     with np.errstate(over="ignore"):
         return numbers, list(np.array(rule.values, np.float64).astype(numbers.dtype))
+
+
+@lru_cache
+def _with_offsets(moments: tuple[datetime, ...], zone: str) -> list[datetime] | None:
+    """Return these moments with the zone's offsets from UTC, or None if its clocks change near one."""
+    instants = []
+    for moment in moments:
+        around = int(_ticks(moment, 1)) + _SECONDS_AROUND
+        offsets = arrays.wall_clock(arrays.to_arrow(around).view(pa.timestamp("s", zone)))[0] - around
+        if offsets.min() != offsets.max():
+            return None
+        instants.append(moment.replace(tzinfo=timezone(timedelta(seconds=int(offsets[0])))))
+    return instants
 
 
 def _holds(rule: Comparison, values: np.ndarray, constants: list[Any]) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Compound rules, --where and the skipping of splits, against DuckDB's WHERE."""
 
+import operator
 import random
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
+from zoneinfo import ZoneInfo
 
 import duckdb
 import numpy as np
@@ -240,6 +242,28 @@ def test_only_a_job_with_every_core_searches_on_them_all(threads, on_all_cores, 
     # The search comes first and runs alone. The scan comes last, and has a thread for each row group.
     assert (reads[0], reads[-1]) == (on_all_cores, False)
     assert model.to_dict()["rows"] == 2 * codes_by_duckdb(table(), "n > 3 and y is not null")[0].tolist().count(1)
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        ("Europe/Berlin", "2025-03-30"),
+        ("America/New_York", "2024-11-03"),
+        ("Australia/Lord_Howe", "2025-04-06"),
+        ("Pacific/Apia", "2011-12-30"),
+        ("Asia/Kathmandu", "2025-06-01"),
+    ],
+)
+def test_a_moment_is_read_on_the_columns_clock_near_a_change_and_far_from_it(zone, day):
+    steps = [datetime.fromisoformat(day) + timedelta(minutes=15 * step) for step in range(-600, 600)]
+    instants = [each.replace(tzinfo=UTC) for each in steps]
+    clocks = [each.astimezone(ZoneInfo(zone)).replace(tzinfo=None) for each in instants]
+    values = pa.array(instants, pa.timestamp("ns", zone))
+    source = open_source(pa.table({"v": values}))
+    for moment in [*steps[::7], datetime.min, datetime.max]:
+        for sign, holds in [("<", operator.lt), ("<=", operator.le), ("=", operator.eq)]:
+            rule = where_rule(f"v {sign} '{moment.isoformat()}'", source)
+            assert rule_holds(rule, lambda _: values).tolist() == [holds(each, moment) for each in clocks], str(rule)
 
 
 def test_bounds_follow_a_widened_type_and_a_missing_number(tmp_path):
