@@ -48,8 +48,7 @@ class HeadCurvature:
             rows = np.arange(0, len(block), self.stride)
             curvatures = curvatures[:, rows] * (len(block) / len(rows))
             block = block.take(rows)
-        tail = block.tail.expanded()
-        tail = replace(tail, positions=self.places[tail.positions])
+        tail = block.tail.expanded().moved(0, self.places)
         summed = replace(block, tail=tail, columns=block.columns if self.has_dense else [])
         centre = self.at.centre[: len(summed.columns)]
         for half_gram, weights in zip(self.half_grams, curvatures, strict=True):
