@@ -207,6 +207,11 @@ def wall_clock(array: pa.Array, zone: str | None = None) -> tuple[np.ndarray, in
     return _in_zone(ticks, pa.timestamp(array.type.unit, zone or array.type.tz)), per_second
 
 
+def utc_offsets(ticks: np.ndarray, kind: pa.DataType) -> np.ndarray:
+    """How many ticks the clock of a timestamp type's zone is ahead of UTC at these instants."""
+    return wall_clock(to_arrow(ticks).view(kind))[0] - ticks
+
+
 def _in_zone(ticks: np.ndarray, kind: pa.DataType) -> np.ndarray:
     """Arrow searches the zone's rules for every row, so it is asked once a day, except when the clocks change."""
     import pyarrow.compute as pc

@@ -73,5 +73,5 @@ def _clock_slack(ends: pa.Array) -> int:
     ticks, per_second = arrays.wall_clock(ends, "UTC")
     day = _DAY * per_second
     near = np.concatenate([ticks, ticks + np.array([day, -day])])
-    offsets = arrays.wall_clock(arrays.to_arrow(near).view(ends.type))[0] - near
+    offsets = arrays.utc_offsets(near, ends.type)
     return 0 if (offsets[:2] == offsets[2:]).all() else day

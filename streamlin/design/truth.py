@@ -20,7 +20,7 @@ _ARROW_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "grea
 _FALSE, _UNKNOWN, _TRUE = np.int8(-1), np.int8(0), np.int8(1)
 _JOINS = {"and": np.minimum, "or": np.maximum}
 _FEW_VALUES = 8
-# No clock is a day from UTC, so no instant further from a moment than this can show it.
+# Every clock is within a day of UTC, so a change of the clocks more than two days from a moment cannot affect it.
 _SECONDS_AROUND = np.arange(-48, 49) * 3600
 
 ArrayOf = Callable[[str], pa.Array]
@@ -112,8 +112,7 @@ def _with_offsets(moments: tuple[datetime, ...], zone: str) -> list[datetime] | 
     """Return these moments with the zone's offsets from UTC, or None if its clocks change near one."""
     instants = []
     for moment in moments:
-        around = int(_ticks(moment, 1)) + _SECONDS_AROUND
-        offsets = arrays.wall_clock(arrays.to_arrow(around).view(pa.timestamp("s", zone)))[0] - around
+        offsets = arrays.utc_offsets(int(_ticks(moment, 1)) + _SECONDS_AROUND, pa.timestamp("s", zone))
         if offsets.min() != offsets.max():
             return None
         instants.append(moment.replace(tzinfo=timezone(timedelta(seconds=int(offsets[0])))))

@@ -24,19 +24,19 @@ class WrappedSplit(Split):
         return cls(inner=inner, **(place | fields))
 
     def coding(self, columns: frozenset[str]) -> Self:
-        inner = self.inner.coding(columns)
-        return self if inner is self.inner else replace(self, inner=inner)
+        return self._with_inner(self.inner.coding(columns))
 
     def sparing(self, rows: RowFilter) -> Self:
-        inner = self.inner.sparing(rows)
-        return self if inner is self.inner else replace(self, inner=inner)
+        return self._with_inner(self.inner.sparing(rows))
 
     def to_end(self) -> Self:
-        inner = self.inner.to_end()
-        return self if inner is self.inner else replace(self, inner=inner)
+        return self._with_inner(self.inner.to_end())
 
     def on_all_cores(self) -> Self:
-        inner = self.inner.on_all_cores()
+        return self._with_inner(self.inner.on_all_cores())
+
+    def _with_inner(self, inner: Split) -> Self:
+        """A hint that changes nothing gives this very split, which is how a caller can tell."""
         return self if inner is self.inner else replace(self, inner=inner)
 
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
